@@ -1,0 +1,147 @@
+//! Run-time choice of instruction set.
+//!
+//! A kernel is written once, as `#[inline(always)]` code over short arrays that the compiler
+//! turns into vectors. [`vectorize!`] compiles it for each [`Isa`] and runs the chosen one.
+#![allow(unsafe_code)]
+
+use half::f16;
+use half::slice::HalfFloatSliceExt;
+
+/// How many values a kernel handles at once.
+pub(crate) const LANES: usize = 8;
+
+/// An instruction set that this processor is known to have.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Simd {
+    /// What every processor of the target architecture has.
+    Portable,
+    /// AVX2, FMA and F16C.
+    #[cfg(target_arch = "x86_64")]
+    Avx2(Avx2),
+}
+
+impl Simd {
+    /// The fastest set available.
+    #[inline]
+    pub fn best() -> Self {
+        #[cfg(target_arch = "x86_64")]
+        if is_x86_feature_detected!("avx2")
+            && is_x86_feature_detected!("fma")
+            && is_x86_feature_detected!("f16c")
+        {
+            return Self::Avx2(Avx2(()));
+        }
+        Self::Portable
+    }
+}
+
+/// Evaluates the body compiled for `$simd`, with `$isa` bound to its [`Isa`].
+macro_rules! vectorize {
+    ($simd:expr, |$isa:ident| $body:expr) => {
+        match $simd {
+            $crate::cpu::Simd::Portable => {
+                let $isa = $crate::cpu::simd::Portable;
+                $isa.enter(
+                    #[inline(always)]
+                    || $body,
+                )
+            }
+            #[cfg(target_arch = "x86_64")]
+            $crate::cpu::Simd::Avx2($isa) => $isa.enter(
+                #[inline(always)]
+                || $body,
+            ),
+        }
+    };
+}
+pub(crate) use vectorize;
+
+/// The operations that the compiler cannot derive from plain code.
+pub(crate) trait Isa: Copy {
+    /// Whether a fused multiply-add is one instruction. Elsewhere it is a slow library call.
+    const FUSED: bool;
+
+    fn widen_f16(self, values: [f16; LANES]) -> [f32; LANES];
+
+    fn narrow_f16(self, values: [f32; LANES]) -> [f16; LANES];
+
+    /// Asks for the cache line at `address`, which need not be valid.
+    #[inline(always)]
+    fn prefetch<T>(self, _address: *const T) {}
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Portable;
+
+impl Portable {
+    #[inline(never)]
+    pub(crate) fn enter<R>(self, kernel: impl FnOnce() -> R) -> R {
+        kernel()
+    }
+}
+
+impl Isa for Portable {
+    const FUSED: bool = cfg!(any(target_arch = "aarch64", target_feature = "fma"));
+
+    #[inline(always)]
+    fn widen_f16(self, values: [f16; LANES]) -> [f32; LANES] {
+        let mut wide = [0.0; LANES];
+        values.convert_to_f32_slice(&mut wide);
+        wide
+    }
+
+    #[inline(always)]
+    fn narrow_f16(self, values: [f32; LANES]) -> [f16; LANES] {
+        let mut narrow = [f16::ZERO; LANES];
+        narrow.convert_from_f32_slice(&values);
+        narrow
+    }
+}
+
+/// Proof that the processor has AVX2, FMA and F16C.
+#[cfg(target_arch = "x86_64")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Avx2(());
+
+#[cfg(target_arch = "x86_64")]
+mod avx2 {
+    use std::arch::x86_64::*;
+
+    use bytemuck::cast;
+
+    use super::{Avx2, Isa, LANES, f16};
+
+    impl Avx2 {
+        #[inline(always)]
+        pub(crate) fn enter<R>(self, kernel: impl FnOnce() -> R) -> R {
+            #[target_feature(enable = "avx2,fma,f16c")]
+            fn enabled<R>(kernel: impl FnOnce() -> R) -> R {
+                kernel()
+            }
+            // SAFETY: `self` proves that the features are present.
+            unsafe { enabled(kernel) }
+        }
+    }
+
+    impl Isa for Avx2 {
+        const FUSED: bool = true;
+
+        #[inline(always)]
+        fn widen_f16(self, values: [f16; LANES]) -> [f32; LANES] {
+            // SAFETY: `self` proves that F16C is present.
+            cast(unsafe { _mm256_cvtph_ps(cast(values)) })
+        }
+
+        #[inline(always)]
+        fn narrow_f16(self, values: [f32; LANES]) -> [f16; LANES] {
+            // SAFETY: `self` proves that F16C is present.
+            cast(unsafe { _mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(cast(values)) })
+        }
+
+        #[inline(always)]
+        fn prefetch<T>(self, address: *const T) {
+            // SAFETY: a prefetch never faults, whatever the address.
+            unsafe { _mm_prefetch::<_MM_HINT_T0>(address.cast()) }
+        }
+    }
+}

@@ -1,0 +1,53 @@
+//! The built-in types that can be sent and reduced: integers, `bool` and the scalars.
+
+use std::fmt::Debug;
+
+use bytemuck::{CheckedBitPattern, NoUninit, Zeroable};
+use half::{bf16, f16};
+use num_complex::Complex;
+
+use crate::{Scalar, ScalarKind};
+
+/// A built-in type that can be sent and reduced: an integer, `bool` or a [`Scalar`]. Sealed.
+pub trait Element:
+    NoUninit + CheckedBitPattern + Zeroable + PartialEq + Debug + Send + Sync + sealed::Sealed
+{
+    /// This type as a run-time value.
+    #[doc(hidden)]
+    const ELEMENT: ElementKind;
+}
+
+/// Which [`Element`] type a value has. `usize` and `isize` are the integers of their width.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum ElementKind {
+    /// `bool`.
+    Bool,
+    /// An integer of 1, 2, 4, 8 or 16 bytes.
+    Integer {
+        /// Whether it is two's complement.
+        signed: bool,
+        /// Its size.
+        bytes: usize,
+    },
+    /// One of the eight scalars.
+    Scalar(ScalarKind),
+}
+
+mod sealed {
+    pub trait Sealed {}
+}
+
+macro_rules! elements {
+    ($($type:ty),+ => $kind:expr) => {$(
+        impl sealed::Sealed for $type {}
+        impl Element for $type {
+            const ELEMENT: ElementKind = $kind;
+        }
+    )+};
+}
+
+elements!(bool => ElementKind::Bool);
+elements!(i8, i16, i32, i64, i128, isize, u8, u16, u32, u64, u128, usize
+    => ElementKind::Integer { signed: Self::MIN != 0, bytes: size_of::<Self>() });
+elements!(f16, bf16, f32, f64, Complex<f16>, Complex<bf16>, Complex<f32>, Complex<f64>
+    => ElementKind::Scalar(<Self as Scalar>::KIND));

@@ -1,0 +1,106 @@
+//! Large host arrays, on huge pages where the system grants them.
+//!
+//! Huge pages make first touch several times cheaper, and spare the TLB in every later pass.
+
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::{Error, Result, error};
+
+const CACHE_LINE: usize = 64;
+const HUGE_PAGE: usize = 2 << 20;
+
+/// `len` zeros, or an error if they do not fit in memory. Pages are touched by their first user.
+pub fn zeros<T: Zeroable>(len: usize) -> Result<Vec<T>> {
+    let values = bytemuck::try_zeroed_vec(len).map_err(|()| out_of_memory::<T>(len))?;
+    advise_huge_pages(&values);
+    Ok(values)
+}
+
+/// An empty vector with room for `capacity` values, or an error if they do not fit in memory.
+pub fn with_capacity<T>(capacity: usize) -> Result<Vec<T>> {
+    let mut values = Vec::new();
+    values.try_reserve_exact(capacity).map_err(|_| out_of_memory::<T>(capacity))?;
+    advise_huge_pages(&values);
+    Ok(values)
+}
+
+/// The items of `source`, in an array from [`with_capacity`].
+pub fn collect<T>(source: impl ExactSizeIterator<Item = T>) -> Result<Vec<T>> {
+    let mut values = with_capacity(source.len())?;
+    values.extend(source);
+    Ok(values)
+}
+
+fn out_of_memory<T>(len: usize) -> Error {
+    error!(Limit, "out of memory: cannot allocate {len} values of {} bytes", size_of::<T>())
+}
+
+#[allow(unsafe_code, clippy::ptr_arg, reason = "the advice covers the capacity")]
+fn advise_huge_pages<T>(values: &Vec<T>) {
+    let bytes = values.capacity() * size_of::<T>();
+    if bytes >= 2 * HUGE_PAGE {
+        #[cfg(target_os = "linux")]
+        // SAFETY: the range is the mapped pages that hold `values`, and the advice changes no
+        // contents. Whole pages keep it one mapping, which `realloc` can move without a copy.
+        unsafe {
+            let into_page = values.as_ptr().addr() % libc::sysconf(libc::_SC_PAGESIZE) as usize;
+            let page = values.as_ptr().wrapping_byte_sub(into_page);
+            libc::madvise(page.cast_mut().cast(), bytes + into_page, libc::MADV_HUGEPAGE);
+        }
+    }
+}
+
+/// Zeroed bytes that start on a cache line, to be viewed as any plain type.
+#[derive(Debug, Default)]
+pub struct Buffer {
+    storage: Vec<u8>,
+    start: usize,
+}
+
+impl Buffer {
+    /// Room for `len` values of `bytes` bytes each.
+    pub fn zeros(len: usize, bytes: usize) -> Result<Self> {
+        // Large arrays would all start at one offset in a page, and so fight for cache sets.
+        static ALLOCATED: AtomicUsize = AtomicUsize::new(0);
+        let total = len.saturating_mul(bytes);
+        let turn = if total < 1 << 16 { 0 } else { ALLOCATED.fetch_add(1, Ordering::Relaxed) };
+        let stagger = turn % 32 * 9 * CACHE_LINE;
+        let mut storage = zeros::<u8>(total.saturating_add(stagger + CACHE_LINE))?;
+        let start = storage.as_ptr().align_offset(CACHE_LINE) + stagger;
+        storage.truncate(start + total);
+        Ok(Self { storage, start })
+    }
+
+    /// A copy of `values`.
+    pub fn from_slice<T: Pod>(values: &[T]) -> Result<Self> {
+        let mut buffer = Self::zeros(values.len(), size_of::<T>())?;
+        buffer.view_mut().copy_from_slice(values);
+        Ok(buffer)
+    }
+
+    /// The contents as values of `T`.
+    #[inline]
+    pub fn view<T: Pod>(&self) -> &[T] {
+        cast(&self.storage[self.start..])
+    }
+
+    /// The contents as values of `T`.
+    #[inline]
+    pub fn view_mut<T: Pod>(&mut self) -> &mut [T] {
+        cast_mut(&mut self.storage[self.start..])
+    }
+}
+
+/// As `bytemuck::cast_slice`, but an empty slice need not be aligned.
+#[inline]
+pub fn cast<A: Pod, B: Pod>(values: &[A]) -> &[B] {
+    if values.is_empty() { &[] } else { bytemuck::cast_slice(values) }
+}
+
+/// As `bytemuck::cast_slice_mut`, but an empty slice need not be aligned.
+#[inline]
+pub fn cast_mut<A: Pod, B: Pod>(values: &mut [A]) -> &mut [B] {
+    if values.is_empty() { &mut [] } else { bytemuck::cast_slice_mut(values) }
+}

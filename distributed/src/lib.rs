@@ -1,0 +1,1 @@
+//! The parts of biloba that span ranks. Depend on `biloba`, which exports the stable ones.
