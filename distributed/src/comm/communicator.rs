@@ -1,0 +1,121 @@
+//! Making and ending communicators.
+
+use std::fmt;
+#[cfg(feature = "mpi")]
+use std::sync::Arc;
+
+use biloba_core::Result;
+
+#[cfg(feature = "mpi")]
+use super::mpi::{Link, abort_job};
+
+/// A group of ranks that communicate. Its clones are handles to the same group.
+///
+/// Every rank must make the same collective calls in the same order. A wrong root or buffer
+/// length is an error on the rank that passes it, before anything is sent.
+///
+/// Dropping a communicator never waits for other ranks: it is freed when its members next make
+/// one, or by [`close`](Self::close). If a panic drops one of several ranks, the job ends.
+#[derive(Clone)]
+pub struct Communicator {
+    rank: usize,
+    size: usize,
+    /// `None` for one rank, which needs no MPI.
+    #[cfg(feature = "mpi")]
+    pub(super) link: Option<Arc<Link>>,
+}
+
+impl Communicator {
+    /// This process alone, without MPI. Not collective.
+    pub fn solo() -> Self {
+        Self {
+            rank: 0,
+            size: 1,
+            #[cfg(feature = "mpi")]
+            link: None,
+        }
+    }
+
+    /// All the ranks of the job, as a new duplicate of `MPI_COMM_WORLD`. Collective.
+    ///
+    /// Starts MPI unless it is running; biloba then also [finalises](super::finalize) it, and
+    /// makes a panic end the job. Without the feature `mpi` this is [`solo`](Self::solo), or an
+    /// error if a launcher started several ranks.
+    pub fn world() -> Result<Self> {
+        #[cfg(feature = "mpi")]
+        return Link::world().map(Self::over);
+        #[cfg(not(feature = "mpi"))]
+        {
+            biloba_core::ensure!(
+                !super::launch::launched_with_others(),
+                Communication,
+                "a launcher started several ranks, but this build has no MPI: \
+                 build with `--features mpi`"
+            );
+            Ok(Self::solo())
+        }
+    }
+
+    /// The ranks of the application's communicator, as a duplicate of it. Collective.
+    #[cfg(feature = "mpi")]
+    pub fn wrap(comm: &impl ::mpi::traits::Communicator) -> Result<Self> {
+        Link::wrap(comm).map(Self::over)
+    }
+
+    #[cfg(feature = "mpi")]
+    fn over(link: Option<Link>) -> Self {
+        link.map_or_else(Self::solo, |link| Self {
+            rank: link.rank,
+            size: link.size,
+            link: Some(Arc::new(link)),
+        })
+    }
+
+    /// The same ranks, with messages that never meet this communicator's. Collective.
+    pub fn duplicate(&self) -> Result<Self> {
+        return_if_linked!(self, |link| link.duplicate().map(Self::over));
+        Ok(Self::solo())
+    }
+
+    /// The ranks that share memory with this one, in the same order. Collective.
+    pub fn split_by_node(&self) -> Result<Self> {
+        return_if_linked!(self, |link| link.split_by_node().map(Self::over));
+        Ok(Self::solo())
+    }
+
+    /// Drops this handle, and frees the communicator now if no rank has another. Collective.
+    pub fn close(self) -> Result<()> {
+        #[cfg(feature = "mpi")]
+        if let Some(link) = self.link.clone() {
+            drop(self);
+            return link.close();
+        }
+        Ok(())
+    }
+
+    /// This process's position among the ranks, from 0. Not collective.
+    pub fn rank(&self) -> usize {
+        self.rank
+    }
+
+    /// The number of ranks. Not collective.
+    pub fn size(&self) -> usize {
+        self.size
+    }
+}
+
+impl Drop for Communicator {
+    fn drop(&mut self) {
+        // Unwinding further could reach an `MPI_Finalize` that waits for the other ranks forever.
+        #[cfg(feature = "mpi")]
+        if self.link.is_some() && std::thread::panicking() {
+            abort_job();
+        }
+    }
+}
+
+impl fmt::Debug for Communicator {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Communicator").field("rank", &self.rank).field("size", &self.size).finish()
+    }
+}

@@ -1,0 +1,45 @@
+//! Typed communication between ranks, over MPI.
+//!
+//! A [`Communicator`] moves slices of any [`MpiType`], and reduces them with a [`ReduceOp`] or
+//! an [`OpManager`]. Without the feature `mpi` there is only the one-rank case.
+//!
+//! ```
+//! # use biloba_distributed::comm::{Communicator, ReduceOp};
+//! let comm = Communicator::solo(); // or `Communicator::world()?`
+//! let mut ranks = [1_usize];
+//! comm.all_reduce_in_place(&mut ranks, ReduceOp::Sum)?;
+//! assert_eq!(ranks, [comm.size()]);
+//! # Ok::<(), biloba_core::Error>(())
+//! ```
+
+// What describes a message has no reader when there is no one to send it to.
+#![cfg_attr(not(feature = "mpi"), allow(dead_code, unused_variables))]
+
+/// Returns the value of the body if the communicator has several ranks, with `$link` bound to
+/// its MPI side. The code that follows is the one-rank case.
+macro_rules! return_if_linked {
+    ($comm:expr, |$link:ident| $body:expr) => {
+        #[cfg(feature = "mpi")]
+        if let Some($link) = $comm.link.as_deref() {
+            return $body;
+        }
+    };
+}
+
+mod agree;
+mod collectives;
+mod communicator;
+mod launch;
+mod mpi;
+mod neighbors;
+mod op;
+mod reduce;
+mod wire;
+
+pub use biloba_core::cpu::ReduceOp;
+pub use communicator::Communicator;
+pub use launch::{finalize, launched};
+#[allow(unused_imports)]
+pub(crate) use neighbors::Neighbors;
+pub use op::{OpManager, Reduction};
+pub use wire::{MpiType, Wire, WireForm};

@@ -1,0 +1,119 @@
+//! Non-blocking messages between neighbours, complete before the call that posts them returns.
+
+use std::ffi::c_int;
+
+use biloba_core::Result;
+use mpi::ffi;
+
+use super::datatype::Handle;
+use super::link::Link;
+use super::runtime::{Permit, call};
+use crate::comm::neighbors::Neighbors;
+use crate::comm::wire::mpi_count;
+
+/// No other messages on biloba's communicators may use this tag.
+const HALO_TAG: c_int = 32767;
+
+/// Room for the requests of one exchange.
+#[derive(Clone, Debug)]
+pub(in crate::comm) struct Requests(Vec<Handle<ffi::MPI_Request>>);
+
+impl Requests {
+    pub fn new(len: usize) -> Self {
+        // SAFETY: this is a constant.
+        Self(vec![Handle(unsafe { ffi::RSMPI_REQUEST_NULL }); len])
+    }
+}
+
+/// Requests that use borrowed buffers. Dropping it waits for them, also in a panic.
+struct InFlight<'a> {
+    link: &'a Link,
+    requests: &'a mut [Handle<ffi::MPI_Request>],
+    posted: usize,
+}
+
+impl InFlight<'_> {
+    fn post(&mut self, start: impl FnOnce(&mut ffi::MPI_Request) -> Result<()>) -> Result<()> {
+        start(&mut self.requests[self.posted].0)?;
+        self.posted += 1;
+        Ok(())
+    }
+
+    fn wait(&mut self) -> Result<()> {
+        let posted = &mut self.requests[..std::mem::take(&mut self.posted)];
+        if posted.is_empty() {
+            return Ok(());
+        }
+        // This thread had a permit, so only finalisation, which ends all transfers, denies one.
+        let _permit = Permit::wait(Some(&self.link.busy))?;
+        // One by one, because `MPI_Waitall` may leave the others pending when one fails.
+        let mut result = Ok(());
+        for request in posted {
+            // SAFETY: the permit allows the call, and the request is active.
+            let waited = unsafe { call!(MPI_Wait(&mut request.0, ffi::RSMPI_STATUS_IGNORE)) };
+            result = result.and(waited);
+        }
+        result
+    }
+}
+
+impl Drop for InFlight<'_> {
+    fn drop(&mut self) {
+        // An earlier error, or a panic, is already on its way out.
+        let _ = self.wait();
+    }
+}
+
+impl Link {
+    pub fn exchange(
+        &self,
+        neighbors: &mut Neighbors,
+        item_bytes: usize,
+        mut send: &[u8],
+        mut recv: &mut [u8],
+        overlap: &mut dyn FnMut(),
+    ) -> Result<()> {
+        let Neighbors { sends, receives, requests } = neighbors;
+        for &(_, items) in sends.iter().chain(&*receives) {
+            mpi_count(items * item_bytes)?;
+        }
+        let mut in_flight = InFlight { link: self, requests: &mut requests.0, posted: 0 };
+        let (permit, comm) = (self.permit()?, self.raw());
+        for &(rank, items) in &*receives {
+            let segment = recv.split_off_mut(..items * item_bytes).expect("lengths were checked");
+            let (start, len, rank) = (segment.as_mut_ptr(), segment.len() as c_int, rank as c_int);
+            // SAFETY: the permit allows the call, and `in_flight` ends before the borrow does.
+            in_flight.post(|request| unsafe {
+                call!(MPI_Irecv(
+                    start.cast(),
+                    len,
+                    ffi::RSMPI_UINT8_T,
+                    rank,
+                    HALO_TAG,
+                    comm,
+                    request
+                ))
+            })?;
+        }
+        for &(rank, items) in &*sends {
+            let segment = send.split_off(..items * item_bytes).expect("lengths were checked");
+            let (start, len, rank) = (segment.as_ptr(), segment.len() as c_int, rank as c_int);
+            // SAFETY: as for the receives.
+            in_flight.post(|request| unsafe {
+                call!(MPI_Isend(
+                    start.cast(),
+                    len,
+                    ffi::RSMPI_UINT8_T,
+                    rank,
+                    HALO_TAG,
+                    comm,
+                    request
+                ))
+            })?;
+        }
+        // The overlapped work may communicate too.
+        drop(permit);
+        overlap();
+        in_flight.wait()
+    }
+}

@@ -1,0 +1,185 @@
+//! `MPI_Comm` handles: making them, and freeing them without a collective in `Drop`.
+
+use std::ffi::c_int;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::{Arc, Mutex};
+
+use biloba_core::{Result, ensure};
+use bytemuck::cast_slice_mut;
+use mpi::ffi;
+
+use super::datatype::Handle;
+use super::op::OpCache;
+use super::runtime::{Permit, call, lock, start};
+use crate::comm::op::Operation;
+use crate::comm::{MpiType, ReduceOp};
+
+/// An MPI communicator of two or more ranks that biloba owns.
+pub(in crate::comm) struct Link {
+    pub rank: usize,
+    pub size: usize,
+    pub(super) ops: OpCache,
+    pub(super) busy: AtomicBool,
+    owned: Owned,
+}
+
+#[derive(Clone, Copy)]
+struct Owned {
+    comm: Handle<ffi::MPI_Comm>,
+    /// Chosen by rank 0, so the same on all members, and unique among links with those members.
+    id: u64,
+}
+
+/// Communicators that this rank has dropped, and that others may still use.
+static DROPPED: Mutex<Vec<Owned>> = Mutex::new(Vec::new());
+static NEXT_ID: AtomicU64 = AtomicU64::new(0);
+
+/// Each constructor returns `None` for a communicator of one rank.
+impl Link {
+    pub fn world() -> Result<Option<Self>> {
+        start()?;
+        // SAFETY: the world is valid while MPI runs, which the permit shows.
+        Self::make(Permit::new()?, |new| unsafe { call!(MPI_Comm_dup(ffi::RSMPI_COMM_WORLD, new)) })
+    }
+
+    pub fn wrap(comm: &impl mpi::traits::Communicator) -> Result<Option<Self>> {
+        start()?;
+        // SAFETY: `comm` keeps its handle valid, and the permit allows the calls.
+        Self::make(Permit::new()?, |new| unsafe {
+            let mut joins_two_groups = 0;
+            call!(MPI_Comm_test_inter(comm.as_raw(), &mut joins_two_groups))?;
+            ensure!(joins_two_groups == 0, InvalidInput, "cannot wrap an inter-communicator");
+            call!(MPI_Comm_dup(comm.as_raw(), new))
+        })
+    }
+
+    pub fn duplicate(&self) -> Result<Option<Self>> {
+        // SAFETY: `self` keeps its handle valid, and the permit allows the call.
+        Self::make(self.permit()?, |new| unsafe { call!(MPI_Comm_dup(self.raw(), new)) })
+    }
+
+    pub fn split_by_node(&self) -> Result<Option<Self>> {
+        // SAFETY: `self` keeps its handle valid, and the permit allows the call.
+        Self::make(self.permit()?, |new| unsafe {
+            let (by, order) = (ffi::RSMPI_COMM_TYPE_SHARED, self.rank as c_int);
+            call!(MPI_Comm_split_type(self.raw(), by, order, ffi::RSMPI_INFO_NULL, new))
+        })
+    }
+
+    fn make(
+        permit: Permit,
+        create: impl FnOnce(&mut ffi::MPI_Comm) -> Result<()>,
+    ) -> Result<Option<Self>> {
+        // SAFETY: this is a constant.
+        let mut comm = unsafe { ffi::RSMPI_COMM_NULL };
+        create(&mut comm)?;
+        Self::adopt(permit, comm)
+    }
+
+    fn adopt(permit: Permit, mut comm: ffi::MPI_Comm) -> Result<Option<Self>> {
+        let (mut rank, mut size) = (0, 0);
+        let mut id = NEXT_ID.fetch_add(1, Ordering::Relaxed);
+        // SAFETY: the permit allows the calls, `comm` is new and ours, and `id` is one u64.
+        unsafe {
+            call!(MPI_Comm_set_errhandler(comm, ffi::RSMPI_ERRORS_RETURN))?;
+            call!(MPI_Comm_rank(comm, &mut rank))?;
+            call!(MPI_Comm_size(comm, &mut size))?;
+            if size == 1 {
+                return call!(MPI_Comm_free(&mut comm)).map(|()| None);
+            }
+            call!(MPI_Bcast((&raw mut id).cast(), 1, ffi::RSMPI_UINT64_T, 0, comm))?;
+        }
+        drop(permit);
+        let link = Self {
+            rank: rank as usize,
+            size: size as usize,
+            ops: OpCache::default(),
+            busy: AtomicBool::new(false),
+            owned: Owned { comm: Handle(comm), id },
+        };
+        link.free_dropped()?;
+        Ok(Some(link))
+    }
+
+    #[inline]
+    pub(super) fn permit(&self) -> Result<Permit<'_>> {
+        Permit::excluding(Some(&self.busy))
+    }
+
+    #[inline]
+    pub(super) fn raw(&self) -> ffi::MPI_Comm {
+        self.owned.comm.0
+    }
+
+    /// Frees the communicators with the members of this one that all of them have dropped.
+    fn free_dropped(&self) -> Result<()> {
+        let permit = self.permit()?;
+        let mut mine: Vec<_> =
+            lock(&DROPPED).extract_if(.., |other| self.has_members_of(&permit, other)).collect();
+        drop(permit);
+        let result = self.dropped_everywhere(&mine).and_then(|ids| {
+            let permit = self.permit()?;
+            mine.sort_by_key(|owned| owned.id);
+            mine.extract_if(.., |owned| ids.contains(&owned.id))
+                .try_for_each(|owned| owned.free(&permit))
+        });
+        lock(&DROPPED).append(&mut mine);
+        result
+    }
+
+    fn has_members_of(&self, _: &Permit, other: &Owned) -> bool {
+        let mut relation = 0;
+        // SAFETY: the permit allows the call, and both handles are valid.
+        unsafe {
+            call!(MPI_Comm_compare(self.raw(), other.comm.0, &mut relation)).is_ok()
+                && relation == ffi::RSMPI_CONGRUENT
+        }
+    }
+
+    /// The ids that are among `mine` on every rank.
+    fn dropped_everywhere(&self, mine: &[Owned]) -> Result<Vec<u64>> {
+        let mut ids: Vec<_> = mine.iter().map(|owned| owned.id).collect();
+        let mut len = [ids.len()];
+        self.broadcast(&usize::WIRE.item, cast_slice_mut(&mut len), 0)?;
+        if len[0] == 0 {
+            return Ok(Vec::new());
+        }
+        ids.resize(len[0], 0);
+        self.broadcast(&u64::WIRE.item, cast_slice_mut(&mut ids), 0)?;
+        let dropped = self.everywhere(ids.iter().map(|&id| mine.iter().any(|it| it.id == id)))?;
+        Ok(ids.into_iter().zip(dropped).filter_map(|(id, yes)| yes.then_some(id)).collect())
+    }
+
+    /// Whether each of `claims` holds on every rank.
+    fn everywhere(&self, claims: impl IntoIterator<Item = bool>) -> Result<Vec<bool>> {
+        let mut claims: Vec<_> = claims.into_iter().map(u8::from).collect();
+        self.all_reduce(&bool::WIRE.item, None, &mut claims, Operation::BuiltIn(ReduceOp::Min))?;
+        Ok(claims.into_iter().map(|claim| claim != 0).collect())
+    }
+
+    /// Frees the communicator if this is its last handle on every rank.
+    pub fn close(self: Arc<Self>) -> Result<()> {
+        if !self.everywhere([Arc::strong_count(&self) == 1])?[0] {
+            return Ok(());
+        }
+        let comm = self.raw();
+        drop(self);
+        let permit = Permit::new()?;
+        let owned = lock(&DROPPED).extract_if(.., |owned| owned.comm.0 == comm).next();
+        owned.map_or(Ok(()), |owned| owned.free(&permit))
+    }
+}
+
+impl Owned {
+    /// For a communicator that the caller has taken off the list of dropped ones.
+    fn free(mut self, _: &Permit) -> Result<()> {
+        // SAFETY: the permit allows the call, and no `Link` or list has the handle any more.
+        unsafe { call!(MPI_Comm_free(&mut self.comm.0)) }
+    }
+}
+
+impl Drop for Link {
+    fn drop(&mut self) {
+        lock(&DROPPED).push(self.owned);
+    }
+}

@@ -1,0 +1,74 @@
+//! The exchange of halos with a fixed set of neighbours.
+
+use biloba_core::{Result, ensure};
+
+use super::Communicator;
+use super::wire::{Item, WireForm};
+
+/// A rank, and how many items go to it or come from it.
+pub(super) type Segment = (usize, usize);
+
+/// Whom a rank sends to and receives from, and how much.
+#[derive(Clone, Debug)]
+#[allow(dead_code)]
+pub(crate) struct Neighbors {
+    pub(super) sends: Vec<Segment>,
+    pub(super) receives: Vec<Segment>,
+    #[cfg(feature = "mpi")]
+    pub(super) requests: super::mpi::Requests,
+}
+
+#[allow(dead_code)]
+impl Neighbors {
+    /// Each list holds `(rank, items)`, in the order of the segments of its buffer.
+    pub(crate) fn new(sends: Vec<Segment>, receives: Vec<Segment>) -> Self {
+        Self {
+            #[cfg(feature = "mpi")]
+            requests: super::mpi::Requests::new(sends.len() + receives.len()),
+            sends,
+            receives,
+        }
+    }
+
+    /// Sends the segments of `send` and fills those of `recv`, running `overlap` meanwhile.
+    /// Collective among the neighbours. Allocates nothing.
+    pub(crate) fn exchange<R>(
+        &mut self,
+        comm: &Communicator,
+        item_bytes: usize,
+        send: &[u8],
+        recv: &mut [u8],
+        overlap: impl FnOnce() -> R,
+    ) -> Result<R> {
+        let (mut overlap, mut result) = (Some(overlap), None);
+        let mut run_once = || result = overlap.take().map(|overlap| overlap());
+        self.exchange_around(comm, item_bytes, send, recv, &mut run_once)?;
+        Ok(result.expect("a successful exchange runs the overlap"))
+    }
+
+    fn exchange_around(
+        &mut self,
+        comm: &Communicator,
+        item_bytes: usize,
+        send: &[u8],
+        recv: &mut [u8],
+        overlap: &mut dyn FnMut(),
+    ) -> Result<()> {
+        if item_bytes == 0 {
+            overlap();
+            return Ok(());
+        }
+        let item = Item { bytes: item_bytes, form: WireForm::Bytes(item_bytes), element: None };
+        let total = |segments: &[Segment]| segments.iter().map(|&(_, items)| items).sum();
+        item.expect("send", send, total(&self.sends))?;
+        item.expect("receive", recv, total(&self.receives))?;
+        for &(rank, _) in self.sends.iter().chain(&self.receives) {
+            comm.check_rank("neighbour", rank)?;
+        }
+        return_if_linked!(comm, |link| link.exchange(self, item_bytes, send, recv, overlap));
+        ensure!(self.sends == self.receives, InvalidInput, "one rank must receive what it sends");
+        recv.copy_from_slice(send);
+        overlap();
+        Ok(())
+    }
+}
