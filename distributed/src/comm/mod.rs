@@ -34,8 +34,13 @@ mod mpi;
 mod neighbors;
 mod op;
 mod reduce;
+#[cfg(any(test, feature = "testing"))]
+pub mod testing;
 mod wire;
 
+/// The `mpi` crate, in the version whose communicators [`Communicator::wrap`] takes.
+#[cfg(feature = "mpi")]
+pub use ::mpi as rsmpi;
 pub use biloba_core::cpu::ReduceOp;
 pub use communicator::Communicator;
 pub use launch::{finalize, launched};

@@ -72,3 +72,33 @@ impl Neighbors {
         Ok(())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::Neighbors;
+    use crate::comm::testing::rank_test;
+
+    rank_test!(segments_reach_their_neighbours, [2, 3], |comm| {
+        let (me, size) = (comm.rank(), comm.size());
+        for scale in [0, 1, 30_000] {
+            let items = |from: usize, to: usize| scale * ((1 + from + 2 * to) % 3);
+            let segment =
+                |from, to| (0..3 * items(from, to)).map(move |i| (i + 7 * from + to) as u8);
+            let mut neighbors = Neighbors::new(
+                (0..size).rev().map(|to| (to, items(me, to))).collect(),
+                (0..size).map(|from| (from, items(from, me))).collect(),
+            );
+            let send: Vec<_> = (0..size).rev().flat_map(|to| segment(me, to)).collect();
+            let expected: Vec<_> = (0..size).flat_map(|from| segment(from, me)).collect();
+            for _ in 0..2 {
+                let mut recv = vec![0; expected.len()];
+                let overlapped =
+                    neighbors.exchange(comm, 3, &send, &mut recv, || comm.agree(Ok(5)));
+                assert_eq!(overlapped, Ok(Ok(5)));
+                assert!(recv == expected);
+            }
+            let too_long = &mut vec![0; expected.len() + 3];
+            assert!(neighbors.exchange(comm, 3, &send, too_long, || ()).is_err());
+        }
+    });
+}
