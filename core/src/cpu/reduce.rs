@@ -68,12 +68,10 @@ pub fn reduce(simd: Simd, kind: ElementKind, op: ReduceOp, earlier: &[u8], later
                     let is_nan = |x: $Bits| x & <$Bits>::MAX > <$Float>::INFINITY.to_bits() as _;
                     // Its own inverse: orders floats as their bits order as signed integers.
                     let rank = |x: $Bits| x ^ (x >> (<$Bits>::BITS - 1) & <$Bits>::MAX);
-                    match (is_nan(a), is_nan(b)) {
-                        (false, false) => rank(rank(a).$pick(rank(b))),
-                        (true, true) => a.max(b),
-                        (true, false) => a,
-                        (false, true) => b,
-                    }
+                    let nan_or_least = |x: $Bits| if is_nan(x) { x } else { <$Bits>::MIN };
+                    let nan = nan_or_least(a).max(nan_or_least(b));
+                    let number = rank(rank(a).$pick(rank(b)));
+                    if nan == <$Bits>::MIN { number } else { nan }
                 },
             )
         };
@@ -119,12 +117,11 @@ impl Buffers<'_> {
     /// Combines the buffers a `Block` at a time. A last, partial block is padded with zeros.
     #[inline(always)]
     fn combine<Block: Pod>(self, op: impl Fn(Block, Block) -> Block) {
-        let whole = self.later.len() / size_of::<Block>() * size_of::<Block>();
+        let size = size_of::<Block>();
+        let whole = self.later.len() / size * size;
         let (earlier, earlier_tail) = self.earlier.split_at(whole);
         let (later, later_tail) = self.later.split_at_mut(whole);
-        for i in 0..whole / size_of::<Block>() {
-            let block = i * size_of::<Block>()..(i + 1) * size_of::<Block>();
-            let (a, b) = (&earlier[block.clone()], &mut later[block]);
+        for (a, b) in earlier.chunks_exact(size).zip(later.chunks_exact_mut(size)) {
             b.copy_from_slice(bytes_of(&op(pod_read_unaligned(a), pod_read_unaligned(b))));
         }
         let tail = later_tail.len();
@@ -145,7 +142,11 @@ impl Buffers<'_> {
     ) {
         self.combine(
             #[inline(always)]
-            |a, b| C::to_lanes::<S>(isa, op(S::to_lanes(isa, a), S::to_lanes(isa, b))),
+            |a, b| {
+                // A block is already a register. This keeps the compiler from vectorising across blocks.
+                std::hint::black_box(());
+                C::to_lanes::<S>(isa, op(S::to_lanes(isa, a), S::to_lanes(isa, b)))
+            },
         );
     }
 }
@@ -167,4 +168,56 @@ fn complex_product<C: Real>(a: [C; LANES], b: [C; LANES]) -> [C; LANES] {
         let (by_real, by_imaginary) = (a[i & !1] * b[i], a[i | 1] * b[i ^ 1]);
         if i % 2 == 0 { by_real - by_imaginary } else { by_real + by_imaginary }
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::TestRunner;
+
+    use super::*;
+    use crate::{Scalar, with_scalar};
+
+    /// One rounding of the exact result, which for two narrow values f64 arithmetic gives.
+    fn expected<T: Scalar>(op: ReduceOp, a: T, b: T) -> T {
+        let (x, y) = (a.to_c64(), b.to_c64());
+        match op {
+            ReduceOp::Sum => T::from_c64(x + y),
+            ReduceOp::Product if T::KIND.complex => T::from_c64(x * y),
+            ReduceOp::Product => T::from_real(x.re * y.re),
+            ReduceOp::Min => T::from_real(x.re.min(y.re)),
+            ReduceOp::Max => T::from_real(x.re.max(y.re)),
+        }
+    }
+
+    fn agrees<T: Scalar>(simd: Simd, op: ReduceOp, pairs: &[[i16; 4]]) {
+        // Few enough bits that f32 holds a complex product exactly, and enough that halves round.
+        let value = |parts: &[i16]| {
+            T::from_c64(crate::C64::new(f64::from(parts[0]), f64::from(parts[1])) / 16.0)
+        };
+        let (a, b): (Vec<T>, Vec<T>) =
+            pairs.iter().map(|pair| (value(&pair[..2]), value(&pair[2..]))).unzip();
+        let misaligned = |values: &[T]| [&[0], bytemuck::cast_slice::<T, u8>(values)].concat();
+        let mut later = misaligned(&b);
+        reduce(simd, T::ELEMENT, op, &misaligned(&a)[1..], &mut later[1..]);
+        let want: Vec<T> = a.iter().zip(&b).map(|(&a, &b)| expected(op, a, b)).collect();
+        assert_eq!(bytemuck::pod_collect_to_vec::<u8, T>(&later[1..]), want, "{op}, {simd:?}");
+    }
+
+    #[test]
+    fn scalars_round_once_on_every_instruction_set() {
+        let pairs = prop::collection::vec(prop::array::uniform4(-2000..2000_i16), 0..40);
+        let kinds = prop::sample::select(Precision::ALL);
+        let property = |(pairs, precision, complex): (Vec<_>, _, _)| {
+            let kind = ScalarKind { precision, complex };
+            let ops = [ReduceOp::Sum, ReduceOp::Product, ReduceOp::Min, ReduceOp::Max];
+            for op in ops.into_iter().filter(|op| op.check(ElementKind::Scalar(kind)).is_ok()) {
+                for simd in [Simd::Portable, Simd::best()] {
+                    with_scalar!(kind, |T| agrees::<T>(simd, op, &pairs));
+                }
+            }
+            Ok(())
+        };
+        TestRunner::deterministic().run(&(pairs, kinds, any::<bool>()), property).unwrap();
+    }
 }

@@ -161,7 +161,7 @@ pub(super) enum Resolved {
 }
 
 /// Chooses MPI's predefined operation wherever it gives the results that [`ReduceOp`] promises.
-#[inline]
+#[inline(always)]
 pub(super) fn resolve(item: &Item, op: ReduceOp) -> Result<Resolved> {
     let element = item.element.ok_or_else(|| {
         error!(InvalidInput, "a type of your own has no built-in {op}: use OpManager::custom")

@@ -29,6 +29,8 @@ impl Communicator {
         receive_into(values, |io| self.all_reduce_bytes(&T::WIRE.item, None, io, op.operation()))
     }
 
+    // Inlined, so that the choice of datatype and operation is made at compile time.
+    #[inline(always)]
     fn all_reduce_bytes(
         &self,
         item: &Item,
@@ -36,7 +38,7 @@ impl Communicator {
         recv: &mut [u8],
         op: Operation,
     ) -> Result<()> {
-        if let Some(send) = send {
+        if let Some(send) = send.filter(|send| send.len() != recv.len()) {
             item.expect("receive", recv, item.count(send))?;
         }
         return_if_linked!(self, |link| link.all_reduce(item, send, recv, op));

@@ -113,7 +113,12 @@ impl Item {
     /// How many items `buffer` holds.
     #[inline]
     pub fn count(&self, buffer: &[u8]) -> usize {
-        buffer.len() / self.bytes
+        // A division would be a large part of what a small all-reduce adds to the raw call.
+        if self.bytes.is_power_of_two() {
+            buffer.len() >> self.bytes.trailing_zeros()
+        } else {
+            buffer.len() / self.bytes
+        }
     }
 
     /// An error unless `buffer`, which the message calls `name`, holds `count` items.

@@ -47,7 +47,7 @@ impl Link {
     }
 
     /// In place if there is no `send`.
-    #[inline]
+    #[inline(always)]
     pub fn all_reduce(
         &self,
         item: &Item,

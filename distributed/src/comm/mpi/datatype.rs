@@ -22,7 +22,7 @@ unsafe impl<H> Sync for Handle<H> {}
 /// The datatypes of opaque bytes made so far, by size. They last as long as MPI.
 static OPAQUE: Mutex<BTreeMap<usize, Handle<ffi::MPI_Datatype>>> = Mutex::new(BTreeMap::new());
 
-#[inline]
+#[inline(always)]
 pub(super) fn datatype(permit: &Permit, form: WireForm) -> Result<ffi::MPI_Datatype> {
     // SAFETY: these are constants.
     Ok(unsafe {

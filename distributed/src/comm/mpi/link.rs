@@ -101,7 +101,7 @@ impl Link {
         Ok(Some(link))
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn permit(&self) -> Result<Permit<'_>> {
         Permit::excluding(Some(&self.busy))
     }

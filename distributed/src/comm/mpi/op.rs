@@ -118,7 +118,7 @@ pub(super) struct OpCache(Mutex<Vec<((ElementKind, ReduceOp), OwnedOp)>>);
 
 impl OpCache {
     /// The handles that reduce `item` by `operation`, valid while `self` and `operation` are.
-    #[inline]
+    #[inline(always)]
     pub(super) fn handles(
         &self,
         permit: &Permit,
@@ -131,17 +131,25 @@ impl OpCache {
                 Resolved::Predefined => {
                     Ok(Handles { op: predefined(item, op), datatype: datatype(permit, item.form)? })
                 }
-                Resolved::Kernel(element) => {
-                    let mut made = lock(&self.0);
-                    let known = made.iter().position(|(name, _)| *name == (element, op));
-                    let index = known.unwrap_or_else(|| {
-                        made.push(((element, op), OwnedOp::kernel(element, op)));
-                        made.len() - 1
-                    });
-                    registered(permit, item, &made[index].1)
-                }
+                Resolved::Kernel(element) => self.kernel(permit, item, element, op),
             },
         }
+    }
+
+    fn kernel(
+        &self,
+        permit: &Permit,
+        item: &Item,
+        element: ElementKind,
+        op: ReduceOp,
+    ) -> Result<Handles> {
+        let mut made = lock(&self.0);
+        let known = made.iter().position(|(name, _)| *name == (element, op));
+        let index = known.unwrap_or_else(|| {
+            made.push(((element, op), OwnedOp::kernel(element, op)));
+            made.len() - 1
+        });
+        registered(permit, item, &made[index].1)
     }
 }
 
@@ -153,7 +161,7 @@ fn registered(permit: &Permit, item: &Item, owned: &OwnedOp) -> Result<Handles> 
     Ok(owned.registration.get_or_init(|| made).0.0)
 }
 
-#[inline]
+#[inline(always)]
 fn predefined(item: &Item, op: ReduceOp) -> ffi::MPI_Op {
     let logical = item.element == Some(ElementKind::Bool);
     // SAFETY: these are constants.

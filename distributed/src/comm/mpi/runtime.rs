@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 use std::{panic, ptr, thread};
 
-use biloba_core::{Error, Result, ensure, error};
+use biloba_core::{Error, ErrorKind, Result, error};
 use mpi::ffi;
 
 /// The exit status of a job that a panic ends, as for a Rust program of one process.
@@ -66,7 +66,9 @@ impl Runtime {
         // `RUNTIME` lets one thread in here, once.
         let threads = unsafe {
             call!(MPI_Finalized(&mut finalized))?;
-            ensure!(finalized == 0, Communication, "MPI has been finalised");
+            if finalized != 0 {
+                return Err(Refusal::NotRunning.into());
+            }
             call!(MPI_Initialized(&mut initialized))?;
             if initialized == 0 {
                 let wanted = ffi::RSMPI_THREAD_SERIALIZED;
@@ -147,47 +149,65 @@ impl<'a> Permit<'a> {
     }
 
     /// Even where MPI takes calls from all threads at once, only one holds a permit for `object`.
-    #[inline]
+    #[inline(always)]
     pub(super) fn excluding(object: Option<&'a AtomicBool>) -> Result<Self> {
-        Self::attempt(object)?.ok_or_else(|| {
-            error!(
-                Communication,
-                "another call is in progress: calls at the same time need MPI_THREAD_MULTIPLE, \
-                 and a communicator each"
-            )
-        })
+        Ok(Self::attempt(object)?)
     }
 
     /// As [`excluding`](Self::excluding), but waits for its turn.
     pub(super) fn wait(object: Option<&'a AtomicBool>) -> Result<Self> {
         loop {
-            match Self::attempt(object)? {
-                Some(permit) => return Ok(permit),
-                None => thread::yield_now(),
+            match Self::attempt(object) {
+                Err(Refusal::Busy) => thread::yield_now(),
+                other => return Ok(other?),
             }
         }
     }
 
-    #[inline]
-    fn attempt(object: Option<&'a AtomicBool>) -> Result<Option<Self>> {
-        let runtime = Runtime::get().ok_or_else(|| error!(Communication, "MPI has not started"))?;
+    #[inline(always)]
+    fn attempt(object: Option<&'a AtomicBool>) -> Result<Self, Refusal> {
+        let runtime = Runtime::get().ok_or(Refusal::NotRunning)?;
         let busy = if runtime.threads == Threads::Any { object } else { Some(&BUSY) };
         if busy.is_some_and(|busy| busy.swap(true, Ordering::Acquire)) {
-            return Ok(None);
+            return Err(Refusal::Busy);
         }
         let permit = Self { busy };
-        ensure!(!FINALIZED.load(Ordering::Acquire), Communication, "MPI has been finalised");
+        if FINALIZED.load(Ordering::Acquire) {
+            return Err(Refusal::NotRunning);
+        }
         if runtime.threads == Threads::Main {
             let mut is_main = 0;
             // SAFETY: MPI is running, and any thread may ask this.
-            unsafe { call!(MPI_Is_thread_main(&mut is_main))? };
-            ensure!(
-                is_main != 0,
-                Communication,
-                "only the thread that started MPI may call it, below MPI_THREAD_SERIALIZED"
-            );
+            unsafe { ffi::MPI_Is_thread_main(&mut is_main) };
+            if is_main == 0 {
+                return Err(Refusal::NotMainThread);
+            }
         }
-        Ok(Some(permit))
+        Ok(permit)
+    }
+}
+
+/// Why there is no [`Permit`].
+enum Refusal {
+    NotRunning,
+    Busy,
+    NotMainThread,
+}
+
+impl From<Refusal> for Error {
+    #[cold]
+    fn from(refusal: Refusal) -> Self {
+        let message = match refusal {
+            Refusal::NotRunning => "MPI has been finalised",
+            Refusal::Busy => {
+                "another call is in progress: calls at the same time need MPI_THREAD_MULTIPLE, \
+                 and a communicator each"
+            }
+            Refusal::NotMainThread => {
+                "only the thread that started MPI may call it, below MPI_THREAD_SERIALIZED"
+            }
+        };
+        Self::new(ErrorKind::Communication, message)
     }
 }
 
