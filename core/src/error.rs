@@ -29,6 +29,8 @@ pub enum ErrorKind {
     Limit,
     /// The numbers rule the method out, as a zero on the diagonal does Jacobi.
     Numerical,
+    /// A solve ended without meeting its tolerance.
+    NotConverged,
     /// MPI failed, or was used in a way that it forbids.
     Communication,
     /// A device is missing or failed.

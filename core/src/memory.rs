@@ -91,6 +91,12 @@ impl Buffer {
     pub fn view_mut<T: Pod>(&mut self) -> &mut [T] {
         cast_mut(&mut self.storage[self.start..])
     }
+
+    /// The bytes, by a pointer that leaves earlier ones from this method valid.
+    pub(crate) fn as_raw_mut(&mut self) -> *mut [u8] {
+        let start = self.storage.as_mut_ptr().wrapping_add(self.start);
+        std::ptr::slice_from_raw_parts_mut(start, self.storage.len() - self.start)
+    }
 }
 
 /// As `bytemuck::cast_slice`, but an empty slice need not be aligned.

@@ -52,7 +52,11 @@ pub trait Scalar: Element + Pod + Display + Num + Neg<Output = Self> {
     #[inline]
     fn modulus(self) -> f64 {
         let value = self.to_c64();
-        if Self::KIND.complex { value.norm() } else { value.re.abs() }
+        if !Self::KIND.complex {
+            return value.re.abs();
+        }
+        let square = value.norm_sqr();
+        if square.is_normal() { square.sqrt() } else { value.norm() }
     }
 
     /// Whether no part is infinite or NaN.

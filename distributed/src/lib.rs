@@ -1,3 +1,21 @@
 //! The parts of biloba that span ranks. Depend on `biloba`, which exports the stable ones.
 
+mod assembly;
 pub mod comm;
+mod context;
+mod cores;
+mod matrix;
+mod narrow;
+mod partition;
+pub mod problems;
+mod rows;
+mod solver;
+mod vector;
+
+pub use assembly::Assembly;
+pub use context::{Context, ContextBuilder};
+pub use matrix::{Matrix, MatrixNorm, Symmetry};
+pub use partition::Partition;
+pub use rows::Rows;
+pub use solver::{Attempt, Method, Precond, Solver};
+pub use vector::{Norm, Vector};

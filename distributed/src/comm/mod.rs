@@ -44,7 +44,6 @@ pub use ::mpi as rsmpi;
 pub use biloba_core::cpu::ReduceOp;
 pub use communicator::Communicator;
 pub use launch::{finalize, launched};
-#[allow(unused_imports)]
 pub(crate) use neighbors::Neighbors;
 pub use op::{OpManager, Reduction};
 pub use wire::{MpiType, Wire, WireForm};

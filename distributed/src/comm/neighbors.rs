@@ -10,7 +10,6 @@ pub(super) type Segment = (usize, usize);
 
 /// Whom a rank sends to and receives from, and how much.
 #[derive(Clone, Debug)]
-#[allow(dead_code)]
 pub(crate) struct Neighbors {
     pub(super) sends: Vec<Segment>,
     pub(super) receives: Vec<Segment>,
@@ -18,7 +17,6 @@ pub(crate) struct Neighbors {
     pub(super) requests: super::mpi::Requests,
 }
 
-#[allow(dead_code)]
 impl Neighbors {
     /// Each list holds `(rank, items)`, in the order of the segments of its buffer.
     pub(crate) fn new(sends: Vec<Segment>, receives: Vec<Segment>) -> Self {

@@ -1,0 +1,152 @@
+//! What a device must do for vectors, matrices and solvers to run on it.
+
+use std::any::Any;
+use std::fmt::Debug;
+use std::sync::Arc;
+
+use crate::memory::Buffer;
+use crate::{Block, C64, CsrView, Pass, Precision, Result};
+
+/// A shared handle to a back end.
+pub type Device = Arc<dyn Backend>;
+
+/// One process's device. Scalar types are run-time values, and coefficients are complex f64.
+pub trait Backend: Debug + Send + Sync {
+    /// Whether it works on ordinary memory.
+    fn is_host(&self) -> bool;
+
+    /// Zeroed room for `len` values of `bytes` bytes each.
+    fn allocate(&self, len: usize, bytes: usize) -> Result<Memory>;
+
+    /// Runs the steps in one sweep over memory, and writes the result of each summing step.
+    fn run(&self, pass: Pass<'_>, sums: &mut [C64]) -> Result<()>;
+
+    /// Stores a matrix for fast products, in `precision` or in a narrower one that loses nothing.
+    fn load_matrix(
+        &self,
+        matrix: CsrView<'_>,
+        precision: Precision,
+    ) -> Result<Box<dyn DeviceMatrix>>;
+
+    /// Stores what couples this process's rows to those of others.
+    fn load_halo(&self, halo: HaloView<'_>, precision: Precision) -> Result<Box<dyn DeviceHalo>>;
+}
+
+/// The bytes behind a [`Block`].
+#[derive(Debug)]
+pub enum Memory {
+    /// Ordinary memory.
+    Host(Buffer),
+    /// Memory that only its back end can address.
+    Device(Box<dyn DeviceMemory>),
+}
+
+/// Memory on an accelerator.
+pub trait DeviceMemory: Any + Debug + Send + Sync {
+    /// Overwrites all of it.
+    fn upload(&mut self, source: &[u8]) -> Result<()>;
+
+    /// Copies all of it out.
+    fn download(&self, target: &mut [u8]) -> Result<()>;
+}
+
+/// The operands of `y = alpha A x + beta y`, column by column.
+#[derive(Debug)]
+pub struct Product<'a> {
+    /// The factor of `A x`.
+    pub alpha: C64,
+    /// The vectors to multiply.
+    pub x: &'a Block,
+    /// The factor of `y`. If it is zero, `y` is not read.
+    pub beta: C64,
+    /// The result.
+    pub y: &'a mut Block,
+}
+
+impl<'a> Product<'a> {
+    /// `y = A x`.
+    pub fn new(x: &'a Block, y: &'a mut Block) -> Self {
+        Self { alpha: C64::ONE, x, beta: C64::ZERO, y }
+    }
+
+    /// The same operands, for a shorter time.
+    pub fn reborrow(&mut self) -> Product<'_> {
+        Product { y: self.y, ..*self }
+    }
+}
+
+/// A request to sum `conj(with) y` while a product's result `y` is still in cache.
+#[derive(Debug)]
+pub struct FusedDot<'a> {
+    /// The other operand, of the same shape and type as `y`.
+    pub with: &'a Block,
+    /// One local sum for each column, which is added to.
+    pub sums: &'a mut [C64],
+}
+
+impl FusedDot<'_> {
+    /// The same request, for a shorter time.
+    pub fn reborrow(&mut self) -> FusedDot<'_> {
+        FusedDot { with: self.with, sums: self.sums }
+    }
+}
+
+/// A local matrix in a device's own format.
+///
+/// `x` and `y` have one type, which is f32 or f64 (complex if the matrix is), and at least as wide
+/// as the precision that the matrix was loaded in.
+pub trait DeviceMatrix: Send + Sync {
+    /// Computes the product, and the dot if one is asked for.
+    fn multiply(&self, product: Product<'_>, dot: Option<FusedDot<'_>>) -> Result<()>;
+
+    /// The format that was chosen.
+    fn storage(&self) -> Storage;
+}
+
+/// How a rank stores its local block for products.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Storage {
+    /// The format's name, for people to read.
+    pub format: String,
+    /// The precision of the stored values.
+    pub precision: Precision,
+    /// The bytes of values and indices, which is what one product reads of the matrix.
+    pub bytes: usize,
+}
+
+impl Storage {
+    #[doc(hidden)]
+    pub fn new(format: String, precision: Precision, bytes: usize) -> Self {
+        Self { format, precision, bytes }
+    }
+}
+
+/// The coupling between one process's rows and the others'.
+#[derive(Clone, Copy, Debug)]
+pub struct HaloView<'a> {
+    /// The local entries that others need, in the order they are sent.
+    pub exports: &'a [u32],
+    /// The local rows that have entries in ghost columns, ascending.
+    pub rows: &'a [u32],
+    /// Those entries: one row for each of `rows`, and one column for each ghost.
+    pub entries: CsrView<'a>,
+}
+
+/// A [`HaloView`] on a device.
+///
+/// Packed blocks have one column, in which the values of all of a vector's columns at one index
+/// stand side by side, so that each neighbour gets one message.
+pub trait DeviceHalo: Send + Sync {
+    /// Copies the exported entries of `x` into `packed`.
+    fn pack(&self, x: &Block, packed: &mut Block) -> Result<()>;
+
+    /// Adds `alpha H ghosts` to `y`, and the dot with that change to `dot`.
+    fn add_product(
+        &self,
+        alpha: C64,
+        ghosts: &Block,
+        y: &mut Block,
+        dot: Option<FusedDot<'_>>,
+    ) -> Result<()>;
+}

@@ -1,0 +1,82 @@
+//! The CPU as a [`Backend`].
+
+use std::fmt;
+use std::sync::Arc;
+
+use rayon::{ThreadPool, ThreadPoolBuilder};
+
+use super::matrix::{CpuHalo, CpuMatrix};
+use super::team::Team;
+use super::{Simd, sweep};
+use crate::memory::Buffer;
+use crate::{
+    Backend, C64, CsrView, DeviceHalo, DeviceMatrix, HaloView, Memory, Pass, Precision, Result,
+    ensure, error,
+};
+
+/// More threads than any node has cores.
+const MAX_THREADS: usize = 4096;
+
+/// Some of this machine's cores. Clones share the threads.
+#[derive(Clone)]
+pub struct Cpu {
+    pub(super) simd: Simd,
+    pub(super) team: Arc<Team>,
+    pool: Arc<ThreadPool>,
+}
+
+impl Cpu {
+    /// Starts the threads, for kernels that use the instruction set `simd`.
+    pub fn new(threads: usize, simd: Simd) -> Result<Self> {
+        let allowed = (1..=MAX_THREADS).contains(&threads);
+        ensure!(allowed, InvalidInput, "a rank needs 1 to {MAX_THREADS} threads, not {threads}");
+        let pool = ThreadPoolBuilder::new()
+            .num_threads(threads)
+            .thread_name(|index| format!("biloba-setup-{index}"))
+            .build()
+            .map_err(|cause| error!(Limit, "cannot start {threads} threads: {cause}"))?;
+        Ok(Self { simd, team: Arc::new(Team::new(threads)?), pool: Arc::new(pool) })
+    }
+
+    /// How many threads work at once.
+    pub fn threads(&self) -> usize {
+        self.team.size()
+    }
+
+    /// Runs set-up work on another thread, where rayon's iterators keep to this back end's threads.
+    pub fn install<R: Send>(&self, work: impl FnOnce() -> R + Send) -> R {
+        self.pool.install(work)
+    }
+}
+
+impl fmt::Debug for Cpu {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Cpu").field("threads", &self.threads()).field("simd", &self.simd).finish()
+    }
+}
+
+impl Backend for Cpu {
+    fn is_host(&self) -> bool {
+        true
+    }
+
+    fn allocate(&self, len: usize, bytes: usize) -> Result<Memory> {
+        Buffer::zeros(len, bytes).map(Memory::Host)
+    }
+
+    fn run(&self, pass: Pass<'_>, sums: &mut [C64]) -> Result<()> {
+        sweep::run(self.simd, &self.team, pass, sums)
+    }
+
+    fn load_matrix(
+        &self,
+        matrix: CsrView<'_>,
+        precision: Precision,
+    ) -> Result<Box<dyn DeviceMatrix>> {
+        Ok(Box::new(self.install(|| CpuMatrix::new(self, matrix, precision))?))
+    }
+
+    fn load_halo(&self, halo: HaloView<'_>, precision: Precision) -> Result<Box<dyn DeviceHalo>> {
+        Ok(Box::new(CpuHalo::new(self.simd, halo, precision)?))
+    }
+}

@@ -1,0 +1,70 @@
+//! Plain compressed rows: the general case, for rows too uneven to slice.
+
+use super::Format;
+use super::multiply::{Call, Operands};
+use super::strip::{Bits, Strip};
+use crate::Result;
+use crate::cpu::field::{Field, Stored, with_pair};
+use crate::cpu::simd::{Isa, LANES, vectorize};
+use crate::memory::{self, Buffer};
+
+pub(super) struct Csr {
+    offsets: Vec<usize>,
+    columns: Vec<u32>,
+    values: Buffer,
+}
+
+impl Csr {
+    pub(super) fn new<W: Bits>(strip: &Strip<'_, W>) -> Result<Self> {
+        let rows = strip.rows;
+        let offsets = memory::collect((0..rows.height + 1).map(|row| rows.start(row)))?;
+        let mut columns = memory::with_capacity(rows.entries())?;
+        (0..rows.height).for_each(|row| columns.extend_from_slice(rows.columns(row)));
+        Ok(Self { offsets, columns, values: Buffer::from_slice(strip.values)? })
+    }
+
+    #[inline(always)]
+    fn kernel<V: Stored<X>, X: Field>(&self, isa: impl Isa, operands: Operands<'_, X>) {
+        let Operands { rows, scaling, x, y } = operands;
+        let values = self.values.view::<V>();
+        for row in rows {
+            let span = self.offsets[row]..self.offsets[row + 1];
+            let (values, last_values) = values[span.clone()].as_chunks::<LANES>();
+            let (columns, last_columns) = self.columns[span].as_chunks::<LANES>();
+            let mut sum = X::zero();
+            if !values.is_empty() {
+                let mut sums = [X::zero(); LANES];
+                for (&values, columns) in values.iter().zip(columns) {
+                    let values = V::load(isa, values);
+                    for i in 0..LANES {
+                        sums[i] = values[i].mul_add(isa, x[columns[i] as usize], sums[i]);
+                    }
+                }
+                let [a, b, c, d, e, f, g, h] = sums;
+                sum = ((a + e) + (c + g)) + ((b + f) + (d + h));
+            }
+            for (value, &column) in last_values.iter().zip(last_columns) {
+                sum = value.load_one(isa).mul_add(isa, x[column as usize], sum);
+            }
+            scaling.store_one(isa, sum, &mut y[row]);
+        }
+    }
+}
+
+impl Format for Csr {
+    fn multiply(&self, call: Call<'_>) {
+        with_pair!(call.stored, call.kind, |V, X| {
+            vectorize!(call.simd, |isa| self.kernel::<V, X>(isa, call.typed()))
+        });
+    }
+
+    fn name(&self) -> String {
+        "CSR".into()
+    }
+
+    fn bytes(&self) -> usize {
+        size_of_val(&self.offsets[..])
+            + size_of_val(&self.columns[..])
+            + self.values.view::<u8>().len()
+    }
+}

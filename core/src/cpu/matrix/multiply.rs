@@ -1,0 +1,161 @@
+//! Drives a product: threads, columns, strays and the fused dot.
+#![allow(unsafe_code)]
+
+use std::ops::Range;
+use std::sync::atomic::{AtomicPtr, Ordering};
+
+use super::{CpuMatrix, Part, WINDOW};
+use crate::cpu::field::{Field, with_field};
+use crate::cpu::simd::{Isa, vectorize};
+use crate::cpu::team::Sums;
+use crate::cpu::{Simd, tile};
+use crate::memory::{cast, cast_mut};
+use crate::{
+    C64, DeviceMatrix, FusedDot, MAX_STEPS, Precision, Product, Result, ScalarKind, Storage,
+};
+
+/// The rows done at a time, so that a second column, or the dot, finds them in cache.
+const STRIDE: usize = 4 * WINDOW;
+
+/// Some rows of `y = alpha A x + beta y`, for one strip and one column.
+pub(super) struct Call<'a> {
+    pub(super) simd: Simd,
+    pub(super) stored: Precision,
+    pub(super) kind: ScalarKind,
+    /// Numbered within the strip.
+    pub(super) rows: Range<usize>,
+    pub(super) alpha: C64,
+    pub(super) beta: C64,
+    /// One value for each column of the matrix.
+    pub(super) x: &'a [u8],
+    /// One value for each row of the strip.
+    pub(super) y: &'a mut [u8],
+}
+
+/// A [`Call`] in its vectors' type.
+pub(super) struct Operands<'a, X> {
+    pub(super) rows: Range<usize>,
+    pub(super) scaling: Scaling<X>,
+    pub(super) x: &'a [X],
+    pub(super) y: &'a mut [X],
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Scaling<X> {
+    pub(super) alpha: X,
+    beta: X,
+}
+
+impl<'a> Call<'a> {
+    #[inline(always)]
+    pub(super) fn typed<X: Field>(self) -> Operands<'a, X> {
+        let scaling = Scaling { alpha: X::from_c64(self.alpha), beta: X::from_c64(self.beta) };
+        Operands { rows: self.rows, scaling, x: cast(self.x), y: cast_mut(self.y) }
+    }
+}
+
+impl<X: Field> Scaling<X> {
+    /// `y = alpha sums + beta y`.
+    #[inline(always)]
+    pub(super) fn store<const N: usize>(self, isa: impl Isa, sums: [X; N], y: &mut [X; N]) {
+        if self.beta.is_zero() {
+            for i in 0..N {
+                y[i] = self.alpha * sums[i];
+            }
+        } else {
+            for i in 0..N {
+                y[i] = self.alpha.mul_add(isa, sums[i], self.beta * y[i]);
+            }
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn store_one(self, isa: impl Isa, sum: X, y: &mut X) {
+        self.store(isa, [sum], std::array::from_mut(y));
+    }
+}
+
+impl DeviceMatrix for CpuMatrix {
+    fn multiply(&self, product: Product<'_>, mut dot: Option<FusedDot<'_>>) -> Result<()> {
+        let Product { alpha, x, beta, y } = product;
+        let (kind, columns) = (x.kind(), x.columns());
+        assert_eq!(
+            (y.rows(), x.rows(), y.columns(), y.kind()),
+            (self.shape.0, self.shape.1, columns, kind)
+        );
+        assert!(kind == kind.compute() && kind.complex == self.stored.complex);
+        let (y_stride, x_stride) = (y.rows() * kind.bytes(), x.rows() * kind.bytes());
+        let with = dot.as_ref().map(|dot| dot.with.bytes()).transpose()?;
+        let (x, y) = (x.bytes()?, &mut y.bytes_mut()?[..columns * y_stride]);
+        let y = AtomicPtr::new(y.as_mut_ptr());
+        let (simd, stored) = (self.cpu.simd, self.stored.precision);
+
+        for first in (0..columns).step_by(MAX_STEPS) {
+            let job = |part: usize, sums: &mut Sums| {
+                let part = &self.parts[part];
+                let height = part.rows.len();
+                for start in (0..height).step_by(STRIDE) {
+                    let rows = start..height.min(start + STRIDE);
+                    for (column, sum) in (first..columns).zip(sums.iter_mut()) {
+                        let x = &x[column * x_stride..][..x_stride];
+                        let origin = column * y_stride + part.rows.start * kind.bytes();
+                        // SAFETY: the strip's rows of this column lie within `y`, which is
+                        // borrowed for the whole call, and strips do not overlap.
+                        let y = unsafe {
+                            let start = y.load(Ordering::Relaxed).add(origin);
+                            std::slice::from_raw_parts_mut(start, height * kind.bytes())
+                        };
+                        part.multiply(Call {
+                            simd,
+                            stored,
+                            kind,
+                            rows: rows.clone(),
+                            alpha,
+                            beta,
+                            x,
+                            y,
+                        });
+                        if let Some(with) = with {
+                            let done = part.rows_finished_by(&rows);
+                            let done = done.start * kind.bytes()..done.end * kind.bytes();
+                            *sum += dot_bytes(simd, kind, &with[origin..][done.clone()], &y[done]);
+                        }
+                    }
+                }
+            };
+            self.cpu.team.run(self.parts.len(), &job, |partial| {
+                let sums = dot.iter_mut().flat_map(|dot| &mut dot.sums[first..]);
+                sums.zip(partial).for_each(|(sum, partial)| *sum += partial);
+            });
+        }
+        Ok(())
+    }
+
+    fn storage(&self) -> Storage {
+        let mut names: Vec<_> = self.parts.iter().map(|part| part.format.name()).collect();
+        names.sort();
+        names.dedup();
+        let bytes = self.parts.iter().map(|part| part.format.bytes() + part.strays.bytes()).sum();
+        Storage::new(names.join(", "), self.stored.precision, bytes)
+    }
+}
+
+impl Part {
+    fn multiply(&self, call: Call<'_>) {
+        self.format.multiply(Call { rows: call.rows.clone(), y: call.y, ..call });
+        self.strays.add_product(call, 1, None);
+    }
+
+    /// The rows that hold their final values once `rows` are done, and did not before.
+    fn rows_finished_by(&self, rows: &Range<usize>) -> Range<usize> {
+        match (self.format.revisits_rows(), rows.end == self.rows.len()) {
+            (false, _) => rows.clone(),
+            (true, true) => 0..rows.end,
+            (true, false) => 0..0,
+        }
+    }
+}
+
+fn dot_bytes(simd: Simd, kind: ScalarKind, x: &[u8], y: &[u8]) -> C64 {
+    with_field!(kind, |X| vectorize!(simd, |isa| tile::dot::<X>(isa, cast(x), cast(y), true)))
+}

@@ -1,0 +1,86 @@
+//! Entries in only a few rows: the halo block, and what a compact format leaves out.
+
+use super::multiply::{Call, Operands};
+use super::strip::Bits;
+use crate::cpu::field::{Field, Stored, with_pair};
+use crate::cpu::simd::{Isa, vectorize};
+use crate::memory::{Buffer, cast};
+use crate::{C64, Result, Scalar};
+
+/// CSR that lists only the rows which have entries.
+pub(super) struct Strays {
+    pub(super) rows: Vec<u32>,
+    pub(super) offsets: Vec<usize>,
+    pub(super) columns: Vec<u32>,
+    pub(super) values: Buffer,
+}
+
+/// Gathers strays, which must come row by row.
+#[derive(Default)]
+pub(super) struct Collector<W> {
+    rows: Vec<u32>,
+    offsets: Vec<usize>,
+    columns: Vec<u32>,
+    values: Vec<W>,
+}
+
+impl<W: Bits> Collector<W> {
+    #[cold]
+    pub(super) fn push(&mut self, row: usize, column: u32, value: W) {
+        if self.rows.last() != Some(&(row as u32)) {
+            self.rows.push(row as u32);
+            self.offsets.push(self.columns.len());
+        }
+        self.columns.push(column);
+        self.values.push(value);
+    }
+
+    pub(super) fn finish(self) -> Result<Strays> {
+        let Self { rows, mut offsets, columns, values } = self;
+        offsets.push(columns.len());
+        Ok(Strays { rows, offsets, columns, values: Buffer::from_slice(&values)? })
+    }
+}
+
+impl Strays {
+    /// Adds `alpha S x` to `y` in the call's rows, where `x` has a value every `stride` places.
+    /// Returns the dot of `with` and what was added.
+    pub(super) fn add_product(&self, call: Call<'_>, stride: usize, with: Option<&[u8]>) -> C64 {
+        if self.rows.is_empty() {
+            return C64::ZERO;
+        }
+        with_pair!(call.stored, call.kind, |V, X| vectorize!(call.simd, |isa| {
+            self.kernel::<V, X>(isa, call.typed(), stride, with.map(cast))
+        }))
+    }
+
+    pub(super) fn bytes(&self) -> usize {
+        12 * self.rows.len() + 4 * self.columns.len() + self.values.view::<u8>().len()
+    }
+
+    #[inline(always)]
+    fn kernel<V: Stored<X>, X: Field>(
+        &self,
+        isa: impl Isa,
+        Operands { rows, scaling, x, y }: Operands<'_, X>,
+        stride: usize,
+        with: Option<&[X]>,
+    ) -> C64 {
+        let values = self.values.view::<V>();
+        let position = |row| self.rows.partition_point(|&listed| (listed as usize) < row);
+        let mut dot = <X::Wide as num_traits::Zero>::zero();
+        for listed in position(rows.start)..position(rows.end) {
+            let span = self.offsets[listed]..self.offsets[listed + 1];
+            let mut sum = X::zero();
+            for (value, &column) in values[span.clone()].iter().zip(&self.columns[span]) {
+                sum = value.load_one(isa).mul_add(isa, x[column as usize * stride], sum);
+            }
+            let (row, change) = (self.rows[listed] as usize, scaling.alpha * sum);
+            y[row] = y[row] + change;
+            if let Some(with) = with {
+                dot += with[row].widen().conj() * change.widen();
+            }
+        }
+        dot.to_c64()
+    }
+}

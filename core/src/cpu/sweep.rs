@@ -1,0 +1,237 @@
+//! Runs a [`Pass`] a tile at a time, so that its steps share one trip through memory.
+#![allow(unsafe_code)]
+
+use std::ops::Range;
+
+use super::convert::convert_bytes;
+use super::field::{Field, with_field};
+use super::simd::{Isa, vectorize};
+use super::team::{Sums, Team};
+use super::{Simd, tile};
+use crate::memory::{cast, cast_mut};
+use crate::{Block, C64, Column, MAX_STEPS, Memory, Operand, Pass, Result, ScalarKind, Step};
+
+/// Short enough that the streams of all steps stay in flight together.
+const TILE: usize = 256;
+
+/// Fewer rows than this do not repay waking a thread.
+const LEAST_ROWS_PER_THREAD: usize = 4096;
+
+pub(super) fn run(simd: Simd, team: &Team, mut pass: Pass<'_>, sums: &mut [C64]) -> Result<()> {
+    let (steps, rows, compute) = (pass.steps(), pass.rows(), pass.compute());
+    let mut streams = [Streams::default(); MAX_STEPS];
+    for (step, streams) in steps.iter().zip(&mut streams) {
+        *streams = Streams::of(step, &mut pass)?;
+    }
+    let parts = (rows / LEAST_ROWS_PER_THREAD).clamp(1, team.size());
+    let bound = |part: usize| (rows.div_ceil(TILE) * part / parts * TILE).min(rows);
+    let job = |part: usize, sums: &mut Sums| {
+        let rows = bound(part)..bound(part + 1);
+        with_field!(compute, |X| vectorize!(simd, |isa| {
+            // SAFETY: `Pass` has checked that each stream has these rows, and holds the only
+            // borrow of each target. The parts do not overlap.
+            unsafe { sweep::<X>(simd, isa, steps, &streams, rows, sums) }
+        }));
+    };
+    sums.fill(C64::ZERO);
+    team.run(parts, &job, |partial| {
+        let summing = steps.iter().zip(partial).filter(|(step, _)| step.target().is_none());
+        for (sum, (step, &partial)) in sums.iter_mut().zip(summing) {
+            *sum = step.merge(*sum, partial);
+        }
+    });
+    Ok(())
+}
+
+/// The start of a column.
+#[derive(Clone, Copy)]
+struct Stream {
+    start: *mut u8,
+    kind: ScalarKind,
+}
+
+// SAFETY: a stream is only an address. Its users keep to their own rows.
+unsafe impl Sync for Stream {}
+
+/// A step's columns, resolved to addresses.
+#[derive(Clone, Copy, Default)]
+struct Streams {
+    target: Option<Stream>,
+    operands: [Option<Source>; 2],
+}
+
+#[derive(Clone, Copy)]
+struct Source {
+    values: Stream,
+    weights: Option<Stream>,
+    /// The step overwrites these values, so it must read a copy.
+    aliased: bool,
+}
+
+impl Streams {
+    fn of(step: &Step, pass: &mut Pass<'_>) -> Result<Self> {
+        let mut streams = Self::default();
+        streams.target = step.target().map(|column| Stream::of(column, pass)).transpose()?;
+        for (source, operand) in streams.operands.iter_mut().zip(step.operands()) {
+            let Some(Operand { values, weights }) = operand else { break };
+            *source = Some(Source {
+                values: Stream::of(values, pass)?,
+                weights: weights.map(|column| Stream::of(column, pass)).transpose()?,
+                aliased: step.target() == Some(values),
+            });
+        }
+        Ok(streams)
+    }
+}
+
+impl Stream {
+    fn of(column: Column, pass: &mut Pass<'_>) -> Result<Self> {
+        let kind = pass.block(column).kind();
+        let stride = pass.rows() * kind.bytes();
+        let bytes = match pass.block_mut(column).map(Block::memory_mut) {
+            Some(Memory::Host(buffer)) => buffer.as_raw_mut(),
+            _ => std::ptr::from_ref(pass.block(column).bytes()?).cast_mut(),
+        };
+        assert!((column.index + 1) * stride <= bytes.len(), "a block's memory has shrunk");
+        Ok(Self { start: bytes.cast::<u8>().wrapping_add(column.index * stride), kind })
+    }
+
+    #[inline(always)]
+    fn tile<T>(self, rows: &Range<usize>) -> *mut [T] {
+        let bytes = self.kind.bytes();
+        let start = self.start.wrapping_add(rows.start * bytes);
+        std::ptr::slice_from_raw_parts_mut(start.cast(), rows.len() * bytes / size_of::<T>())
+    }
+
+    /// The rows as `X`: in place, or converted into `scratch`.
+    ///
+    /// # Safety
+    /// The column has these rows, and nothing writes them while the result lives.
+    #[inline(always)]
+    unsafe fn read<'a, X: Field>(
+        self,
+        simd: Simd,
+        rows: &Range<usize>,
+        scratch: &'a mut [X],
+    ) -> &'a [X] {
+        if self.kind == X::KIND {
+            // SAFETY: the caller's promise.
+            return unsafe { &*self.tile(rows) };
+        }
+        let scratch = &mut scratch[..rows.len()];
+        // SAFETY: the caller's promise.
+        convert_bytes(simd, self.kind, unsafe { &*self.tile(rows) }, X::KIND, cast_mut(scratch));
+        scratch
+    }
+}
+
+/// Tiles for an operand's values and weights, if they need converting, and for their product.
+#[repr(align(64))]
+struct Scratch<X>([[X; TILE]; 3]);
+
+impl Source {
+    /// # Safety
+    /// As for [`Stream::read`], except that an aliased source may be written.
+    #[inline(always)]
+    unsafe fn read<'a, X: Field>(
+        self,
+        simd: Simd,
+        rows: &Range<usize>,
+        scratch: &'a mut Scratch<X>,
+    ) -> &'a [X] {
+        let [for_values, for_weights, result] = &mut scratch.0;
+        let result = &mut result[..rows.len()];
+        // SAFETY: the caller's promise. An aliased source is copied before it is written.
+        let values = unsafe { self.values.read(simd, rows, for_values) };
+        match self.weights {
+            // SAFETY: the caller's promise. The weights are not used after this line.
+            Some(weights) => {
+                tile::multiply(result, unsafe { weights.read(simd, rows, for_weights) }, values)
+            }
+            None if self.aliased => result.copy_from_slice(values),
+            None => return values,
+        }
+        result
+    }
+}
+
+/// Runs all steps over `rows`, adding step `i`'s result into `sums[i]`.
+///
+/// # Safety
+/// Every stream has these rows, and no other thread uses those of a target.
+#[inline(always)]
+unsafe fn sweep<X: Field>(
+    simd: Simd,
+    isa: impl Isa,
+    steps: &[Step],
+    streams: &[Streams],
+    rows: Range<usize>,
+    sums: &mut Sums,
+) {
+    let mut first = Scratch([[X::zero(); TILE]; 3]);
+    let mut second = Scratch([[X::zero(); TILE]; 3]);
+    for start in rows.clone().step_by(TILE) {
+        let rows = start..rows.end.min(start + TILE);
+        for ((step, streams), sum) in steps.iter().zip(streams).zip(sums.iter_mut()) {
+            let x = match streams.operands[0] {
+                // SAFETY: the only stream written while `x` lives is the target, known to it.
+                Some(source) => unsafe { source.read(simd, &rows, &mut first) },
+                None => &[],
+            };
+            let partial = match (*step, streams.target, streams.operands[1]) {
+                (_, Some(target), _) => {
+                    // SAFETY: the caller's promise, and `x` is a copy if it is the target.
+                    unsafe { write(simd, isa, step, x, target, &rows, &mut second.0[0]) };
+                    continue;
+                }
+                (Step::Dot { conjugate, .. }, _, Some(y)) => {
+                    // SAFETY: a summing step writes nothing.
+                    tile::dot(isa, x, unsafe { y.read(simd, &rows, &mut second) }, conjugate)
+                }
+                (Step::Squares { scale, .. }, ..) => tile::squares(isa, x, scale).into(),
+                (Step::Total { .. }, ..) => tile::total(x),
+                (Step::Moduli { .. }, ..) => tile::moduli(x).into(),
+                _ => tile::largest(x).into(),
+            };
+            *sum = step.merge(*sum, partial);
+        }
+    }
+}
+
+/// Runs a writing step on one tile.
+///
+/// # Safety
+/// The target has these rows, and nothing else uses them, `x` included.
+#[inline(always)]
+unsafe fn write<X: Field>(
+    simd: Simd,
+    isa: impl Isa,
+    step: &Step,
+    x: &[X],
+    target: Stream,
+    rows: &Range<usize>,
+    scratch: &mut [X],
+) {
+    // SAFETY: the caller's promise.
+    let stored: &mut [u8] = unsafe { &mut *target.tile(rows) };
+    let in_place = target.kind == X::KIND;
+    let scratch = &mut scratch[..rows.len()];
+    match *step {
+        Step::Update { alpha, beta, .. } => {
+            if !in_place && beta != C64::ZERO {
+                convert_bytes(simd, target.kind, stored, X::KIND, cast_mut(scratch));
+            }
+            let y = if in_place { cast_mut(stored) } else { &mut *scratch };
+            tile::update(isa, y, X::from_c64(alpha), x, X::from_c64(beta));
+        }
+        Step::Fill { value, .. } => {
+            return crate::with_scalar!(target.kind, |T| {
+                cast_mut(stored).fill(<T as crate::Scalar>::from_c64(value));
+            });
+        }
+        _ => unreachable!("only updates and fills have a target"),
+    }
+    if !in_place {
+        convert_bytes(simd, X::KIND, cast(scratch), target.kind, stored);
+    }
+}

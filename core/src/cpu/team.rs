@@ -1,0 +1,141 @@
+//! The threads that share a pass or a product.
+//!
+//! Set-up work runs on rayon. A solve cannot: entering a rayon pool from outside allocates and
+//! sleeps, and stolen work lands on a core that has none of its data. Here part `i` always runs on
+//! thread `i`, the caller takes part 0, and threads spin briefly between passes.
+#![allow(unsafe_code)]
+
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+use crate::{C64, MAX_STEPS, Result, error};
+
+/// One part's share of a job's sums.
+pub(super) type Sums = [C64; MAX_STEPS];
+
+type Job<'a> = &'a (dyn Fn(usize, &mut Sums) + Sync);
+
+/// Long enough to bridge a reduction between two passes, and short enough to be a good guest.
+const AWAKE: Duration = Duration::from_micros(500);
+
+pub(super) struct Team {
+    helpers: Mutex<Vec<Helper>>,
+    size: usize,
+}
+
+struct Helper {
+    desk: Arc<Desk>,
+    thread: JoinHandle<()>,
+}
+
+#[repr(align(128))]
+struct Desk {
+    busy: AtomicBool,
+    work: Mutex<Work>,
+}
+
+struct Work {
+    /// `None` tells the helper to end.
+    job: Option<Job<'static>>,
+    sums: Sums,
+    outcome: thread::Result<()>,
+}
+
+impl Team {
+    pub(super) fn new(size: usize) -> Result<Self> {
+        let team = Self { helpers: Mutex::default(), size };
+        for part in 1..size {
+            let work = Work { job: None, sums: [C64::ZERO; MAX_STEPS], outcome: Ok(()) };
+            let desk = Arc::new(Desk { busy: AtomicBool::new(false), work: Mutex::new(work) });
+            let theirs = desk.clone();
+            let thread = thread::Builder::new()
+                .name(format!("biloba-{part}"))
+                .spawn(move || theirs.serve(part))
+                .map_err(|cause| error!(Limit, "cannot start {size} threads: {cause}"))?;
+            lock(&team.helpers).push(Helper { desk, thread });
+        }
+        Ok(team)
+    }
+
+    pub(super) fn size(&self) -> usize {
+        self.size
+    }
+
+    /// Runs `job` on each of `parts`, from zero sums, and hands the sums to `merge` in order.
+    pub(super) fn run(&self, parts: usize, job: Job<'_>, mut merge: impl FnMut(&Sums)) {
+        let mut sums = [C64::ZERO; MAX_STEPS];
+        if parts <= 1 {
+            job(0, &mut sums);
+            return merge(&sums);
+        }
+        let helpers = lock(&self.helpers);
+        let helpers = &helpers[..parts - 1];
+        // SAFETY: only the lifetime changes. A helper uses the job while it is busy, and nothing
+        // below can return or unwind before every helper is idle again.
+        let shared = unsafe { std::mem::transmute::<Job<'_>, Job<'static>>(job) };
+        helpers.iter().for_each(|helper| helper.assign(Some(shared)));
+        let mut outcome = catch_unwind(AssertUnwindSafe(|| job(0, &mut sums)));
+        for helper in helpers {
+            wait_until(|| !helper.desk.busy.load(Ordering::Acquire), thread::yield_now);
+        }
+        merge(&sums);
+        for helper in helpers {
+            let mut work = lock(&helper.desk.work);
+            outcome = outcome.and(std::mem::replace(&mut work.outcome, Ok(())));
+            merge(&work.sums);
+        }
+        outcome.unwrap_or_else(|panic| resume_unwind(panic));
+    }
+}
+
+impl Drop for Team {
+    fn drop(&mut self) {
+        for helper in lock(&self.helpers).drain(..) {
+            helper.assign(None);
+            helper.thread.join().expect("helpers catch their jobs' panics");
+        }
+    }
+}
+
+impl Helper {
+    fn assign(&self, job: Option<Job<'static>>) {
+        lock(&self.desk.work).job = job;
+        self.desk.busy.store(true, Ordering::Release);
+        self.thread.thread().unpark();
+    }
+}
+
+impl Desk {
+    fn serve(&self, part: usize) {
+        loop {
+            wait_until(|| self.busy.load(Ordering::Acquire), thread::park);
+            let mut work = lock(&self.work);
+            let Some(job) = work.job.take() else { return };
+            work.sums.fill(C64::ZERO);
+            work.outcome = catch_unwind(AssertUnwindSafe(|| job(part, &mut work.sums)));
+            drop(work);
+            self.busy.store(false, Ordering::Release);
+        }
+    }
+}
+
+/// Spins, yielding now and then in case cores are oversubscribed, and in the end calls `rest`.
+fn wait_until(ready: impl Fn() -> bool, rest: fn()) {
+    let start = Instant::now();
+    loop {
+        for _ in 0..64 {
+            if ready() {
+                return;
+            }
+            std::hint::spin_loop();
+        }
+        if start.elapsed() < AWAKE { thread::yield_now() } else { rest() }
+    }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -1,0 +1,129 @@
+//! Vector kernels on tiles that fit the first-level cache.
+
+use super::convert::Real;
+use super::field::Field;
+use super::simd::{Isa, LANES};
+use crate::memory::cast;
+use crate::pass::larger_modulus;
+use crate::{C64, Scalar};
+
+/// Enough independent partial sums to hide the latency of an addition.
+const WAYS: usize = 2 * LANES;
+
+/// `y = alpha x + beta y`.
+#[inline(always)]
+pub(super) fn update<X: Field>(isa: impl Isa, y: &mut [X], alpha: X, x: &[X], beta: X) {
+    if !beta.is_zero() {
+        for (y, &x) in y.iter_mut().zip(x) {
+            *y = alpha.mul_add(isa, x, beta * *y);
+        }
+    } else if alpha.is_one() {
+        y.copy_from_slice(x);
+    } else {
+        for (y, &x) in y.iter_mut().zip(x) {
+            *y = alpha * x;
+        }
+    }
+}
+
+/// `y = weights x`, entry by entry.
+#[inline(always)]
+pub(super) fn multiply<X: Field>(y: &mut [X], weights: &[X], x: &[X]) {
+    for ((y, &weight), &x) in y.iter_mut().zip(weights).zip(x) {
+        *y = weight * x;
+    }
+}
+
+#[inline(always)]
+pub(super) fn dot<X: Field>(isa: impl Isa, x: &[X], y: &[X], conjugate: bool) -> C64 {
+    let (x, y): (&[X::Part], &[X::Part]) = (cast(x), cast(y));
+    let [even, odd] = products::<_, 0>(isa, x, y);
+    if !X::KIND.complex {
+        return (even + odd).into();
+    }
+    let [re_im, im_re] = products::<_, 1>(isa, x, y);
+    if conjugate {
+        C64::new(even + odd, re_im - im_re)
+    } else {
+        C64::new(even - odd, re_im + im_re)
+    }
+}
+
+/// The sums of `x[i] * y[i ^ SWAP]` over even and over odd `i`.
+#[inline(always)]
+fn products<R: Real, const SWAP: usize>(isa: impl Isa, x: &[R], y: &[R]) -> [f64; 2] {
+    let ((x, x_tail), (y, y_tail)) = (x.as_chunks::<WAYS>(), y.as_chunks::<WAYS>());
+    let mut sums = [0.0; WAYS];
+    for (x, y) in x.iter().zip(y) {
+        for i in 0..WAYS {
+            sums[i] = Field::mul_add(x[i].widen(), isa, y[i ^ SWAP].widen(), sums[i]);
+        }
+    }
+    let mut pair = fold(sums);
+    for (i, x) in x_tail.iter().enumerate() {
+        pair[i % 2] += x.widen() * y_tail[i ^ SWAP].widen();
+    }
+    pair
+}
+
+#[inline(always)]
+pub(super) fn squares<X: Field>(isa: impl Isa, x: &[X], scale: f64) -> f64 {
+    let [even, odd] = sum_of::<X::Part>(
+        cast(x),
+        #[inline(always)]
+        |sum, value| Field::mul_add(scale * value, isa, scale * value, sum),
+    );
+    even + odd
+}
+
+#[inline(always)]
+pub(super) fn total<X: Field>(x: &[X]) -> C64 {
+    let [even, odd] = sum_of::<X::Part>(cast(x), |sum, value| sum + value);
+    if X::KIND.complex { C64::new(even, odd) } else { (even + odd).into() }
+}
+
+#[inline(always)]
+pub(super) fn moduli<X: Field>(x: &[X]) -> f64 {
+    if X::KIND.complex {
+        return x.iter().map(|value| value.modulus()).sum();
+    }
+    let [even, odd] = sum_of::<X::Part>(cast(x), |sum, value| sum + value.abs());
+    even + odd
+}
+
+#[inline(always)]
+pub(super) fn largest<X: Scalar>(x: &[X]) -> f64 {
+    let mut largest = 0.0;
+    for value in x {
+        largest = larger_modulus(largest, value.modulus());
+    }
+    largest
+}
+
+/// Accumulates the values at even and at odd positions.
+#[inline(always)]
+fn sum_of<R: Real>(values: &[R], add: impl Fn(f64, f64) -> f64) -> [f64; 2] {
+    let (chunks, tail) = values.as_chunks::<WAYS>();
+    let mut sums = [0.0; WAYS];
+    for chunk in chunks {
+        for i in 0..WAYS {
+            sums[i] = add(sums[i], chunk[i].widen());
+        }
+    }
+    let mut pair = fold(sums);
+    for (i, value) in tail.iter().enumerate() {
+        pair[i % 2] = add(pair[i % 2], value.widen());
+    }
+    pair
+}
+
+#[inline(always)]
+fn fold(sums: [f64; WAYS]) -> [f64; 2] {
+    // Seeing that two sums remain, the compiler would keep the loop's sums in vectors of two.
+    let sums = std::hint::black_box(sums);
+    let mut quarter = [0.0; 4];
+    for i in 0..4 {
+        quarter[i] = (sums[i] + sums[i + 4]) + (sums[i + 8] + sums[i + 12]);
+    }
+    [quarter[0] + quarter[2], quarter[1] + quarter[3]]
+}

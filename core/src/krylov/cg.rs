@@ -1,0 +1,40 @@
+//! Conjugate gradients.
+
+use super::{Method, Reason, Space, Var};
+use crate::Result;
+
+/// Conjugate gradients, for Hermitian definite matrices and preconditioners.
+///
+/// Stores 2 vectors besides `x` and `r`. An iteration is one product and two reductions, and
+/// moves 13 vectors with a diagonal preconditioner.
+///
+/// Hestenes and Stiefel, "Methods of conjugate gradients for solving linear systems", J. Res.
+/// Nat. Bur. Standards 49(6), 1952.
+#[derive(Clone, Copy, Debug)]
+pub struct Cg;
+
+impl Method for Cg {
+    fn iterate(&self, s: &mut Space<'_>, x: Var, r: Var) -> Result<()> {
+        let [p, q] = s.vectors()?;
+        let z = s.precondition(r, q);
+        s.copy(p, z);
+        let mut rho = s.dot(r, z)?.re();
+        let mut first_alpha = None;
+        loop {
+            let curvature = s.multiply_and_dot(p, q, p)?.re();
+            let alpha = s.quotient(rho, curvature);
+            let sign = *first_alpha.get_or_insert(alpha);
+            s.stop_if(Reason::Indefinite, |j| (alpha[j].re < 0.0) != (sign[j].re < 0.0));
+            s.axpy(r, -alpha, q);
+            let z = s.precondition(r, q);
+            let [next_rho, squares] = s.dots([(r.into(), z), (r.into(), r.into())])?;
+            s.axpy(x, alpha, p);
+            if s.finished(squares.sqrt()) {
+                return Ok(());
+            }
+            let beta = s.quotient(next_rho.re(), rho);
+            s.xpby(p, z, beta);
+            rho = next_rho.re();
+        }
+    }
+}

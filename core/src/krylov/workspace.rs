@@ -1,0 +1,108 @@
+//! A solver's vectors, and its link to the other ranks.
+
+use std::sync::Arc;
+
+use bytemuck::cast_slice;
+
+use super::per_column::{BATCH, PerColumn};
+use crate::{
+    Block, Device, Error, MAX_STEPS, Pass, Reduction, Result, ScalarKind, ScaledSquares, Step,
+};
+
+/// What a solver keeps between solves, so that a repeated one allocates nothing.
+pub(super) struct Workspace {
+    device: Device,
+    reduction: Arc<dyn Reduction>,
+    rows: usize,
+    pub(super) columns: usize,
+    pub(super) blocks: Vec<Block>,
+    /// How many of the blocks are in use.
+    pub(super) taken: usize,
+    /// A failure on this rank, which rides on the next reduction.
+    failure: Option<Error>,
+    message: Vec<f64>,
+}
+
+impl Workspace {
+    pub(super) fn new(device: Device, reduction: Arc<dyn Reduction>, rows: usize) -> Self {
+        let message = Vec::with_capacity(2 * MAX_STEPS + 1);
+        Self {
+            device,
+            reduction,
+            rows,
+            columns: 0,
+            blocks: Vec::new(),
+            taken: 0,
+            failure: None,
+            message,
+        }
+    }
+
+    /// Gives all blocks back, for use with `columns` columns.
+    pub(super) fn reset(&mut self, columns: usize) {
+        if columns != self.columns {
+            self.blocks.clear();
+        }
+        (self.columns, self.taken, self.failure) = (columns, 0, None);
+    }
+
+    /// The index of a block with stale contents. Collective, since making one can fail.
+    pub(super) fn take(&mut self, kind: ScalarKind) -> Result<usize> {
+        if self.blocks.get(self.taken).is_none_or(|block| block.kind() != kind) {
+            self.blocks.truncate(self.taken);
+            let block = Block::zeros(&self.device, kind, self.rows, self.columns);
+            self.reduction.agree(block.as_ref().map(drop).map_err(Error::clone))?;
+            self.blocks.push(block?);
+        }
+        self.taken += 1;
+        Ok(self.taken - 1)
+    }
+
+    /// Keeps a local failure until the next reduction, so that this rank stays in step until then.
+    pub(super) fn defer<R: Default>(&mut self, local: Result<R>) -> R {
+        local.unwrap_or_else(|error| {
+            self.failure.get_or_insert(error);
+            R::default()
+        })
+    }
+
+    /// Runs steps that sum nothing. `others` are numbered after the workspace's own blocks.
+    pub(super) fn run(&mut self, steps: &[Step], others: &[&Block]) {
+        let outcome = Pass::run(steps, &mut self.blocks, others, &mut []);
+        self.defer(outcome);
+    }
+
+    /// Sums `values` over the ranks, in one message.
+    pub(super) fn sum(&mut self, values: &mut [PerColumn]) -> Result<()> {
+        self.message.clear();
+        self.message.push(self.failure.is_some().into());
+        for value in values.iter_mut() {
+            self.message.extend_from_slice(cast_slice(value.first_mut(self.columns)));
+        }
+        self.reduction.sum(&mut self.message)?;
+        if self.message[0] != 0.0 {
+            return self.settle();
+        }
+        for (value, sums) in values.iter_mut().zip(self.message[1..].chunks(2 * self.columns)) {
+            value.first_mut(self.columns).copy_from_slice(cast_slice(sums));
+        }
+        Ok(())
+    }
+
+    /// Joins partial norms over the ranks.
+    pub(super) fn merge(&mut self, squares: &mut [[ScaledSquares; BATCH]]) -> Result<()> {
+        self.reduction.merge_squares(squares.as_flattened_mut())?;
+        self.settle()
+    }
+
+    /// Returns any rank's deferred failure on all.
+    pub(super) fn settle(&mut self) -> Result<()> {
+        self.reduction.agree(self.failure.take().map_or(Ok(()), Err))
+    }
+
+    /// A block to read and another to write.
+    pub(super) fn pair(&mut self, source: usize, target: usize) -> (&Block, &mut Block) {
+        let [source, target] = self.blocks.get_disjoint_mut([source, target]).expect("two blocks");
+        (source, target)
+    }
+}

@@ -1,0 +1,81 @@
+//! All that a solver knows of other processes.
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::Result;
+
+/// Joins local results over the processes that share a vector. Every call is collective, and gives
+/// every process the same bits.
+pub trait Reduction: Send + Sync {
+    /// Replaces each value with its sum over all processes, in one message.
+    fn sum(&self, values: &mut [f64]) -> Result<()>;
+
+    /// Replaces each partial norm with the whole one, in one message.
+    fn merge_squares(&self, squares: &mut [ScaledSquares]) -> Result<()>;
+
+    /// Gives every process the error of the first that has one.
+    fn agree(&self, local: Result<()>) -> Result<()>;
+}
+
+/// A sum of squares held as `scale^2 * squares`, where `scale` is a power of two near the largest
+/// modulus. It covers the whole range of f64, and scaling rounds nothing.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Pod, Zeroable)]
+#[repr(C)]
+pub struct ScaledSquares {
+    scale: f64,
+    squares: f64,
+}
+
+impl ScaledSquares {
+    /// From the plain sum of squares and the largest modulus. Where the plain sum cannot be
+    /// trusted, `sum_scaled(s)` is asked for the sum of `|s x|^2`.
+    pub fn new(
+        plain: f64,
+        largest: f64,
+        sum_scaled: impl FnOnce(f64) -> Result<f64>,
+    ) -> Result<Self> {
+        if largest == 0.0 {
+            return Ok(Self::default());
+        }
+        if !largest.is_finite() {
+            return Ok(Self { scale: 1.0, squares: largest });
+        }
+        const EXPONENT: u64 = 0x7ff << 52;
+        let scale = f64::from_bits(largest.to_bits() & EXPONENT)
+            .clamp(f64::MIN_POSITIVE, 1.0 / f64::MIN_POSITIVE);
+        let trusted = (1e-140..1e140).contains(&largest);
+        let squares = if trusted { plain / scale / scale } else { sum_scaled(1.0 / scale)? };
+        Ok(Self { scale, squares })
+    }
+
+    /// The squares of both.
+    #[must_use]
+    pub fn merge(self, other: Self) -> Self {
+        let (large, small) = if self.scale >= other.scale { (self, other) } else { (other, self) };
+        if !small.squares.is_finite() || small.scale == 0.0 {
+            return Self { squares: large.squares + small.squares, ..large };
+        }
+        let ratio = small.scale / large.scale;
+        Self { squares: large.squares + small.squares * ratio * ratio, ..large }
+    }
+
+    /// The 2-norm.
+    pub fn norm(self) -> f64 {
+        self.scale * self.squares.sqrt()
+    }
+
+    /// The 2-norm in units of `unit`, which is finite where the norm itself may not be.
+    pub fn norm_over(self, unit: f64) -> f64 {
+        self.scale / unit * self.squares.sqrt()
+    }
+
+    /// A power of two near the largest modulus, whose reciprocal is exact. Zero for a zero vector.
+    pub fn scale(self) -> f64 {
+        self.scale
+    }
+
+    /// Whether every value summed was finite.
+    pub fn is_finite(self) -> bool {
+        self.squares.is_finite()
+    }
+}

@@ -1,0 +1,68 @@
+//! How many threads a rank can run without taking cores from the others on its node.
+
+use std::num::NonZero;
+
+use biloba_core::Result;
+
+use crate::comm::{Communicator, ReduceOp};
+
+/// Where launchers say how many ranks they put on this node.
+const RANKS_ON_NODE: [&str; 2] = ["OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS"];
+
+/// This rank's share of the cores. Collective over the ranks of one node.
+pub(crate) fn share(node: &Communicator) -> Result<usize> {
+    let allowed = allowed_cores();
+    let mut users: Vec<u32> = allowed.iter().map(|&allowed| allowed.into()).collect();
+    node.all_reduce_in_place(&mut users, ReduceOp::Sum)?;
+    let launched = RANKS_ON_NODE.iter().find_map(|name| std::env::var(name).ok()?.parse().ok());
+    let ranks = Ranks { seen: node.size(), all: launched.unwrap_or(0).max(node.size()) };
+    Ok(divide(&allowed, &users, parallelism(), ranks))
+}
+
+/// The ranks on a node: those that told us their cores, and all of them.
+#[derive(Clone, Copy)]
+struct Ranks {
+    seen: usize,
+    all: usize,
+}
+
+/// Each core is split evenly among the ranks that may use it. Ranks outside the communicator are
+/// taken to use the same cores, and a CPU quota to be shared by all.
+fn divide(allowed: &[bool], users: &[u32], parallelism: usize, ranks: Ranks) -> usize {
+    let mine = || allowed.iter().zip(users).filter(|(allowed, _)| **allowed);
+    let fraction: f64 = mine().map(|(_, &users)| 1.0 / f64::from(users)).sum();
+    let cores = (fraction * ranks.seen as f64 / ranks.all as f64 + 1e-6) as usize;
+    let quota = if parallelism < mine().count() { parallelism / ranks.all } else { parallelism };
+    cores.min(quota).max(1)
+}
+
+fn parallelism() -> usize {
+    std::thread::available_parallelism().map_or(1, NonZero::get)
+}
+
+/// One flag for each core that a node might have.
+fn allowed_cores() -> Vec<bool> {
+    const MAX_CORES: usize = 1024;
+    #[cfg(target_os = "linux")]
+    if let Ok(mask) = rustix::thread::sched_getaffinity(None) {
+        return (0..MAX_CORES).map(|core| mask.is_set(core)).collect();
+    }
+    let cores = parallelism();
+    (0..MAX_CORES).map(|core| core < cores).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn ranks_share_cores_without_oversubscribing() {
+        let all = |ranks| Ranks { seen: ranks, all: ranks };
+        assert_eq!(divide(&[true; 12], &[1; 12], 12, all(1)), 12);
+        assert_eq!(divide(&[true; 12], &[3; 12], 12, all(3)), 4);
+        assert_eq!(divide(&[true; 2], &[4; 2], 2, all(4)), 1);
+        assert_eq!(divide(&[true, true, false, false], &[1; 4], 2, all(2)), 2, "bound ranks");
+        assert_eq!(divide(&[true; 12], &[2; 12], 4, all(2)), 2, "a quota of 4");
+        assert_eq!(divide(&[true; 12], &[2; 12], 12, Ranks { seen: 2, all: 4 }), 3);
+    }
+}

@@ -1,0 +1,153 @@
+//! Distributed sparse matrices.
+
+mod interop;
+mod multiplier;
+mod product;
+mod properties;
+mod structure;
+
+use std::fmt;
+use std::sync::{Arc, Mutex, OnceLock};
+
+use biloba_core::{Result, Scalar};
+
+use self::multiplier::Multiplier;
+pub(crate) use self::product::MatrixOp;
+pub use self::properties::{MatrixNorm, Symmetry};
+use self::structure::Structure;
+use crate::{Context, Partition, Rows, narrow};
+
+/// A sparse matrix whose rows are divided among ranks. Clones are cheap handles.
+///
+/// A rank keeps its rows as two blocks of plain CSR: the local block, in the columns that it owns,
+/// and the halo block, in the ghost columns that it does not. The first product adds a compact
+/// copy for the device. Build one with an [`Assembly`](crate::Assembly), or from [`Rows`].
+#[derive(Clone)]
+pub struct Matrix<T: Scalar> {
+    structure: Arc<Structure>,
+    values: Arc<Values<T>>,
+}
+
+/// A matrix's values, and what is derived from them.
+struct Values<T: Scalar> {
+    local: Vec<T>,
+    halo: Vec<T>,
+    multiplier: Mutex<Option<Multiplier>>,
+    adjoint: OnceLock<Matrix<T>>,
+}
+
+impl<T: Scalar> Matrix<T> {
+    /// From this rank's `local_rows`. The matrix multiplies vectors divided by `columns`, and gives
+    /// ones divided by `rows`. Collective.
+    pub fn from_rows(
+        rows: &Partition,
+        columns: &Partition,
+        mut local_rows: Rows<T>,
+    ) -> Result<Self> {
+        rows.context().comm().agree(local_rows.normalize(rows))?;
+        let Rows { offsets, columns: indices, values: mut local } = local_rows;
+        let (structure, halo_positions) = Structure::new(rows, columns, offsets, indices)?;
+        let halo = extract(&mut local, halo_positions);
+        Ok(Self::from_parts(Arc::new(structure), local, halo))
+    }
+
+    fn from_parts(structure: Arc<Structure>, local: Vec<T>, halo: Vec<T>) -> Self {
+        let values = Values { local, halo, multiplier: Mutex::new(None), adjoint: OnceLock::new() };
+        Self { structure, values: Arc::new(values) }
+    }
+
+    /// The same entries in another scalar type, sharing the pattern. A value that overflows it is
+    /// an error, and so is a change from complex to real. Collective.
+    pub fn convert<U: Scalar>(&self) -> Result<Matrix<U>> {
+        if let Some(same) = (self as &dyn std::any::Any).downcast_ref::<Matrix<U>>() {
+            return Ok(same.clone());
+        }
+        let Self { structure, values } = self;
+        let converted =
+            narrow::convert(&values.local, |at| structure.local_place(at)).and_then(|local| {
+                Ok((local, narrow::convert(&values.halo, |at| structure.halo_place(at))?))
+            });
+        let (local, halo) = self.context().comm().agree(converted)?;
+        Ok(Matrix::from_parts(structure.clone(), local, halo))
+    }
+
+    /// How the rows, and the results of products, are divided.
+    pub fn row_partition(&self) -> &Partition {
+        &self.structure.rows
+    }
+
+    /// How the vectors that the matrix multiplies are divided.
+    pub fn column_partition(&self) -> &Partition {
+        &self.structure.columns
+    }
+
+    /// The global numbers of rows and of columns.
+    pub fn shape(&self) -> (u64, u64) {
+        (self.row_partition().global_len(), self.column_partition().global_len())
+    }
+
+    /// The number of stored entries on all ranks, zeros among them included.
+    pub fn entries(&self) -> u64 {
+        self.structure.entries
+    }
+
+    /// The columns of other ranks in which this rank has entries, by owner and then ascending.
+    pub fn ghost_columns(&self) -> &[u64] {
+        &self.structure.ghosts
+    }
+
+    /// The `(global column, value)` pairs of one of this rank's rows, by ascending column.
+    ///
+    /// # Panics
+    /// If this rank has no row number `local_row`.
+    pub fn row(&self, local_row: usize) -> impl Iterator<Item = (u64, T)> + '_ {
+        let Self { structure, values } = self;
+        let global =
+            |at: usize| structure.columns.to_global(structure.local.columns()[at] as usize);
+        let mut local = structure
+            .local
+            .span(local_row)
+            .map(move |at| (global(at), values.local[at]))
+            .peekable();
+        let ghost =
+            |at: usize| (structure.ghosts[structure.halo.columns()[at] as usize], values.halo[at]);
+        let mut halo: Vec<_> = structure.halo_span(local_row).map(ghost).collect();
+        halo.sort_unstable_by_key(|&(column, _)| std::cmp::Reverse(column));
+        std::iter::from_fn(move || {
+            let next_ghost = halo.last().map_or(u64::MAX, |&(column, _)| column);
+            local.next_if(|&(column, _)| column < next_ghost).or_else(|| halo.pop())
+        })
+    }
+
+    /// This rank's `(row, column, value)` triplets, in global numbers.
+    pub(crate) fn triplets(&self) -> impl Iterator<Item = (u64, u64, T)> + '_ {
+        let rows = self.row_partition().owned().enumerate();
+        rows.flat_map(|(local, row)| {
+            self.row(local).map(move |(column, value)| (row, column, value))
+        })
+    }
+
+    pub(crate) fn context(&self) -> &Context {
+        self.row_partition().context()
+    }
+}
+
+/// Removes the values at `positions`, and returns them in that order.
+fn extract<T: Copy>(values: &mut Vec<T>, mut positions: Vec<usize>) -> Vec<T> {
+    let removed = positions.iter().map(|&at| values[at]).collect();
+    positions.sort_unstable();
+    for (gone, &at) in positions.iter().enumerate() {
+        let next = positions.get(gone + 1).copied().unwrap_or(values.len());
+        values.copy_within(at + 1..next, at - gone);
+    }
+    values.truncate(values.len() - positions.len());
+    values.shrink_to_fit();
+    removed
+}
+
+impl<T: Scalar> fmt::Debug for Matrix<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (rows, columns) = self.shape();
+        write!(f, "Matrix({rows} x {columns} of {}, {} entries)", T::KIND, self.entries())
+    }
+}

@@ -1,0 +1,132 @@
+//! The product of a distributed matrix on a device, with its halo exchange overlapped.
+
+use biloba_core::{
+    Block, C64, CsrView, DeviceHalo, DeviceMatrix, FusedDot, HaloView, Precision, Product, Result,
+    ScalarKind, Storage,
+};
+
+use super::structure::Structure;
+use crate::Context;
+use crate::comm::Neighbors;
+
+/// How many shapes of vector keep their buffers. A solve uses two: its own type, and the wide one.
+const KEPT_SHAPES: usize = 4;
+
+/// A matrix in its device's format, with the buffers of its products.
+pub(super) struct Multiplier {
+    blocks: Blocks,
+    buffers: Vec<Buffers>,
+}
+
+struct Blocks {
+    context: Context,
+    local: Box<dyn DeviceMatrix>,
+    halo: Box<dyn DeviceHalo>,
+    neighbors: Neighbors,
+    exports: usize,
+    ghosts: usize,
+}
+
+/// For vectors of one type and number of columns.
+struct Buffers {
+    shape: (ScalarKind, usize),
+    outgoing: Block,
+    incoming: Block,
+    /// `x` and `y` in f32, if they are of a half type. A row that has entries in both blocks is
+    /// then rounded once like any other, and no kernel has to gather half values.
+    widened: Option<(Block, Block)>,
+}
+
+impl Multiplier {
+    /// Collective.
+    pub(super) fn new(
+        structure: &Structure,
+        local: CsrView<'_>,
+        halo: CsrView<'_>,
+        precision: Precision,
+    ) -> Result<Self> {
+        let context = structure.rows.context();
+        let halo =
+            HaloView { exports: &structure.exports, rows: &structure.halo_rows, entries: halo };
+        let device = context.device();
+        let load =
+            || Ok((device.load_matrix(local, precision)?, device.load_halo(halo, precision)?));
+        let (local, halo) = context.comm().agree(load())?;
+        let blocks = Blocks {
+            context: context.clone(),
+            local,
+            halo,
+            neighbors: structure.neighbors.clone(),
+            exports: structure.exports.len(),
+            ghosts: structure.ghosts.len(),
+        };
+        Ok(Self { blocks, buffers: Vec::new() })
+    }
+
+    pub(super) fn storage(&self) -> Storage {
+        self.blocks.local.storage()
+    }
+
+    /// Collective. A kernel's failure is returned only on its own rank, after the exchange.
+    pub(super) fn multiply(
+        &mut self,
+        product: Product<'_>,
+        dot: Option<FusedDot<'_>>,
+    ) -> Result<()> {
+        let Product { alpha, x, beta, y } = product;
+        let shape = (x.kind(), x.columns());
+        if !self.buffers.iter().any(|buffers| buffers.shape == shape) {
+            self.buffers.truncate(KEPT_SHAPES - 1);
+            self.buffers.insert(0, self.blocks.context.comm().agree(self.blocks.buffers(x, y))?);
+        }
+        let buffers = self.buffers.iter_mut().find(|buffers| buffers.shape == shape);
+        let Buffers { outgoing, incoming, widened, .. } = buffers.expect("just made");
+        let Some((wide_x, wide_y)) = widened else {
+            return self.blocks.multiply(Product { alpha, x, beta, y }, dot, outgoing, incoming);
+        };
+        let widened =
+            wide_x.assign(x).and(if beta == C64::ZERO { Ok(()) } else { wide_y.assign(y) });
+        let product = Product { alpha, x: wide_x, beta, y: wide_y };
+        widened.and(self.blocks.multiply(product, None, outgoing, incoming))?;
+        y.assign(wide_y)?;
+        dot.map_or(Ok(()), |dot| dot.add_unfused(y))
+    }
+}
+
+impl Blocks {
+    fn buffers(&self, x: &Block, y: &Block) -> Result<Buffers> {
+        let (kind, columns) = (x.kind().compute(), x.columns());
+        let block = |rows, columns| Block::zeros(self.context.device(), kind, rows, columns);
+        let widened =
+            (kind != x.kind()).then(|| Ok((block(x.rows(), columns)?, block(y.rows(), columns)?)));
+        Ok(Buffers {
+            shape: (x.kind(), columns),
+            outgoing: block(self.exports * columns, 1)?,
+            incoming: block(self.ghosts * columns, 1)?,
+            widened: widened.transpose()?,
+        })
+    }
+
+    fn multiply(
+        &mut self,
+        mut product: Product<'_>,
+        mut dot: Option<FusedDot<'_>>,
+        outgoing: &mut Block,
+        incoming: &mut Block,
+    ) -> Result<()> {
+        let packed = self.halo.pack(product.x, outgoing);
+        let item_bytes = product.x.kind().bytes() * product.x.columns();
+        let local =
+            || self.local.multiply(product.reborrow(), dot.as_mut().map(FusedDot::reborrow));
+        let comm = self.context.comm();
+        let local = self.neighbors.exchange(
+            comm,
+            item_bytes,
+            outgoing.bytes()?,
+            incoming.bytes_mut()?,
+            local,
+        )?;
+        packed.and(local)?;
+        self.halo.add_product(product.alpha, incoming, product.y, dot)
+    }
+}

@@ -1,0 +1,89 @@
+//! Products with a matrix and with its adjoint.
+
+use std::sync::PoisonError;
+
+use biloba_core::{Block, CsrView, FusedDot, LinOp, Product, Result, Scalar, Storage};
+use num_traits::{One, Zero};
+
+use super::{Matrix, Multiplier};
+use crate::{Assembly, Vector};
+
+impl<T: Scalar> Matrix<T> {
+    /// `y = A x`. Collective.
+    pub fn apply(&self, x: &Vector<T>, y: &mut Vector<T>) -> Result<()> {
+        self.apply_add(T::Wide::one(), x, T::Wide::zero(), y)
+    }
+
+    /// `y = alpha A x + beta y`. If `beta` is zero, `y` is not read. Collective.
+    ///
+    /// The compact formats pad rows with zeros, so NaN or infinity in `x` may reach rows that have
+    /// no entry in its column.
+    pub fn apply_add(
+        &self,
+        alpha: T::Wide,
+        x: &Vector<T>,
+        beta: T::Wide,
+        y: &mut Vector<T>,
+    ) -> Result<()> {
+        self.column_partition().expect(x.partition(), "x")?;
+        self.row_partition().expect(y.partition(), "y")?;
+        y.block.expect_columns(&x.block)?;
+        let product =
+            Product { alpha: alpha.to_c64(), x: &x.block, beta: beta.to_c64(), y: &mut y.block };
+        self.context()
+            .agree_on_kernel(self.with_multiplier(|matrix| matrix.multiply(product, None)))
+    }
+
+    /// `y = A^H x`. The first call stores the [`adjoint`](Self::adjoint). Collective.
+    pub fn apply_adjoint(&self, x: &Vector<T>, y: &mut Vector<T>) -> Result<()> {
+        match self.values.adjoint.get() {
+            Some(adjoint) => adjoint.apply(x, y),
+            None => {
+                let adjoint = self.adjoint()?;
+                self.values.adjoint.get_or_init(|| adjoint).apply(x, y)
+            }
+        }
+    }
+
+    /// The conjugate transpose. Collective.
+    pub fn adjoint(&self) -> Result<Self> {
+        self.transposed(T::conj)
+    }
+
+    pub(super) fn transposed(&self, map: fn(T) -> T) -> Result<Self> {
+        let mut assembly = Assembly::rectangular(self.column_partition(), self.row_partition());
+        assembly.extend(self.triplets().map(|(row, column, value)| (column, row, map(value))));
+        assembly.finish()
+    }
+
+    /// Chooses the format for products now, if that is still to do, and describes this rank's.
+    /// Collective.
+    pub fn storage(&self) -> Result<Storage> {
+        self.with_multiplier(|matrix| Ok(matrix.storage()))
+    }
+
+    fn with_multiplier<R>(&self, work: impl FnOnce(&mut Multiplier) -> Result<R>) -> Result<R> {
+        let Self { structure, values } = self;
+        match &mut *values.multiplier.lock().unwrap_or_else(PoisonError::into_inner) {
+            Some(multiplier) => work(multiplier),
+            empty => {
+                let local = CsrView::new(&structure.local, &values.local);
+                let halo = CsrView::new(&structure.halo, &values.halo);
+                work(empty.insert(Multiplier::new(structure, local, halo, T::KIND.precision)?))
+            }
+        }
+    }
+}
+
+/// A matrix as solvers see it. A type of its own keeps blocks out of the public interface.
+pub(crate) struct MatrixOp<T: Scalar>(pub(crate) Matrix<T>);
+
+impl<T: Scalar> LinOp for MatrixOp<T> {
+    fn apply(&self, x: &Block, y: &mut Block) -> Result<()> {
+        self.0.with_multiplier(|matrix| matrix.multiply(Product::new(x, y), None))
+    }
+
+    fn apply_with_dot(&self, x: &Block, y: &mut Block, dot: FusedDot<'_>) -> Result<()> {
+        self.0.with_multiplier(|matrix| matrix.multiply(Product::new(x, y), Some(dot)))
+    }
+}

@@ -1,0 +1,39 @@
+//! Changes of scalar type that refuse to overflow.
+
+use biloba_core::{Result, Scalar, cpu, ensure, error, memory};
+
+/// `values` rounded to `U`. `place(i)` names value `i` if it is too large.
+pub(crate) fn convert<T: Scalar, U: Scalar>(
+    values: &[T],
+    place: impl Fn(usize) -> String,
+) -> Result<Vec<U>> {
+    let (from, to) = (T::KIND, U::KIND);
+    ensure!(to.complex || !from.complex, InvalidInput, "{to} cannot hold {from} values");
+    let mut converted = memory::zeros::<U>(values.len())?;
+    cpu::convert(values, &mut converted);
+    if to.precision != from.precision && to.precision.bytes() <= from.precision.bytes() {
+        let overflowed = |(new, old): (&U, &T)| !new.is_finite() && old.is_finite();
+        if let Some(at) = converted.iter().zip(values).position(overflowed) {
+            let size = values[at].modulus();
+            return Err(error!(Overflow, "{}: a value of size {size:e} overflows {to}", place(at)));
+        }
+    }
+    Ok(converted)
+}
+
+/// The sum of `terms`, accumulated wide and rounded once. `place()` names it if it is too large.
+pub(crate) fn sum<T: Scalar>(
+    terms: impl Iterator<Item = T> + Clone,
+    place: impl FnOnce() -> String,
+) -> Result<T> {
+    let sum = T::narrow(terms.clone().map(T::widen).sum());
+    let overflowed = !sum.is_finite() && terms.into_iter().all(T::is_finite);
+    ensure!(
+        !overflowed,
+        Overflow,
+        "{}: the sum of the values added there overflows {}",
+        place(),
+        T::KIND
+    );
+    Ok(sum)
+}
