@@ -67,7 +67,7 @@ impl Runtime {
         let threads = unsafe {
             call!(MPI_Finalized(&mut finalized))?;
             if finalized != 0 {
-                return Err(Refusal::NotRunning.into());
+                return Err(Refusal::NotRunning.error());
             }
             call!(MPI_Initialized(&mut initialized))?;
             if initialized == 0 {
@@ -151,7 +151,7 @@ impl<'a> Permit<'a> {
     /// Even where MPI takes calls from all threads at once, only one holds a permit for `object`.
     #[inline(always)]
     pub(super) fn excluding(object: Option<&'a AtomicBool>) -> Result<Self> {
-        Ok(Self::attempt(object)?)
+        Self::attempt(object).map_err(Refusal::error)
     }
 
     /// As [`excluding`](Self::excluding), but waits for its turn.
@@ -159,7 +159,7 @@ impl<'a> Permit<'a> {
         loop {
             match Self::attempt(object) {
                 Err(Refusal::Busy) => thread::yield_now(),
-                other => return Ok(other?),
+                other => return other.map_err(Refusal::error),
             }
         }
     }
@@ -194,20 +194,20 @@ enum Refusal {
     NotMainThread,
 }
 
-impl From<Refusal> for Error {
+impl Refusal {
     #[cold]
-    fn from(refusal: Refusal) -> Self {
-        let message = match refusal {
-            Refusal::NotRunning => "MPI has been finalised",
-            Refusal::Busy => {
+    fn error(self) -> Error {
+        let message = match self {
+            Self::NotRunning => "MPI has been finalised",
+            Self::Busy => {
                 "another call is in progress: calls at the same time need MPI_THREAD_MULTIPLE, \
                  and a communicator each"
             }
-            Refusal::NotMainThread => {
+            Self::NotMainThread => {
                 "only the thread that started MPI may call it, below MPI_THREAD_SERIALIZED"
             }
         };
-        Self::new(ErrorKind::Communication, message)
+        Error::new(ErrorKind::Communication, message)
     }
 }
 
