@@ -1,0 +1,72 @@
+//! Watches what biloba asks of MPI, through MPI's profiling interface, and of the allocator.
+#![allow(unsafe_code)]
+
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::cell::Cell;
+use std::ffi::{c_int, c_void};
+
+use biloba::comm::rsmpi::ffi::{self, MPI_Comm, MPI_Datatype, MPI_Op};
+
+thread_local! {
+    pub static OPS_MADE: Cell<usize> = const { Cell::new(0) };
+    pub static OPS_FREED: Cell<usize> = const { Cell::new(0) };
+    pub static COMMS_FREED: Cell<usize> = const { Cell::new(0) };
+    pub static ALLOCATIONS: Cell<usize> = const { Cell::new(0) };
+    /// `MPI_Type_size` of the datatype of the last all-reduce.
+    pub static ITEM_BYTES: Cell<c_int> = const { Cell::new(0) };
+}
+
+/// Defines an MPI function that evaluates `$note`, then calls the real one.
+macro_rules! intercept {
+    ($name:ident => $real:ident($($argument:ident: $type:ty),+), $note:expr) => {
+        #[unsafe(no_mangle)]
+        unsafe extern "C" fn $name($($argument: $type),+) -> c_int {
+            $note;
+            // SAFETY: the caller's arguments are passed on unchanged.
+            unsafe { ffi::$real($($argument),+) }
+        }
+    };
+}
+
+intercept!(
+    MPI_Op_create => PMPI_Op_create(f: ffi::MPI_User_function, commutes: c_int, op: *mut MPI_Op),
+    OPS_MADE.set(OPS_MADE.get() + 1)
+);
+intercept!(MPI_Op_free => PMPI_Op_free(op: *mut MPI_Op), OPS_FREED.set(OPS_FREED.get() + 1));
+intercept!(
+    MPI_Comm_free => PMPI_Comm_free(comm: *mut MPI_Comm),
+    COMMS_FREED.set(COMMS_FREED.get() + 1)
+);
+intercept!(
+    MPI_Allreduce => PMPI_Allreduce(
+        send: *const c_void, recv: *mut c_void, count: c_int, of: MPI_Datatype, op: MPI_Op,
+        comm: MPI_Comm
+    ),
+    // SAFETY: the datatype is in use, and the cell outlives the call.
+    ITEM_BYTES.with(|bytes| unsafe { ffi::MPI_Type_size(of, bytes.as_ptr()) })
+);
+
+struct Counting;
+
+#[global_allocator]
+static ALLOCATOR: Counting = Counting;
+
+// SAFETY: every call is passed on to the system's allocator.
+unsafe impl GlobalAlloc for Counting {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        ALLOCATIONS.set(ALLOCATIONS.get() + 1);
+        // SAFETY: the caller keeps the same contract.
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
+        ALLOCATIONS.set(ALLOCATIONS.get() + 1);
+        // SAFETY: the caller keeps the same contract.
+        unsafe { System.alloc_zeroed(layout) }
+    }
+
+    unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
+        // SAFETY: the caller keeps the same contract.
+        unsafe { System.dealloc(block, layout) }
+    }
+}
