@@ -32,7 +32,7 @@ pub use biloba_core::{
 };
 pub use biloba_distributed::{
     Assembly, Attempt, Context, ContextBuilder, Matrix, MatrixNorm, Method, Norm, Partition,
-    Precond, Rows, Solver, Symmetry, Vector, comm, problems,
+    Precond, Rows, Solver, Symmetry, Vector, comm, io, problems,
 };
 pub use half::{bf16, f16};
 pub use num_complex::Complex;

@@ -61,7 +61,6 @@ impl<T: Scalar> Assembly<T> {
     }
 
     /// Adds a batch of any rank's entries, without copying those of this rank.
-    #[allow(dead_code)]
     pub(crate) fn append(&mut self, mut batch: Vec<Entry<T>>) {
         self.unsorted.extend(batch.extract_if(.., |entry| self.rows.to_local(entry.row).is_none()));
         self.own.push(batch);

@@ -4,6 +4,7 @@ mod assembly;
 pub mod comm;
 mod context;
 mod cores;
+pub mod io;
 mod matrix;
 mod narrow;
 mod partition;

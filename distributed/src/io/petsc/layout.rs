@@ -1,0 +1,156 @@
+//! Where the objects of a file lie, and the scalar type that makes them fill it.
+
+use std::ops::Range;
+
+use biloba_core::{ErrorKind, Result, ensure, error};
+
+use super::{DENSE, MATRIX_ID, VECTOR_ID, integer};
+use crate::io::PetscScalar;
+use crate::io::input::Input;
+
+/// The ids of all of PETSc's classes: index sets, bags, meshes and so on.
+const CLASS_IDS: Range<i64> = 1_211_200..1_211_300;
+
+/// A matrix, or a vector as a dense matrix of one column.
+#[derive(Clone, Copy, Debug, Hash)]
+pub(in crate::io) struct Object {
+    pub shape: (u64, u64),
+    pub entries: u64,
+    pub is_vector: bool,
+    pub(super) dense: bool,
+    pub(super) scalar: PetscScalar,
+    /// The offsets of the row lengths, the column indices and the values.
+    pub(super) lengths_at: u64,
+    pub(super) columns_at: u64,
+    pub(super) values_at: u64,
+}
+
+impl Object {
+    pub fn is_complex(&self) -> bool {
+        self.scalar.is_complex()
+    }
+
+    /// The offset after the object. Sums saturate, and so lie past the end of any file.
+    fn end(&self) -> u64 {
+        self.values_at.saturating_add(self.entries.saturating_mul(self.scalar.bytes()))
+    }
+
+    fn describe(&self) -> String {
+        match (self.is_vector, self.shape) {
+            (true, (len, _)) => format!("a vector of length {len}"),
+            (false, (m, n)) => format!("a matrix of {m} by {n} with {} entries", self.entries),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Hash)]
+pub(in crate::io) struct Layout {
+    pub(super) index_bytes: u64,
+    /// The first object, then the vectors that follow it.
+    pub objects: Vec<Object>,
+}
+
+impl Layout {
+    /// The width of the integers, if `start` is the start of a PETSc file.
+    pub fn index_bytes(start: &[u8]) -> Option<u64> {
+        let is_id = |bytes| CLASS_IDS.contains(&integer(bytes));
+        [4, 8].into_iter().find(|&width| start.get(..width as usize).is_some_and(is_id))
+    }
+
+    pub fn read(input: &Input, index_bytes: u64, scalar: Option<PetscScalar>) -> Result<Self> {
+        let walk = |scalar| Walk { input, index_bytes }.layout(scalar);
+        if let Some(scalar) = scalar {
+            return walk(scalar);
+        }
+        // Complex f32 is as long as real f64, so PETSc's default has to win wherever it fits.
+        let misfit = match walk(PetscScalar::F64) {
+            Err(misfit) if misfit.kind() == ErrorKind::Format => misfit,
+            settled => return settled,
+        };
+        let mut fits: Vec<_> = PetscScalar::ALL.into_iter().flat_map(walk).collect();
+        let names: Vec<_> = fits.iter().map(|fit| fit.objects[0].scalar.to_string()).collect();
+        ensure!(
+            fits.len() < 2,
+            InvalidInput,
+            "the values may be {}: say which with the petsc-scalar option",
+            names.join(" or ")
+        );
+        fits.pop().ok_or_else(|| error!(Format, "{misfit}, and no other petsc-scalar type fits"))
+    }
+
+    pub fn warning(&self, input: &Input) -> Option<String> {
+        let end = self.objects.last()?.end();
+        (end < input.len).then(|| format!("the PETSc objects from byte {end} on are not read"))
+    }
+}
+
+struct Walk<'a> {
+    input: &'a Input,
+    index_bytes: u64,
+}
+
+impl Walk<'_> {
+    /// The objects up to the end of the file, or up to a later one that is not a vector.
+    fn layout(&self, scalar: PetscScalar) -> Result<Layout> {
+        let mut objects = vec![self.object(0, scalar)?];
+        let mut end = self.check_end(&objects[0])?;
+        while self.integers(end, 1)? == [VECTOR_ID] {
+            let mut vector = self.object(end, scalar)?;
+            // Complex builds write arrays of real numbers under the same id.
+            let real = Object { scalar: scalar.real(), ..vector };
+            if self.check_end(&vector).is_err() && self.check_end(&real).is_ok() {
+                vector = real;
+            }
+            end = self.check_end(&vector)?;
+            objects.push(vector);
+        }
+        Ok(Layout { index_bytes: self.index_bytes, objects })
+    }
+
+    /// The end of `object`, if the file ends there too or another object starts.
+    fn check_end(&self, object: &Object) -> Result<u64> {
+        let (end, len, scalar) = (object.end(), self.input.len, object.scalar);
+        ensure!(
+            end <= len,
+            Format,
+            "the file is cut off at byte {len}: in {scalar}, {} would end at byte {end}",
+            object.describe()
+        );
+        ensure!(
+            end == len || self.integers(end, 1)?.iter().any(|id| CLASS_IDS.contains(id)),
+            Format,
+            "in {scalar}, {} would end at byte {end} of {len}, where no PETSc object starts",
+            object.describe()
+        );
+        Ok(end)
+    }
+
+    fn object(&self, at: u64, scalar: PetscScalar) -> Result<Object> {
+        let (is_vector, rows, columns, entries) = match self.integers(at, 4)?[..] {
+            [VECTOR_ID, len, ..] => (true, len, 1, DENSE),
+            [MATRIX_ID, rows, columns, entries] => (false, rows, columns, entries),
+            [id, ..] if id != VECTOR_ID && id != MATRIX_ID => {
+                return Err(error!(InvalidInput, "PETSc class {id} is not a matrix or a vector"));
+            }
+            _ => return Err(error!(Format, "the file is cut off in the header at byte {at}")),
+        };
+        let least = rows.min(columns).min(if entries == DENSE { 0 } else { entries });
+        ensure!(least >= 0, Format, "the header at byte {at} has the negative size {least}");
+        let (rows, columns, dense) = (rows as u64, columns as u64, entries == DENSE);
+        let entries = if dense { rows.saturating_mul(columns) } else { entries as u64 };
+        let after = |at: u64, indices: u64| {
+            if dense { at } else { at.saturating_add(indices.saturating_mul(self.index_bytes)) }
+        };
+        let lengths_at = at + self.index_bytes * if is_vector { 2 } else { 4 };
+        let columns_at = after(lengths_at, rows);
+        let values_at = after(columns_at, entries);
+        let shape = (rows, columns);
+        Ok(Object { shape, entries, is_vector, dense, scalar, lengths_at, columns_at, values_at })
+    }
+
+    /// Up to `count` integers, as far as the file goes.
+    fn integers(&self, at: u64, count: u64) -> Result<Vec<i64>> {
+        let bytes = self.input.bytes(at..at + count * self.index_bytes)?;
+        Ok(bytes.chunks_exact(self.index_bytes as usize).map(integer).collect())
+    }
+}

@@ -1,0 +1,319 @@
+//! Opening a file of any format, and the limits on what its header may claim.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::io::Read;
+use std::path::Path;
+
+use biloba_core::{C64, Error, Result, Scalar, WideScalar, ensure, error};
+
+use super::input::Input;
+use super::scatter::{Sink, collect_vector};
+use super::{ReadOptions, market, petsc};
+use crate::assembly::Entry;
+use crate::comm::ReduceOp;
+use crate::{Assembly, Context, Matrix, Partition, Rows, Vector};
+
+/// Empty rows and the zeros of a vector cost memory but no bytes of a file. So that a short file
+/// cannot claim all memory, it gets this many, and some more for each entry that it holds.
+const FREE_PLACES: u64 = 1 << 24;
+const PLACES_PER_ENTRY: u64 = 16;
+/// A vector may always have this many columns, as its length is that of a matrix in memory.
+const FREE_COLUMNS: u64 = 16;
+
+/// An open Matrix Market or PETSc file, of which only the headers have been read.
+///
+/// Every rank must see the same file under the path that it gives.
+#[derive(Debug)]
+pub struct Reader {
+    context: Context,
+    input: Input,
+    contents: Contents,
+    allow_non_finite: bool,
+}
+
+#[derive(Debug, Hash)]
+enum Contents {
+    Market(market::Header),
+    Petsc(petsc::Layout),
+}
+
+/// What the header of one object says, in either format.
+#[derive(Clone, Copy)]
+struct Claim {
+    shape: (u64, u64),
+    entries: u64,
+    complex: bool,
+    is_vector: bool,
+}
+
+impl Reader {
+    /// Opens a file with the default [`ReadOptions`]. Collective.
+    pub fn open(context: &Context, path: impl AsRef<Path>) -> Result<Self> {
+        Self::open_with(context, path, ReadOptions::new())
+    }
+
+    /// Opens a file, tells its format from its content, and checks its header. Collective.
+    pub fn open_with(
+        context: &Context,
+        path: impl AsRef<Path>,
+        options: ReadOptions,
+    ) -> Result<Self> {
+        Self::open_path(context, path.as_ref(), options)
+    }
+
+    /// The rows and columns of the file's first object. A vector has one column.
+    pub fn shape(&self) -> (u64, u64) {
+        self.claim(0).shape
+    }
+
+    /// Whether the values are complex, and so need a complex scalar type.
+    pub fn is_complex(&self) -> bool {
+        self.claim(0).complex
+    }
+
+    /// Whether the first object is a PETSc `Vec`, a `vector`, or an array of one column.
+    pub fn is_vector(&self) -> bool {
+        self.claim(0).is_vector
+    }
+
+    /// How many vectors follow the first object of a PETSc file.
+    pub fn trailing_vectors(&self) -> usize {
+        match &self.contents {
+            Contents::Market(_) => 0,
+            Contents::Petsc(layout) => layout.objects.len() - 1,
+        }
+    }
+
+    /// Something about the file that its user should be told, though it can be read.
+    pub fn warning(&self) -> Option<String> {
+        let warning = match &self.contents {
+            Contents::Market(header) => header.warning()?.to_owned(),
+            Contents::Petsc(layout) => layout.warning(&self.input)?,
+        };
+        Some(format!("{}: {warning}", self.input.path.display()))
+    }
+
+    /// Reads the first object as a matrix, split evenly over the ranks. Collective.
+    ///
+    /// It is an error if a value overflows `T`, or if the file is complex and `T` is not.
+    pub fn matrix<T: Scalar>(&self) -> Result<Matrix<T>> {
+        let matrix = if T::KIND.complex {
+            self.complex_matrix().and_then(|wide| wide.convert())
+        } else {
+            self.real_matrix().and_then(|wide| wide.convert())
+        };
+        matrix.map_err(|error| self.in_file(error))
+    }
+
+    /// Reads the file's `index`th vector, from 0, onto `partition`. Collective.
+    ///
+    /// A file with a matrix and nothing else holds one vector: the columns of that matrix.
+    pub fn vector<T: Scalar>(&self, partition: &Partition, index: usize) -> Result<Vector<T>> {
+        let vector = if T::KIND.complex {
+            self.complex_vector(partition, index).and_then(|wide| wide.convert())
+        } else {
+            self.real_vector(partition, index).and_then(|wide| wide.convert())
+        };
+        vector.map_err(|error| self.in_file(error))
+    }
+
+    /// An even partition for the `index`th [`vector`](Self::vector). Collective.
+    pub fn vector_partition(&self, index: usize) -> Result<Partition> {
+        let partition = self.vector_object(index).and_then(|object| self.row_partition(object));
+        partition.map_err(|error| self.in_file(error))
+    }
+
+    fn open_path(context: &Context, path: &Path, options: ReadOptions) -> Result<Self> {
+        let opened =
+            Input::open(path).and_then(|input| Ok((Contents::read(&input, options)?, input)));
+        let (contents, input) = context.comm().agree(opened.map_err(|e| e.at(path.display())))?;
+
+        // Ranks that saw different headers would go on to different collective calls.
+        let mut hasher = DefaultHasher::new();
+        (&contents, input.len, input.gzip).hash(&mut hasher);
+        let mut extremes = [hasher.finish(), !hasher.finish()];
+        context.comm().all_reduce_in_place(&mut extremes, ReduceOp::Max)?;
+        let same = extremes[0] == !extremes[1];
+        let different = || error!(Io, "{}: the ranks see different files", path.display());
+        context.comm().agree(same.then_some(()).ok_or_else(different))?;
+
+        let allow_non_finite = options.allow_non_finite;
+        let reader = Self { context: context.clone(), input, contents, allow_non_finite };
+        let ((rows, columns), ranks) = (reader.shape(), context.comm().size());
+        if rows.max(columns).div_ceil(ranks as u64) > u32::MAX.into() {
+            let limit = u32::MAX;
+            let cause = error!(
+                Limit,
+                "{rows} by {columns} is past the limit of {limit} rows or columns a rank"
+            );
+            return Err(reader.in_file(reader.in_header(cause)));
+        }
+        Ok(reader)
+    }
+
+    // These four keep the readers out of the code that is compiled for each scalar type.
+    fn real_matrix(&self) -> Result<Matrix<f64>> {
+        self.wide_matrix()
+    }
+
+    fn complex_matrix(&self) -> Result<Matrix<C64>> {
+        self.wide_matrix()
+    }
+
+    fn real_vector(&self, partition: &Partition, index: usize) -> Result<Vector<f64>> {
+        self.wide_vector(partition, self.vector_object(index)?)
+    }
+
+    fn complex_vector(&self, partition: &Partition, index: usize) -> Result<Vector<C64>> {
+        self.wide_vector(partition, self.vector_object(index)?)
+    }
+
+    fn wide_matrix<W: WideScalar>(&self) -> Result<Matrix<W>> {
+        self.check_field::<W>(0)?;
+        let (shape, rows) = (self.shape(), self.row_partition(0)?);
+        let square = shape.0 == shape.1;
+        let columns =
+            if square { rows.clone() } else { Partition::uniform(&self.context, shape.1)? };
+        match &self.contents {
+            Contents::Petsc(layout) => {
+                let (offsets, indices, values) = self.petsc(layout, 0).rows(&rows)?;
+                Matrix::from_rows(&rows, &columns, Rows::new(offsets, indices, values))
+            }
+            Contents::Market(header) => {
+                let mut assembly = Assembly::rectangular(&rows, &columns);
+                self.entries::<W>(0, &mut |batches| {
+                    for mut batch in batches {
+                        if header.is_array() {
+                            batch.retain(|entry| !entry.value.is_zero());
+                            batch.shrink_to_fit();
+                        }
+                        assembly.append(batch);
+                    }
+                    assembly.flush()
+                })?;
+                assembly.finish()
+            }
+        }
+    }
+
+    fn wide_vector<W: WideScalar>(
+        &self,
+        partition: &Partition,
+        object: usize,
+    ) -> Result<Vector<W>> {
+        self.check_field::<W>(object)?;
+        let Claim { shape: (rows, columns), entries, .. } = self.claim(object);
+        let len = partition.global_len();
+        let cause = if rows != len {
+            error!(InvalidInput, "the vector is {rows} by {columns}, but it needs {len} rows")
+        } else if columns == 0 {
+            error!(InvalidInput, "the vector has no columns")
+        } else if columns > FREE_COLUMNS && rows.max(1).saturating_mul(columns) > places(entries) {
+            error!(Limit, "{rows} by {columns} with {entries} entries is too sparse for a vector")
+        } else {
+            return collect_vector(partition, columns as usize, |sink| self.entries(object, sink));
+        };
+        Err(self.in_header(cause))
+    }
+
+    /// Passes the entries of an object to `sink`, each on some rank. Collective.
+    fn entries<W: WideScalar>(&self, object: usize, sink: Sink<'_, W>) -> Result<()> {
+        let Self { context, input, allow_non_finite, .. } = self;
+        match &self.contents {
+            Contents::Market(header) => {
+                market::read_entries(context, input, header, *allow_non_finite, sink)
+            }
+            Contents::Petsc(layout) => {
+                let rows = Partition::uniform(context, self.claim(object).shape.0)?;
+                let (offsets, columns, values) = self.petsc(layout, object).rows(&rows)?;
+                let places = rows.owned().zip(offsets.windows(2));
+                let row_of_each =
+                    places.flat_map(|(row, ends)| (ends[0]..ends[1]).map(move |_| row));
+                let mut entries = (row_of_each.zip(columns).zip(values))
+                    .map(|((row, column), value)| Entry { row, column, value });
+                const ROUND: usize = 1 << 18;
+                let mut rounds = [offsets[rows.local_len()].div_ceil(ROUND)];
+                context.comm().all_reduce_in_place(&mut rounds, ReduceOp::Max)?;
+                (0..rounds[0]).try_for_each(|_| sink(vec![entries.by_ref().take(ROUND).collect()]))
+            }
+        }
+    }
+
+    fn petsc<'a>(&'a self, layout: &'a petsc::Layout, object: usize) -> petsc::Source<'a> {
+        let Self { context, input, allow_non_finite, .. } = self;
+        let object = &layout.objects[object];
+        petsc::Source { context, input, layout, object, allow_non_finite: *allow_non_finite }
+    }
+
+    fn claim(&self, object: usize) -> Claim {
+        match &self.contents {
+            Contents::Market(header @ market::Header { shape, entries, .. }) => {
+                let (complex, is_vector) = (header.is_complex(), header.is_vector());
+                Claim { shape: *shape, entries: *entries, complex, is_vector }
+            }
+            Contents::Petsc(layout) => {
+                let object @ petsc::Object { shape, entries, is_vector, .. } =
+                    layout.objects[object];
+                Claim { shape, entries, complex: object.is_complex(), is_vector }
+            }
+        }
+    }
+
+    /// Which object of the file is its `index`th vector.
+    fn vector_object(&self, index: usize) -> Result<usize> {
+        let first = usize::from(!self.is_vector() && self.trailing_vectors() > 0);
+        let vectors = self.trailing_vectors() + 1 - first;
+        ensure!(
+            index < vectors,
+            InvalidInput,
+            "no vector {index}: the file holds {vectors}, from 0"
+        );
+        Ok(first + index)
+    }
+
+    fn row_partition(&self, object: usize) -> Result<Partition> {
+        let Claim { shape: (rows, _), entries, .. } = self.claim(object);
+        if rows > places(entries) {
+            return Err(self.in_header(error!(
+                Limit,
+                "{rows} rows with {entries} entries are past the limit of {FREE_PLACES} rows \
+                 plus {PLACES_PER_ENTRY} for each entry"
+            )));
+        }
+        Partition::uniform(&self.context, rows)
+    }
+
+    fn check_field<W: WideScalar>(&self, object: usize) -> Result<()> {
+        let fits = W::KIND.complex || !self.claim(object).complex;
+        ensure!(fits, InvalidInput, "the values are complex: read them into a complex type");
+        Ok(())
+    }
+
+    fn in_file(&self, error: Error) -> Error {
+        error.at(self.input.path.display())
+    }
+
+    fn in_header(&self, error: Error) -> Error {
+        match &self.contents {
+            Contents::Market(header) => error.at(format_args!("line {}", header.size_line)),
+            Contents::Petsc(_) => error,
+        }
+    }
+}
+
+impl Contents {
+    fn read(input: &Input, options: ReadOptions) -> Result<Self> {
+        let mut start = Vec::new();
+        // A failure here recurs when the banner is read, and is reported with its line.
+        _ = input.contents().take(8).read_to_end(&mut start);
+        let Some(index_bytes) = petsc::Layout::index_bytes(&start) else {
+            return market::Header::read(input).map(Self::Market);
+        };
+        ensure!(!input.gzip, InvalidInput, "a PETSc file is read in parts: decompress it first");
+        petsc::Layout::read(input, index_bytes, options.petsc_scalar).map(Self::Petsc)
+    }
+}
+
+fn places(entries: u64) -> u64 {
+    entries.saturating_mul(PLACES_PER_ENTRY).saturating_add(FREE_PLACES)
+}

@@ -1,0 +1,7 @@
+//! Matrix Market and PETSc files, read and written on 1 to 4 ranks.
+
+mod market;
+mod market_faults;
+mod petsc;
+mod support;
+mod writing;
