@@ -70,8 +70,8 @@ struct Source {
 
 impl Streams {
     fn of(step: &Step, pass: &mut Pass<'_>) -> Result<Self> {
-        let mut streams = Self::default();
-        streams.target = step.target().map(|column| Stream::of(column, pass)).transpose()?;
+        let target = step.target().map(|column| Stream::of(column, pass)).transpose()?;
+        let mut streams = Self { target, operands: [None; 2] };
         for (source, operand) in streams.operands.iter_mut().zip(step.operands()) {
             let Some(Operand { values, weights }) = operand else { break };
             *source = Some(Source {
@@ -144,9 +144,10 @@ impl Source {
         // SAFETY: the caller's promise. An aliased source is copied before it is written.
         let values = unsafe { self.values.read(simd, rows, for_values) };
         match self.weights {
-            // SAFETY: the caller's promise. The weights are not used after this line.
             Some(weights) => {
-                tile::multiply(result, unsafe { weights.read(simd, rows, for_weights) }, values)
+                // SAFETY: the caller's promise. The weights are used before anything is written.
+                let weights = unsafe { weights.read(simd, rows, for_weights) };
+                tile::multiply(result, weights, values);
             }
             None if self.aliased => result.copy_from_slice(values),
             None => return values,

@@ -153,9 +153,10 @@ impl Batch<'_> {
     /// Checks `b` and the guess, and finds the first residual.
     fn begin(&mut self) -> Result<[Standing; BATCH]> {
         let mut norms = [[ScaledSquares::default(); BATCH]; 2];
-        for j in 0..self.columns {
-            norms[0][j] = self.engine.work.defer(self.b.scaled_squares(self.first + j));
-            norms[1][j] = self.engine.work.defer(self.x.scaled_squares(self.first + j));
+        for (norms, block) in norms.iter_mut().zip([self.b, self.x]) {
+            for (norm, column) in norms[..self.columns].iter_mut().zip(self.first..) {
+                *norm = self.engine.work.defer(block.scaled_squares(column));
+            }
         }
         self.engine.work.merge(&mut norms)?;
         let [b, mut guess] = norms;

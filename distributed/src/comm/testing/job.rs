@@ -90,9 +90,9 @@ pub fn launch(count: usize, body: impl FnOnce()) -> Option<Job> {
     }
     let number = LAUNCHES.replace(LAUNCHES.get() + 1).to_string();
     let Some(marks) = env::var_os(MARKS_VARIABLE) else {
-        let launcher = env::var("BILOBA_MPIEXEC").unwrap_or_else(|_| "mpiexec".into());
-        let job = run_launcher(&launcher, count, &number);
-        return Some(job.unwrap_or_else(|error| panic!("cannot run {launcher}: {error}")));
+        let mut command = launcher(count);
+        let job = run_launcher(&mut command, &number);
+        return Some(job.unwrap_or_else(|error| panic!("cannot run {command:?}: {error}")));
     };
     if env::var(LAUNCH_VARIABLE).ok()? != number {
         return None;
@@ -103,9 +103,24 @@ pub fn launch(count: usize, body: impl FnOnce()) -> Option<Job> {
     process::exit(0)
 }
 
-fn run_launcher(launcher: &str, count: usize, number: &str) -> io::Result<Job> {
+/// The launcher, set up for `count` ranks and the time limit. Add the program to run.
+pub fn launcher(count: usize) -> Command {
+    let mut command = Command::new(env::var_os("BILOBA_MPIEXEC").unwrap_or("mpiexec".into()));
+    command
+        .args(["-n", &count.to_string()])
+        .envs(OPEN_MPI_DEFAULTS.into_iter().filter(|(name, _)| env::var_os(name).is_none()))
+        // The launcher can end its ranks cleanly, where killing it would not.
+        .env("MPIEXEC_TIMEOUT", time_limit().to_string());
+    command
+}
+
+fn time_limit() -> u64 {
     let seconds = env::var("BILOBA_TEST_SECONDS").map_or(Ok(120), |text| text.parse());
-    let seconds: u64 = seconds.expect("BILOBA_TEST_SECONDS is a whole number");
+    seconds.expect("BILOBA_TEST_SECONDS is a whole number")
+}
+
+fn run_launcher(launcher: &mut Command, number: &str) -> io::Result<Job> {
+    let seconds = time_limit();
     let scratch = tempfile::tempdir()?;
     let (marks, log_path) = (scratch.path().join("marks"), scratch.path().join("log"));
     fs::create_dir(&marks)?;
@@ -114,15 +129,11 @@ fn run_launcher(launcher: &str, count: usize, number: &str) -> io::Result<Job> {
     let test = test.name().expect("ranks are launched from a test's own thread");
 
     let start = Instant::now();
-    let mut child = Command::new(launcher)
-        .args(["-n", &count.to_string()])
+    let mut child = launcher
         .arg(env::current_exe()?)
         .args([test, "--exact", "--include-ignored", "--nocapture", "--quiet"])
-        .envs(OPEN_MPI_DEFAULTS.into_iter().filter(|(name, _)| env::var_os(name).is_none()))
         // Launches at the same time would race to make and remove a shared directory.
         .env("OMPI_MCA_orte_tmpdir_base", scratch.path())
-        // The launcher can end its ranks cleanly. Killing it, below, is the last resort.
-        .env("MPIEXEC_TIMEOUT", seconds.to_string())
         .env(LAUNCH_VARIABLE, number)
         .env(MARKS_VARIABLE, &marks)
         .stdin(Stdio::null())

@@ -24,7 +24,7 @@
 mod job;
 mod property;
 
-pub use job::{Job, launch, on_ranks};
+pub use job::{Job, launch, launcher, on_ranks};
 pub use property::check;
 
 #[doc(inline)]

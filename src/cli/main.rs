@@ -1,0 +1,117 @@
+//! The `biloba` program: a thin user of the library.
+
+mod bench;
+mod info;
+mod output;
+mod solve;
+mod source;
+
+use std::num::NonZero;
+use std::process::ExitCode;
+
+use biloba::comm::{self, Communicator};
+use biloba::{Context, Error, ErrorKind, Result};
+use clap::{Args, Parser, Subcommand, ValueEnum};
+
+/// Solves large sparse linear systems, on one machine or across MPI ranks.
+#[derive(Parser)]
+#[command(name = "biloba", version, after_help = EXAMPLES)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    machine: Machine,
+}
+
+const EXAMPLES: &str = "\
+Examples:
+  biloba solve poisson3d:64
+  biloba solve a.mtx --rhs b.mtx --output x.mtx
+  mpirun -n 4 biloba solve a.petsc --solver cg --precond jacobi --json
+  biloba convert a.mtx.gz a.petsc
+
+Exit status: 0 done or converged, 1 not converged, 2 bad input or an unavailable device.";
+
+#[derive(Subcommand)]
+enum Command {
+    /// Solve A x = b, and check the answer
+    Solve(solve::Options),
+    /// Describe a matrix: size, symmetry, diagonal, values and halos
+    Info(info::Options),
+    /// Time the kernels
+    #[command(subcommand)]
+    Bench(bench::Command),
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Machine")]
+struct Machine {
+    /// Threads on each rank [default: the rank's share of the cores]
+    #[arg(long, global = true, value_name = "N")]
+    threads: Option<NonZero<usize>>,
+    /// Where vectors and matrices live
+    #[arg(long, global = true, value_enum, default_value_t = Device::Cpu)]
+    device: Device,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Device {
+    Cpu,
+    Cuda,
+}
+
+/// How the program ends. All ranks agree on it.
+#[derive(Clone, Copy)]
+enum Status {
+    Done = 0,
+    NotConverged = 1,
+    BadInput = 2,
+}
+
+fn main() -> ExitCode {
+    let world = if comm::launched() { Communicator::world() } else { Ok(Communicator::solo()) };
+    let speaks = world.as_ref().map_or(true, |world| world.rank() == 0);
+    let status = world.and_then(|world| run(&world)).unwrap_or_else(|error| {
+        if speaks {
+            eprintln!("biloba: {error}");
+        }
+        Status::BadInput
+    });
+    // The launcher ends all ranks when one fails, so none may leave before rank 0 has spoken.
+    match comm::finalize() {
+        Ok(()) => ExitCode::from(status as u8),
+        Err(error) => {
+            eprintln!("biloba: {error}");
+            ExitCode::from(Status::BadInput as u8)
+        }
+    }
+}
+
+fn run(world: &Communicator) -> Result<Status> {
+    let cli = match Cli::try_parse() {
+        Ok(cli) => cli,
+        Err(message) => {
+            output::on_first_rank(world, || message.print())?;
+            return Ok(if message.use_stderr() { Status::BadInput } else { Status::Done });
+        }
+    };
+    let context = cli.machine.context(world)?;
+    match cli.command {
+        Command::Solve(options) => solve::run(&context, &options),
+        Command::Info(options) => info::run(&context, &options).map(|()| Status::Done),
+        Command::Bench(command) => bench::run(&context, &command).map(|()| Status::Done),
+    }
+}
+
+impl Machine {
+    fn context(&self, world: &Communicator) -> Result<Context> {
+        if let Device::Cuda = self.device {
+            return Err(Error::new(ErrorKind::Device, "this build has no CUDA back end"));
+        }
+        let mut builder = Context::builder();
+        if let Some(threads) = self.threads {
+            builder = builder.threads(threads.get());
+        }
+        builder.build(world)
+    }
+}

@@ -1,0 +1,44 @@
+//! What the program prints: from rank 0, as text or as one line of JSON.
+
+use std::fmt::Display;
+use std::io::{self, Write};
+use std::time::Instant;
+
+use biloba::comm::Communicator;
+use biloba::{Error, ErrorKind, Result};
+use serde::Serialize;
+
+/// Prints a command's result. Collective.
+pub fn print(comm: &Communicator, json: bool, result: &(impl Serialize + Display)) -> Result<()> {
+    on_first_rank(comm, || {
+        let text = if json { serde_json::to_string(result)? } else { result.to_string() };
+        writeln!(io::stdout(), "{}", text.trim_end())
+    })
+}
+
+/// Tells the user something that does not stop the command.
+pub fn warn(comm: &Communicator, message: impl Display) {
+    if comm.rank() == 0 {
+        eprintln!("biloba: warning: {message}");
+    }
+}
+
+/// Collective, so that a failure to print ends every rank.
+pub fn on_first_rank(comm: &Communicator, print: impl FnOnce() -> io::Result<()>) -> Result<()> {
+    let printed = if comm.rank() == 0 { print() } else { Ok(()) };
+    comm.agree(printed.map_err(|cause| Error::new(ErrorKind::Io, format!("cannot print: {cause}"))))
+}
+
+/// Runs `work` between barriers, and also returns the seconds that it took. Collective.
+pub fn timed<R>(comm: &Communicator, work: impl FnOnce() -> Result<R>) -> Result<(R, f64)> {
+    comm.barrier()?;
+    let start = Instant::now();
+    let result = work()?;
+    comm.barrier()?;
+    Ok((result, start.elapsed().as_secs_f64()))
+}
+
+/// "1 rank", "2 ranks".
+pub fn count(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}

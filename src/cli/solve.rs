@@ -1,0 +1,251 @@
+//! `biloba solve`.
+
+use std::fmt;
+use std::path::PathBuf;
+
+use biloba::io::{ReadOptions, Reader, Writer};
+use biloba::{
+    Context, Error, ErrorKind, Matrix, Method, Precision, Precond, Reason, Report, Result, Scalar,
+    Vector,
+};
+use clap::Args;
+use serde::Serialize;
+
+use crate::Status;
+use crate::output::{self, count, timed};
+use crate::source::{MatrixOptions, Source, in_precision};
+
+#[derive(Args)]
+pub struct Options {
+    #[command(flatten)]
+    source: MatrixOptions,
+    /// Right-hand side, of one or more columns [default: the vector after the matrix in a PETSc
+    /// file, else all ones]
+    #[arg(long, value_name = "FILE")]
+    rhs: Option<PathBuf>,
+    /// Starting point [default: zero]
+    #[arg(long, value_name = "FILE")]
+    guess: Option<PathBuf>,
+    /// Where to write the solution, converged or not
+    #[arg(long, value_name = "FILE")]
+    output: Option<PathBuf>,
+    /// auto or cg
+    #[arg(long, value_name = "NAME", default_value = "auto")]
+    solver: Method,
+    /// auto, none or jacobi
+    #[arg(long, value_name = "NAME", default_value = "auto")]
+    precond: Precond,
+    /// Storage of the matrix and vectors: f64, f32, f16 or bf16
+    #[arg(long, value_name = "P", default_value = "f64")]
+    precision: Precision,
+    /// Storage of the preconditioner [default: its own choice]
+    #[arg(long, value_name = "P")]
+    precond_precision: Option<Precision>,
+    /// Stop at |b - A x| <= R |b| [default: 1e-8 in f64, else the square root of epsilon]
+    #[arg(long, value_name = "R", allow_negative_numbers = true)]
+    rtol: Option<f64>,
+    /// Also stop at |b - A x| <= A
+    #[arg(long, value_name = "A", default_value_t = 0.0, allow_negative_numbers = true)]
+    atol: f64,
+    /// Give up after N iterations
+    #[arg(long, value_name = "N", default_value_t = 10_000)]
+    max_iters: usize,
+    /// Unknowns at each mesh node
+    #[arg(long, value_name = "K", default_value = "1")]
+    block_size: std::num::NonZero<u64>,
+    /// Print one line of JSON
+    #[arg(long)]
+    json: bool,
+}
+
+/// The files of a system, of which only the headers have been read.
+struct Inputs {
+    matrix: Source,
+    rhs: Option<Reader>,
+    guess: Option<Reader>,
+}
+
+/// A system as it was read, before any rounding.
+struct System<W: Scalar> {
+    a: Matrix<W>,
+    b: Vector<W>,
+    guess: Vector<W>,
+}
+
+#[derive(Serialize)]
+struct Summary {
+    converged: bool,
+    reason: Reason,
+    iterations: usize,
+    true_residual: f64,
+    solver: String,
+    precond: String,
+    precond_entries: u64,
+    precision: Precision,
+    complex: bool,
+    rows: u64,
+    entries: u64,
+    right_hand_sides: usize,
+    ranks: usize,
+    threads: usize,
+    read_s: f64,
+    setup_s: f64,
+    solve_s: f64,
+    #[serde(skip)]
+    report: Report,
+}
+
+pub fn run(context: &Context, options: &Options) -> Result<Status> {
+    let (inputs, open_s) = timed(context.comm(), || Inputs::open(context, options))?;
+    // An output that cannot be written should fail now, not after the solve.
+    let writer = options.output.as_ref().map(|path| Writer::create(context, path)).transpose()?;
+    let mut summary = in_precision!(
+        options.precision,
+        inputs.is_complex(),
+        solve(context, options, &inputs, writer)
+    )?;
+    summary.read_s += open_s;
+    output::print(context.comm(), options.json, &summary)?;
+    Ok(if summary.converged { Status::Done } else { Status::NotConverged })
+}
+
+fn solve<T: Scalar>(
+    context: &Context,
+    options: &Options,
+    inputs: &Inputs,
+    writer: Option<Writer>,
+) -> Result<Summary> {
+    let comm = context.comm();
+    let (System { a, b, guess }, read_s) =
+        timed(comm, || inputs.read::<T::Wide>(context, options))?;
+    let ((mut solver, mut x), setup_s) = timed(comm, || {
+        let solver = a.convert::<T>().and_then(|rounded| options.method().build(&rounded));
+        let x = guess.convert::<T>().map_err(|error| error.at("the guess"))?;
+        drop(guess);
+        Ok((solver.map_err(|error| error.at(options.source.matrix.display()))?, x))
+    })?;
+    let (report, solve_s) = timed(comm, || Ok(solver.try_solve_against(&a, &b, &mut x)?.report))?;
+    if let Some(mut writer) = writer {
+        writer.vector(&x.convert::<T::Wide>()?)?;
+        writer.finish()?;
+    }
+    Ok(Summary {
+        converged: report.converged(),
+        reason: report.reason,
+        iterations: report.iterations,
+        true_residual: report.true_residual,
+        solver: solver.method_name(),
+        precond: solver.precond_name(),
+        precond_entries: solver.precond_entries(),
+        precision: options.precision,
+        complex: T::KIND.complex,
+        rows: a.shape().0,
+        entries: a.entries(),
+        right_hand_sides: b.columns(),
+        ranks: comm.size(),
+        threads: context.threads(),
+        read_s,
+        setup_s,
+        solve_s,
+        report,
+    })
+}
+
+impl Options {
+    fn method(&self) -> Method {
+        let precond =
+            self.precond_precision.into_iter().fold(self.precond.clone(), Precond::precision);
+        let method = self.solver.clone().precond(precond).atol(self.atol).max_iters(self.max_iters);
+        self.rtol.into_iter().fold(method, Method::rtol)
+    }
+}
+
+impl Inputs {
+    fn open(context: &Context, options: &Options) -> Result<Self> {
+        let open = |path: &Option<PathBuf>| {
+            path.as_ref()
+                .map(|path| options.source.open_file(context, path, ReadOptions::new()))
+                .transpose()
+        };
+        let matrix = options.source.open(context, ReadOptions::new())?;
+        Ok(Self { matrix, rhs: open(&options.rhs)?, guess: open(&options.guess)? })
+    }
+
+    fn is_complex(&self) -> bool {
+        self.matrix.is_complex() || self.rhs.iter().chain(&self.guess).any(Reader::is_complex)
+    }
+
+    fn read<W: Scalar>(&self, context: &Context, options: &Options) -> Result<System<W>> {
+        let refuse = |path: &PathBuf, cause: String| {
+            Err(Error::new(ErrorKind::InvalidInput, cause).at(path.display()))
+        };
+        let a = self.matrix.matrix::<W>(context)?;
+        let ((rows, columns), partition, size) = (a.shape(), a.row_partition(), options.block_size);
+        if rows != columns {
+            return refuse(
+                &options.source.matrix,
+                format!("a {rows} x {columns} matrix is not square"),
+            );
+        }
+        if rows % size.get() != 0 {
+            return refuse(
+                &options.source.matrix,
+                format!("{rows} rows are no multiple of the block size {size}"),
+            );
+        }
+        let b = match (&self.rhs, &self.matrix) {
+            (Some(file), _) => file.vector(partition, 0)?,
+            (None, Source::File(file)) if file.trailing_vectors() > 0 => {
+                file.vector(partition, 0)?
+            }
+            _ => Vector::from_fn(partition, |_| W::one())?,
+        };
+        let guess = match self.guess.as_ref().zip(options.guess.as_ref()) {
+            Some((file, path)) => {
+                let guess = file.vector(partition, 0)?;
+                let (found, wanted) = (count(guess.columns(), "column"), b.columns());
+                if guess.columns() != wanted {
+                    return refuse(
+                        path,
+                        format!("the guess has {found}, but the right-hand side has {wanted}"),
+                    );
+                }
+                guess
+            }
+            None => Vector::zeros_with_columns(partition, b.columns())?,
+        };
+        Ok(System { a, b, guess })
+    }
+}
+
+impl fmt::Display for Summary {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self {
+            rows,
+            entries,
+            solver,
+            precond,
+            precision,
+            read_s,
+            setup_s,
+            solve_s,
+            report,
+            ..
+        } = self;
+        let field = if self.complex { "complex " } else { "" };
+        writeln!(
+            f,
+            "system   {rows} rows, {entries} entries, {}",
+            count(self.right_hand_sides, "right-hand side")
+        )?;
+        writeln!(f, "method   {solver}, preconditioner {precond}, in {field}{precision}")?;
+        writeln!(
+            f,
+            "machine  {} with {}",
+            count(self.ranks, "rank"),
+            count(self.threads, "thread")
+        )?;
+        writeln!(f, "time     read {read_s:.3} s, set-up {setup_s:.3} s, solve {solve_s:.3} s")?;
+        writeln!(f, "result   {report}")
+    }
+}

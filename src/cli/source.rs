@@ -1,0 +1,96 @@
+//! Where a command's matrix comes from: a file, or a built-in problem.
+
+use std::path::{Path, PathBuf};
+
+use biloba::io::{PetscScalar, ReadOptions, Reader};
+use biloba::{Context, Error, ErrorKind, Matrix, Result, Scalar, problems};
+use clap::Args;
+
+use crate::output;
+
+/// The built-in problems, and the axes of their grids.
+const PROBLEMS: [(&str, usize); 2] = [("poisson2d", 2), ("poisson3d", 3)];
+
+#[derive(Args)]
+pub struct MatrixOptions {
+    /// A Matrix Market file (plain or gzip), a PETSc binary file, poisson2d:N or poisson3d:N
+    pub matrix: PathBuf,
+    /// The scalars of PETSc files, where their length leaves it open: f64, f32, complex-f64 or
+    /// complex-f32
+    #[arg(long, value_name = "TYPE")]
+    petsc_scalar: Option<PetscScalar>,
+}
+
+pub enum Source {
+    File(Box<Reader>),
+    Poisson(Vec<u64>),
+}
+
+impl MatrixOptions {
+    /// Reads no more than the header. Collective.
+    pub fn open(&self, context: &Context, options: ReadOptions) -> Result<Source> {
+        let problem =
+            self.matrix.to_str().and_then(|text| text.split_once(':')).and_then(|(name, size)| {
+                PROBLEMS
+                    .iter()
+                    .find(|(known, _)| name.eq_ignore_ascii_case(known))
+                    .map(|&(_, axes)| (axes, size))
+            });
+        match problem {
+            Some((axes, size)) => match size.parse() {
+                Ok(size) => Ok(Source::Poisson(vec![size; axes])),
+                Err(_) => {
+                    let message = format!("{size:?} is not a number of points along an edge");
+                    Err(Error::new(ErrorKind::InvalidInput, message).at(self.matrix.display()))
+                }
+            },
+            None => Ok(Source::File(Box::new(self.open_file(context, &self.matrix, options)?))),
+        }
+    }
+
+    /// Opens a file that goes with the matrix. Collective.
+    pub fn open_file(
+        &self,
+        context: &Context,
+        path: &Path,
+        options: ReadOptions,
+    ) -> Result<Reader> {
+        let reader = Reader::open_with(context, path, options.petsc_scalar(self.petsc_scalar))?;
+        if let Some(warning) = reader.warning() {
+            output::warn(context.comm(), warning);
+        }
+        Ok(reader)
+    }
+}
+
+impl Source {
+    pub fn is_complex(&self) -> bool {
+        matches!(self, Self::File(reader) if reader.is_complex())
+    }
+
+    /// Collective.
+    pub fn matrix<T: Scalar>(&self, context: &Context) -> Result<Matrix<T>> {
+        match self {
+            Self::File(reader) => reader.matrix(),
+            Self::Poisson(extents) => problems::poisson(context, extents),
+        }
+    }
+}
+
+/// Calls `$function::<T>(...)`, with the scalar type `T` of a precision and a field.
+macro_rules! in_precision {
+    ($precision:expr, $complex:expr, $function:ident $arguments:tt) => {{
+        use biloba::{C32, C64, Complex, Precision, bf16, f16};
+        match ($precision, $complex) {
+            (Precision::F16, false) => $function::<f16> $arguments,
+            (Precision::Bf16, false) => $function::<bf16> $arguments,
+            (Precision::F32, false) => $function::<f32> $arguments,
+            (_, false) => $function::<f64> $arguments,
+            (Precision::F16, true) => $function::<Complex<f16>> $arguments,
+            (Precision::Bf16, true) => $function::<Complex<bf16>> $arguments,
+            (Precision::F32, true) => $function::<C32> $arguments,
+            (_, true) => $function::<C64> $arguments,
+        }
+    }};
+}
+pub(crate) use in_precision;

@@ -1,0 +1,9 @@
+//! Partitions, vectors, matrices and solvers on 1 to 4 ranks, against nalgebra.
+
+mod layout;
+mod matrices;
+mod partitions;
+mod solvers;
+#[path = "../support/mod.rs"]
+mod support;
+mod vectors;

@@ -1,0 +1,234 @@
+//! Products in every format, with every pair of stored and vector types.
+
+use std::collections::BTreeMap;
+
+use biloba::{C64, Precision, Scalar, ScalarKind};
+use biloba_core::{CsrView, Device, DeviceMatrix, FusedDot, Pattern, Product, with_scalar};
+use proptest::prelude::*;
+
+use crate::reference::{self, Sparse};
+use crate::support::{Noise, any_precision, seeded};
+use crate::{CPUS, download, upload};
+
+#[derive(Clone, Copy, Debug)]
+pub enum Family {
+    /// Five diagonals, and a few entries off them.
+    Stencil,
+    /// Nodes of `size` unknowns, the first of which lacks `missing`, with a few entries absent.
+    Nodes { size: usize, missing: usize },
+    /// A few entries in each row, near the diagonal.
+    Mesh,
+    /// A few entries in each row, anywhere among 200,000 columns.
+    Wide,
+    /// Short rows, empty ones, and one in a hundred long.
+    Uneven,
+}
+
+#[derive(Clone, Debug)]
+pub struct Case {
+    family: Family,
+    rows: usize,
+    symmetric: bool,
+    stored: ScalarKind,
+    /// Whether the values are ones that a narrower type holds.
+    whole: bool,
+    wide_vectors: bool,
+    columns: usize,
+    accumulate: bool,
+    seed: u64,
+}
+
+impl Case {
+    fn width(&self) -> usize {
+        if let Family::Wide = self.family { 200_000 } else { self.rows }
+    }
+
+    fn matrix(&self, noise: &mut Noise) -> Sparse {
+        let (n, mut rows) = (self.rows, vec![BTreeMap::new(); self.rows]);
+        for i in 0..n {
+            let near = |noise: &mut Noise, i: usize| (i + noise.below(100)).wrapping_sub(50);
+            let columns: Vec<usize> = match self.family {
+                Family::Stencil => {
+                    let stray = (noise.below(50) == 0).then(|| noise.below(n));
+                    [-37, -1, 0, 1, 37]
+                        .iter()
+                        .map(|&d| i.wrapping_add_signed(d))
+                        .chain(stray)
+                        .collect()
+                }
+                Family::Nodes { size, missing } => {
+                    let node = (i + missing) / size;
+                    let mut shared =
+                        Noise(self.seed ^ (node as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15));
+                    let nodes = [
+                        node,
+                        near(&mut shared, node),
+                        near(&mut shared, node),
+                        near(&mut shared, node),
+                    ];
+                    let unknowns = nodes
+                        .into_iter()
+                        .filter(|&node| node < n)
+                        .flat_map(|node| node * size..(node + 1) * size);
+                    unknowns
+                        .map(|j| j.wrapping_sub(missing))
+                        .filter(|_| noise.below(40) > 0)
+                        .collect()
+                }
+                Family::Mesh => (0..4 + noise.below(4)).map(|_| near(noise, i)).collect(),
+                Family::Wide => {
+                    (0..3 + noise.below(3)).map(|_| noise.below(self.width())).collect()
+                }
+                Family::Uneven => (0..if i % 100 == 7 { 300 } else { noise.below(3) })
+                    .map(|_| noise.below(n))
+                    .collect(),
+            };
+            for j in columns.into_iter().filter(|&j| j < self.width()) {
+                let value =
+                    if self.whole { noise.whole(self.stored) } else { noise.value(self.stored) };
+                rows[i].insert(j, value);
+                if self.symmetric && j < n {
+                    rows[j].insert(i, value);
+                }
+            }
+        }
+        rows.into_iter().map(|row| row.into_iter().collect()).collect()
+    }
+
+    fn load(&self, device: &Device, a: &Sparse) -> Box<dyn DeviceMatrix> {
+        let ends = a.iter().scan(0, |end, row| {
+            *end += row.len();
+            Some(*end)
+        });
+        let columns = a.iter().flatten().map(|&(j, _)| j as u32).collect();
+        let pattern =
+            Pattern::new(self.width(), [0].into_iter().chain(ends).collect(), columns).unwrap();
+        with_scalar!(self.stored, |T| {
+            let values: Vec<T> = a.iter().flatten().map(|&(_, value)| T::from_c64(value)).collect();
+            device.load_matrix(CsrView::new(&pattern, &values), self.stored.precision).unwrap()
+        })
+    }
+}
+
+pub fn any_case() -> impl Strategy<Value = Case> {
+    let nodes = (2..5usize, 0..2usize).prop_map(|(size, missing)| Family::Nodes { size, missing });
+    let others =
+        prop::sample::select(vec![Family::Stencil, Family::Mesh, Family::Wide, Family::Uneven]);
+    let rows = prop_oneof![3 => 0..20usize, 3 => 100..1100usize, 1 => 6000..7000usize];
+    let switches = any::<[bool; 5]>();
+    (prop_oneof![1 => nodes, 2 => others], rows, any_precision(), switches, 1..3usize, any::<u64>())
+        .prop_map(
+            |(
+                family,
+                rows,
+                precision,
+                [symmetric, complex, whole, wide_vectors, accumulate],
+                columns,
+                seed,
+            )| {
+                let stored = ScalarKind { precision, complex };
+                Case {
+                    family,
+                    rows,
+                    symmetric,
+                    stored,
+                    whole,
+                    wide_vectors,
+                    columns,
+                    accumulate,
+                    seed,
+                }
+            },
+        )
+}
+
+pub fn matches_reference(device: &Device, case: &Case) -> Result<(), TestCaseError> {
+    let mut noise = Noise(case.seed);
+    let a = case.matrix(&mut noise);
+    let kind = if case.wide_vectors { case.stored.wide() } else { case.stored.compute() };
+    let (alpha, beta) = if case.accumulate {
+        (noise.value(kind), noise.value(kind))
+    } else {
+        (C64::ONE, C64::ZERO)
+    };
+    let mut random = |len| -> Vec<Vec<_>> {
+        (0..case.columns).map(|_| (0..len).map(|_| noise.value(kind)).collect()).collect()
+    };
+    let (x, old_y, with) = (random(case.width()), random(case.rows), random(case.rows));
+    let mut y = upload(device, kind, &old_y);
+    if !case.accumulate {
+        y.fill(f64::NAN.into())?;
+    }
+
+    let mut dots = vec![C64::ZERO; case.columns];
+    let product = Product { alpha, x: &upload(device, kind, &x), beta, y: &mut y };
+    let matrix = case.load(device, &a);
+    matrix.multiply(
+        product,
+        Some(FusedDot { with: &upload(device, kind, &with), sums: &mut dots }),
+    )?;
+
+    let (y, format) = (download(&y), matrix.storage().format);
+    for j in 0..case.columns {
+        let y = &y[j * case.rows..][..case.rows];
+        for (i, (sum, size)) in reference::product(&a, &x[j]).into_iter().enumerate() {
+            let expected = alpha * sum + beta * old_y[j][i];
+            let bound = 16.0 * kind.precision.epsilon() * (size + old_y[j][i].norm());
+            prop_assert!(
+                (y[i] - expected).norm() <= bound,
+                "row {i} is {}, not {expected}, in {format} on {device:?}",
+                y[i]
+            );
+        }
+        let expected: C64 = with[j].iter().zip(y).map(|(with, y)| with.conj() * y).sum();
+        prop_assert!(
+            (dots[j] - expected).norm() <= 1e-13 * case.rows as f64,
+            "the dot in {format} on {device:?}"
+        );
+    }
+    Ok(())
+}
+
+proptest! {
+    #![proptest_config(seeded(200))]
+
+    #[test]
+    fn products_match_the_reference(case in any_case()) {
+        CPUS.iter().try_for_each(|device| matches_reference(device, &case))?;
+    }
+}
+
+#[test]
+fn each_structure_gets_its_format_in_every_precision() {
+    let expectations = [
+        (Family::Stencil, false, "5 diagonals"),
+        (Family::Stencil, true, "5 symmetric diagonals"),
+        (Family::Nodes { size: 3, missing: 0 }, false, "3x3 blocks"),
+        (Family::Nodes { size: 3, missing: 1 }, true, "symmetric 3x3 blocks"),
+        (Family::Nodes { size: 2, missing: 1 }, true, "symmetric 2x2 blocks"),
+        (Family::Mesh, false, "slices with 16-bit columns"),
+        (Family::Wide, false, "slices with 32-bit columns"),
+        (Family::Uneven, false, "CSR"),
+    ];
+    for (family, symmetric, format) in expectations {
+        for (&precision, whole) in Precision::ALL.iter().flat_map(|one| [(one, false), (one, true)])
+        {
+            let stored = ScalarKind { precision, complex: false };
+            let case = Case {
+                family,
+                rows: 1500,
+                symmetric,
+                stored,
+                whole,
+                wide_vectors: whole,
+                columns: 1,
+                accumulate: true,
+                seed: 3,
+            };
+            let storage = case.load(&CPUS[0], &case.matrix(&mut Noise(3))).storage();
+            let narrowest = if whole && precision.bytes() > 2 { Precision::F16 } else { precision };
+            assert_eq!((storage.format.as_str(), storage.precision), (format, narrowest));
+            matches_reference(&CPUS[0], &case).unwrap();
+        }
+    }
+}

@@ -1,0 +1,170 @@
+//! The `biloba` program, run as a user would.
+
+use std::fs;
+use std::path::Path;
+use std::process::{Command, Output};
+
+use serde_json::Value;
+use tempfile::TempDir;
+
+/// [4 1; 1 3].
+const MATRIX: &str =
+    "%%MatrixMarket matrix coordinate real symmetric\n2 2 3\n1 1 4\n2 1 1\n2 2 3\n";
+
+/// A folder of files in which the program runs.
+struct Folder(TempDir);
+
+impl Folder {
+    fn with(files: &[(&str, &str)]) -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        files.iter().for_each(|(name, text)| fs::write(folder.path().join(name), text).unwrap());
+        Self(folder)
+    }
+
+    fn run(&self, arguments: &str) -> Output {
+        self.run_through(Command::new(env!("CARGO_BIN_EXE_biloba")), arguments)
+    }
+
+    fn run_through(&self, mut command: Command, arguments: &str) -> Output {
+        command.args(arguments.split_whitespace()).current_dir(self.0.path()).output().unwrap()
+    }
+
+    /// The numbers of a Matrix Market array, after its size.
+    fn numbers(&self, name: impl AsRef<Path>) -> Vec<f64> {
+        let text = fs::read_to_string(self.0.path().join(name)).unwrap();
+        let lines = text.lines().filter(|line| !line.starts_with('%')).skip(1);
+        lines.flat_map(str::split_whitespace).map(|number| number.parse().unwrap()).collect()
+    }
+}
+
+#[track_caller]
+fn json(output: &Output, status: i32) -> Value {
+    assert_eq!(output.status.code(), Some(status), "{output:?}");
+    assert_eq!(output.stdout.iter().filter(|&&byte| byte == b'\n').count(), 1, "{output:?}");
+    serde_json::from_slice(&output.stdout).unwrap()
+}
+
+#[track_caller]
+fn assert_refused(output: &Output, words: &str) {
+    let message = String::from_utf8_lossy(&output.stderr);
+    assert_eq!((output.status.code(), message.matches(words).count()), (Some(2), 1), "{message}");
+    assert!(output.stdout.is_empty());
+}
+
+#[track_caller]
+fn assert_near(found: &[f64], expected: &[f64], tolerance: f64) {
+    let near =
+        found.iter().zip(expected).all(|(found, expected)| (found - expected).abs() <= tolerance);
+    assert!(near && found.len() == expected.len(), "{found:?} is not {expected:?}");
+}
+
+#[test]
+fn solves_several_right_hand_sides_in_every_precision() {
+    let rhs = "%%MatrixMarket matrix array real general\n2 2\n6\n7\n4\n1\n";
+    let folder = Folder::with(&[("a.mtx", MATRIX), ("b.mtx", rhs)]);
+    for (precision, tolerance) in [("f64", 1e-14), ("f32", 1e-5), ("f16", 0.05), ("bf16", 0.3)] {
+        let arguments =
+            format!("solve a.mtx --rhs b.mtx --output x.mtx --json --precision {precision}");
+        let report = json(&folder.run(&arguments), 0);
+        assert_eq!((&report["converged"], &report["reason"]), (&true.into(), &"converged".into()));
+        assert_eq!((&report["solver"], &report["precond"]), (&"cg".into(), &"jacobi".into()));
+        for key in [
+            "iterations",
+            "true_residual",
+            "precond_entries",
+            "ranks",
+            "read_s",
+            "setup_s",
+            "solve_s",
+        ] {
+            assert!(report[key].is_number(), "{key} in {report}");
+        }
+        assert_near(&folder.numbers("x.mtx"), &[1.0, 2.0, 1.0, 0.0], tolerance);
+    }
+}
+
+#[test]
+fn a_complex_right_hand_side_makes_the_solve_complex() {
+    let rhs = "%%MatrixMarket matrix array complex general\n2 1\n4 1\n1 3\n";
+    let folder = Folder::with(&[("a.mtx", MATRIX), ("b.mtx", rhs)]);
+    json(&folder.run("solve a.mtx --rhs b.mtx --output x.mtx --json"), 0);
+    assert_near(&folder.numbers("x.mtx"), &[1.0, 0.0, 0.0, 1.0], 1e-14);
+}
+
+#[test]
+fn an_unfinished_solve_exits_1_and_can_be_resumed() {
+    let folder = Folder::with(&[]);
+    let report = json(&folder.run("solve poisson2d:20 --max-iters 25 --output x.mtx --json"), 1);
+    assert_eq!((&report["reason"], &report["iterations"]), (&"max_iterations".into(), &25.into()));
+    let unchanged = json(&folder.run("solve poisson2d:20 --max-iters 0 --guess x.mtx --json"), 1);
+    assert_eq!(unchanged["true_residual"], report["true_residual"]);
+    json(&folder.run("solve poisson2d:20 --guess x.mtx --json"), 0);
+}
+
+#[test]
+fn bad_input_exits_2_with_its_cause() {
+    let bad = MATRIX.replace("2 2 3\n", "2 2 3\n1 1 nan\n");
+    let tall = "%%MatrixMarket matrix array real general\n3 1\n1\n2\n1e9\n";
+    let large = MATRIX.replace("1 1 4", "1 1 1e5");
+    let folder = Folder::with(&[
+        ("a.mtx", MATRIX),
+        ("bad.mtx", &bad),
+        ("tall.mtx", tall),
+        ("large.mtx", &large),
+    ]);
+    for (arguments, words) in [
+        ("solve missing.mtx", "missing.mtx"),
+        ("solve bad.mtx", "line 3"),
+        ("solve tall.mtx", "tall.mtx: a 3 x 1 matrix is not square"),
+        ("solve a.mtx --rhs tall.mtx", "tall.mtx"),
+        ("solve large.mtx --precision f16", "overflows f16"),
+        ("solve a.mtx --solver qr", "unknown solver"),
+        ("solve a.mtx --rtol -1", "rtol must be"),
+        ("solve a.mtx --block-size 3", "block size 3"),
+        ("solve a.mtx --output no/such/x.mtx", "no/such/x.mtx"),
+        ("solve poisson3d:many", "not a number of points"),
+        ("solve poisson3d:100000", "past the limit"),
+    ] {
+        assert_refused(&folder.run(arguments), words);
+    }
+}
+
+#[test]
+fn info_and_bench_describe_a_problem() {
+    let folder = Folder::with(&[]);
+    let info = json(&folder.run("info poisson3d:4 --json"), 0);
+    assert_eq!(
+        (&info["rows"], &info["entries"], &info["symmetry"]),
+        (&64.into(), &352.into(), &"symmetric".into())
+    );
+    assert_eq!((&info["positive_diagonal"], &info["moduli"]["max"]), (&64.into(), &6.0.into()));
+    let times = json(&folder.run("bench kernels poisson2d:30 --json --threads 2"), 0);
+    assert!(["spmv_s", "dot_s", "axpy_s"].iter().all(|key| times[key].is_f64()), "{times}");
+}
+
+#[test]
+#[cfg_attr(not(feature = "mpi"), ignore = "needs the feature `mpi`")]
+fn ranks_speak_once() {
+    let folder = Folder::with(&[
+        ("a.mtx", MATRIX),
+        ("bad.mtx", &MATRIX.replace("2 2 3\n", "2 2 3\n9 1 1\n")),
+    ]);
+    let on_ranks = |arguments| {
+        let mut command = biloba::comm::testing::launcher(3);
+        command.arg(env!("CARGO_BIN_EXE_biloba"));
+        folder.run_through(command, arguments)
+    };
+    assert_eq!(json(&on_ranks("solve a.mtx --output x.mtx --json"), 0)["ranks"], 3);
+    assert_near(&folder.numbers("x.mtx"), &[2.0 / 11.0, 3.0 / 11.0], 1e-15);
+    assert_eq!(json(&on_ranks("info poisson2d:6 --json"), 0)["rank_ghosts"]["max"], 12.0);
+    assert_refused(&on_ranks("solve bad.mtx"), "bad.mtx");
+    assert_refused(&on_ranks("solve a.mtx --no-such-option"), "unexpected argument");
+}
+
+#[test]
+#[cfg(not(feature = "mpi"))]
+fn a_build_without_mpi_refuses_several_ranks() {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_biloba"));
+    command.env("OMPI_COMM_WORLD_SIZE", "2");
+    assert_refused(&Folder::with(&[]).run_through(command, "solve poisson2d:4"), "biloba: ");
+}
