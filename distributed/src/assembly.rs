@@ -1,6 +1,10 @@
 //! Building a matrix from entries that any rank may give.
 
+use std::ops::Range;
+use std::sync::Arc;
+
 use biloba_core::{Error, Result, Scalar, error, memory};
+use rayon::prelude::*;
 
 use crate::{Matrix, Partition, Rows};
 
@@ -12,6 +16,14 @@ pub(crate) struct Entry<T> {
     pub(crate) value: T,
 }
 
+/// Entries in this rank's rows.
+#[derive(Debug)]
+struct Batch<T> {
+    entries: Vec<Entry<T>>,
+    /// Local rows that include theirs, so that threads with other rows can skip the batch.
+    rows: Range<usize>,
+}
+
 /// A matrix under construction. Any rank may add to any row, in any order.
 ///
 /// Values added at one place are summed wide and rounded once. Adding never fails and never
@@ -21,8 +33,7 @@ pub(crate) struct Entry<T> {
 pub struct Assembly<T: Scalar> {
     rows: Partition,
     columns: Partition,
-    /// Batches of entries in this rank's rows.
-    own: Vec<Vec<Entry<T>>>,
+    own: Vec<Batch<T>>,
     /// Entries of any row.
     unsorted: Vec<Entry<T>>,
     mistake: Option<Error>,
@@ -60,15 +71,21 @@ impl<T: Scalar> Assembly<T> {
         self.extend(places.zip(values).map(|((row, column), &value)| (row, column, value)));
     }
 
-    /// Adds a batch of any rank's entries, without copying those of this rank.
-    pub(crate) fn append(&mut self, mut batch: Vec<Entry<T>>) {
-        self.unsorted.extend(batch.extract_if(.., |entry| self.rows.to_local(entry.row).is_none()));
-        self.own.push(batch);
+    /// Adds batches of any rank's entries, without copying those of this rank.
+    pub(crate) fn append(&mut self, batches: Vec<Vec<Entry<T>>>) {
+        let split = |entries| Batch::split(&self.rows, entries);
+        let parts: Vec<_> =
+            self.rows.context().install(|| batches.into_par_iter().map(split).collect());
+        for (own, foreign) in parts {
+            self.unsorted.extend(foreign);
+            self.own.extend(own);
+        }
     }
 
     /// Sends the entries of other ranks' rows on now. Collective.
     pub(crate) fn flush(&mut self) -> Result<()> {
-        self.own.extend(route(&self.rows, std::mem::take(&mut self.unsorted))?);
+        let arrived = route(&self.rows, std::mem::take(&mut self.unsorted))?;
+        self.append(arrived);
         Ok(())
     }
 
@@ -120,21 +137,88 @@ pub(crate) fn route<T: Scalar>(
     Ok(incoming)
 }
 
-/// Sorts this rank's entries by row, keeping their order within each.
-fn compress<T: Scalar>(partition: &Partition, batches: Vec<Vec<Entry<T>>>) -> Result<Rows<T>> {
-    let local = |entry: &Entry<T>| partition.to_local(entry.row).expect("routed to its owner");
-    let mut offsets = memory::zeros::<usize>(partition.local_len() + 1)?;
-    batches.iter().flatten().for_each(|entry| offsets[local(entry) + 1] += 1);
-    // Until the entries are placed, `offsets[i + 1]` is the next free place in row `i`.
-    let mut total = 0;
-    for offset in &mut offsets {
-        total += std::mem::replace(offset, total);
+impl<T: Scalar> Batch<T> {
+    /// This rank's entries, if there are any, and those of other ranks.
+    fn split(partition: &Partition, mut entries: Vec<Entry<T>>) -> (Option<Self>, Vec<Entry<T>>) {
+        let extremes = |entries: &[Entry<T>]| {
+            let widen = |(low, high): (u64, u64), row| (low.min(row), high.max(row));
+            let (low, high) = entries.iter().map(|entry| entry.row).fold((u64::MAX, 0), widen);
+            let rows = partition.to_local(low)?..partition.to_local(high)? + 1;
+            let all_own = rows.len() as u64 == high - low + 1;
+            Some((rows, all_own))
+        };
+        if let Some((rows, true)) = extremes(&entries) {
+            return (Some(Self { entries, rows }), Vec::new());
+        }
+        let foreign = entries.extract_if(.., |e| partition.to_local(e.row).is_none()).collect();
+        entries.shrink_to_fit();
+        (extremes(&entries).map(|(rows, _)| Self { entries, rows }), foreign)
     }
+
+    /// Calls `visit` with each entry in the local `rows`, and its row's position among them.
+    fn for_each_in(
+        &self,
+        partition: &Partition,
+        rows: &Range<usize>,
+        mut visit: impl FnMut(usize, &Entry<T>),
+    ) {
+        for run in self.entries.chunk_by(|left, right| left.row == right.row) {
+            let row = partition.to_local(run[0].row).expect("routed to its owner");
+            if rows.contains(&row) {
+                run.iter().for_each(|entry| visit(row - rows.start, entry));
+            }
+        }
+    }
+}
+
+/// Sorts this rank's entries by row, keeping their order within each. A thread takes a band of rows.
+fn compress<T: Scalar>(partition: &Partition, batches: Vec<Batch<T>>) -> Result<Rows<T>> {
+    const LEAST_BAND: usize = 1 << 10;
+    let (context, len) = (partition.context(), partition.local_len());
+    let height = len.div_ceil(context.threads()).max(LEAST_BAND);
+    // A batch is freed once its last band is done with it, while the result is still growing.
+    let batches: Vec<_> = batches.into_iter().map(Arc::new).collect();
+    let band = |start| {
+        let rows = start..len.min(start + height);
+        let meets = |batch: &&Arc<Batch<T>>| batch.rows.start < rows.end && start < batch.rows.end;
+        (batches.iter().filter(meets).cloned().collect::<Vec<_>>(), rows)
+    };
+    let bands: Vec<_> = (0..len).step_by(height).map(band).collect();
+    drop(batches);
+
+    let mut offsets = memory::zeros::<usize>(len + 1)?;
+    let count = |(counts, (batches, rows)): (&mut [usize], &(Vec<Arc<Batch<T>>>, _))| {
+        for batch in batches {
+            batch.for_each_in(partition, rows, |row, _| counts[row] += 1);
+        }
+        counts.iter().sum()
+    };
+    let sizes: Vec<usize> =
+        context.install(|| offsets[1..].par_chunks_mut(height).zip(&bands).map(count).collect());
+
+    let total = sizes.iter().sum();
     let (mut columns, mut values) = (memory::zeros(total)?, memory::zeros(total)?);
-    for entry in batches.into_iter().flatten() {
-        let next = &mut offsets[local(&entry) + 1];
-        (columns[*next], values[*next]) = (entry.column, entry.value);
-        *next += 1;
-    }
+    let (mut free_columns, mut free_values) = (&mut columns[..], &mut values[..]);
+    let parts = offsets[1..].chunks_mut(height).zip(bands).zip(sizes);
+    context.install(|| {
+        rayon::scope(|scope| {
+            for ((ends, (batches, rows)), size) in parts {
+                let first = total - free_columns.len();
+                let columns = free_columns.split_off_mut(..size).expect("the sizes add up");
+                let values = free_values.split_off_mut(..size).expect("the sizes add up");
+                scope.spawn(move |_| {
+                    // Until the entries are placed, a row's end is its next free place.
+                    ends.iter_mut().fold(first, |start, end| start + std::mem::replace(end, start));
+                    for batch in batches {
+                        batch.for_each_in(partition, &rows, |row, entry| {
+                            let at = ends[row] - first;
+                            (columns[at], values[at]) = (entry.column, entry.value);
+                            ends[row] += 1;
+                        });
+                    }
+                });
+            }
+        });
+    });
     Ok(Rows::new(offsets, columns, values))
 }

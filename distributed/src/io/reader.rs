@@ -181,14 +181,12 @@ impl Reader {
             }
             Contents::Market(header) => {
                 let mut assembly = Assembly::rectangular(&rows, &columns);
-                self.entries::<W>(0, &mut |batches| {
-                    for mut batch in batches {
-                        if header.is_array() {
-                            batch.retain(|entry| !entry.value.is_zero());
-                            batch.shrink_to_fit();
-                        }
-                        assembly.append(batch);
+                self.entries::<W>(0, &mut |mut batches| {
+                    for batch in batches.iter_mut().filter(|_| header.is_array()) {
+                        batch.retain(|entry| !entry.value.is_zero());
+                        batch.shrink_to_fit();
                     }
+                    assembly.append(batches);
                     assembly.flush()
                 })?;
                 assembly.finish()
