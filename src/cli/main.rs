@@ -1,6 +1,7 @@
 //! The `biloba` program: a thin user of the library.
 
 mod bench;
+mod convert;
 mod info;
 mod output;
 mod solve;
@@ -36,6 +37,8 @@ Exit status: 0 done or converged, 1 not converged, 2 bad input or an unavailable
 enum Command {
     /// Solve A x = b, and check the answer
     Solve(solve::Options),
+    /// Write any readable file as .mtx, .mtx.gz or .petsc
+    Convert(convert::Options),
     /// Describe a matrix: size, symmetry, diagonal, values and halos
     Info(info::Options),
     /// Time the kernels
@@ -98,6 +101,7 @@ fn run(world: &Communicator) -> Result<Status> {
     let context = cli.machine.context(world)?;
     match cli.command {
         Command::Solve(options) => solve::run(&context, &options),
+        Command::Convert(options) => convert::run(&context, &options).map(|()| Status::Done),
         Command::Info(options) => info::run(&context, &options).map(|()| Status::Done),
         Command::Bench(command) => bench::run(&context, &command).map(|()| Status::Done),
     }
