@@ -68,6 +68,15 @@ pub(crate) trait Isa: Copy {
     /// Asks for the cache line at `address`, which need not be valid.
     #[inline(always)]
     fn prefetch<T>(self, _address: *const T) {}
+
+    /// Asks for the `T` that lies `distance` bytes past `now`. The hardware's own prefetcher keeps
+    /// too few lines of a stream in flight to fill the bus.
+    #[inline(always)]
+    fn prefetch_ahead<T>(self, now: *const T, distance: usize) {
+        for line in 0..size_of::<T>().div_ceil(64) {
+            self.prefetch(now.wrapping_byte_add(distance + 64 * line));
+        }
+    }
 }
 
 #[derive(Clone, Copy)]

@@ -4,10 +4,10 @@
 
 use std::ops::Range;
 
-use super::Format;
 use super::multiply::{Call, Operands};
 use super::strays::Collector;
 use super::strip::{Bits, Strip, StripPattern};
+use super::{Format, PREFETCH};
 use crate::cpu::field::{Field, Stored, with_pair};
 use crate::cpu::simd::{Isa, vectorize};
 use crate::memory;
@@ -182,6 +182,7 @@ impl Blocks {
             let mut sums = [X::zero(); B];
             for plain in [0..mirrored.start, mirrored.end..columns.len()] {
                 for (block, &left) in blocks[plain.clone()].iter().zip(&columns[plain]) {
+                    isa.prefetch_ahead(block, PREFETCH);
                     add_block(isa, &load(isa, block), segment(x, left as usize), &mut sums);
                 }
             }
@@ -191,6 +192,7 @@ impl Blocks {
                     *value = scaling.alpha * *value;
                 }
                 for (block, &left) in blocks[mirrored.clone()].iter().zip(&columns[mirrored]) {
+                    isa.prefetch_ahead(block, PREFETCH);
                     let block = load(isa, block);
                     add_block(isa, &block, segment(x, left as usize), &mut sums);
                     let y = segment_mut::<X, B>(y, left as usize - self.first_row);

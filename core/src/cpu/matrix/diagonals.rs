@@ -20,6 +20,9 @@ const MAX_DIAGONALS: usize = 32;
 /// The rows whose sums stay in registers together.
 const GROUP: usize = 2 * LANES;
 
+/// How far ahead, in bytes, each stream is prefetched.
+const PREFETCH: usize = 512;
+
 pub(super) struct Diagonals {
     diagonals: Vec<Diagonal>,
     values: Buffer,
@@ -105,10 +108,15 @@ impl Diagonals {
     fn kernel<V: Stored<X>, X: Field>(&self, isa: impl Isa, operands: Operands<'_, X>) {
         let Operands { rows, scaling, x, y } = operands;
         let stored = self.values.view::<V>();
+        let rightmost = self.diagonals.last().map_or(0, |diagonal| diagonal.column);
         for row in rows.step_by(GROUP) {
+            for stream in [x.as_ptr().wrapping_offset(rightmost), y.as_ptr()] {
+                isa.prefetch_ahead(stream.wrapping_add(row).cast::<[X; GROUP]>(), PREFETCH);
+            }
             let mut sums = [X::zero(); GROUP];
             for diagonal in &self.diagonals {
                 let (values, _) = stored[diagonal.start + row..][..GROUP].as_chunks::<LANES>();
+                isa.prefetch_ahead(values.as_ptr().cast::<[V; GROUP]>(), PREFETCH);
                 let column = diagonal.column + row as isize;
                 let clipped;
                 let x = match x.get(column as usize..).and_then(<[X]>::first_chunk::<GROUP>) {

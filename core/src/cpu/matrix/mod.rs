@@ -29,6 +29,9 @@ use crate::{CsrView, Pattern, Precision, Result, ScalarKind};
 /// Strips, and the ranges that a format is asked for, start at multiples of this many rows.
 const WINDOW: usize = 256;
 
+/// How far ahead, in bytes, a format with one stream of values prefetches it.
+const PREFETCH: usize = 4096;
+
 /// Fewer entries than this do not repay waking a thread.
 const LEAST_ENTRIES_PER_THREAD: usize = 16384;
 

@@ -11,7 +11,7 @@ use bytemuck::Pod;
 
 use super::multiply::{Call, Operands, Scaling};
 use super::strip::{Bits, Strip, StripPattern};
-use super::{Format, WINDOW};
+use super::{Format, PREFETCH, WINDOW};
 use crate::Result;
 use crate::cpu::field::{Field, Stored, with_pair};
 use crate::cpu::simd::{Isa, LANES, vectorize};
@@ -41,6 +41,8 @@ struct Window {
     starts: (usize, usize),
     /// The column that offsets count from.
     base: u32,
+    /// The largest offset.
+    reach: u32,
     /// Whether offsets take 32 bits.
     wide: bool,
 }
@@ -67,6 +69,7 @@ impl Layout {
                 lengths: std::array::from_fn(|slice| order[slice * LANES].0.0),
                 starts: layout.lens,
                 base,
+                reach: most - base,
                 wide: most - base > u32::from(u16::MAX),
             };
             layout.lens.0 += window.len();
@@ -119,14 +122,22 @@ impl Window {
         (mut values, mut offsets): (&[[V; LANES]], &[[I; LANES]]),
         x: &[X],
         sums_by_row: &mut [X; WINDOW],
+        y: &[X],
     ) {
-        for (rows, &length) in self.rows.iter().zip(&self.lengths) {
+        // In a banded order, the next window's new columns are those just past this one's.
+        let frontier = x.as_ptr().wrapping_add(self.reach as usize);
+        for (slice, (rows, &length)) in self.rows.iter().zip(&self.lengths).enumerate() {
+            for stream in [frontier, y.as_ptr()] {
+                isa.prefetch_ahead(stream.cast::<[X; LANES]>().wrapping_add(slice), 0);
+            }
             let (slice_values, slice_offsets);
             (slice_values, values) = values.split_at(length.into());
             (slice_offsets, offsets) = offsets.split_at(length.into());
             let mut sums = [X::zero(); LANES];
-            for (&values, offsets) in slice_values.iter().zip(slice_offsets) {
-                let values = V::load(isa, values);
+            for (values, offsets) in slice_values.iter().zip(slice_offsets) {
+                isa.prefetch_ahead(values, PREFETCH);
+                isa.prefetch_ahead(offsets, PREFETCH / 2);
+                let values = V::load(isa, *values);
                 for i in 0..LANES {
                     // SAFETY: the caller's promise.
                     let x = unsafe { *x.get_unchecked(offsets[i].into() as usize) };
@@ -172,9 +183,9 @@ impl Sliced {
             unsafe {
                 if window.wide {
                     let offsets = crate::memory::cast(&offsets[..2 * window.len()]);
-                    window.multiply::<V, X, u32>(isa, (values, offsets), x, &mut sums);
+                    window.multiply::<V, X, u32>(isa, (values, offsets), x, &mut sums, y);
                 } else {
-                    window.multiply(isa, (values, offsets), x, &mut sums);
+                    window.multiply(isa, (values, offsets), x, &mut sums, y);
                 }
             }
             store_all(isa, scaling, &sums, y);
