@@ -35,7 +35,7 @@ pub fn run(context: &Context, options: &Options) -> Result<()> {
     writer.finish()?;
     if carried < trailing {
         let message = format!(
-            "{}: left out the {} after the first object of {}, which only .petsc can hold",
+            "{}: left out {} after the first object of {}: only .petsc holds several",
             options.output.display(),
             output::count(trailing, "vector"),
             options.input.matrix.display()

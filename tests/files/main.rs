@@ -1,5 +1,7 @@
 //! Matrix Market and PETSc files, read and written on 1 to 4 ranks.
 
+#[cfg(feature = "cli")]
+mod convert;
 mod market;
 mod market_faults;
 mod petsc;

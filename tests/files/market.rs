@@ -3,7 +3,7 @@
 use std::fmt::Write;
 
 use biloba::io::{self, ReadOptions, Reader};
-use biloba::{C32, C64, ErrorKind, f16};
+use biloba::{C32, C64, Context, ErrorKind, f16};
 use biloba_distributed::comm::testing::{check, rank_test};
 use nalgebra::DMatrix;
 use proptest::prelude::*;
@@ -77,6 +77,7 @@ rank_test!(untidy_files_mean_the_same, |comm| {
         (" ", " \t "),
         ("\n", " \n\n \t\n  "),
         ("matrix coordinate real general", "MATRIX Coordinate DOUBLE General"),
+        ("general\n", "general % from a mesh\n"),
         ("general\n", &long_comment),
         ("0.5\n", "0.5 % half\n% \u{e9}\n"),
         ("1 1 1", "+1 1.0 +1"),
@@ -97,19 +98,30 @@ rank_test!(untidy_files_mean_the_same, |comm| {
     }
 });
 
-rank_test!(a_file_of_many_blocks_and_rounds_loses_nothing, [3], |comm| {
-    const ROWS: usize = 1000;
+rank_test!(a_file_of_many_blocks_loses_nothing, [2], |comm| {
+    const ROWS: usize = 5000;
     let folder = Folder::new(comm);
     // The padding takes the gzip reader through several rounds with few entries.
-    let padding = format!("%{}\n", "-".repeat(9000));
-    let mut text = format!("%%MatrixMarket matrix array real general\n{ROWS} 4\n");
-    (0..4 * ROWS).for_each(|value| write!(text, "{value}\n{padding}").unwrap());
-    let expected = DMatrix::from_fn(ROWS, 4, |i, j| C64::from((i + ROWS * j) as f64));
+    let padding = format!("%{}\n", "-".repeat(850));
+    let mut text = format!("%%MatrixMarket matrix array real general\n{ROWS} 2\n");
+    (0..2 * ROWS).for_each(|value| write!(text, "{value}\n{padding}").unwrap());
+    let expected = DMatrix::from_fn(ROWS, 2, |i, j| C64::from((i + ROWS * j) as f64));
     let (plain, packed) = (folder.file("a", &text), folder.path.join("a.gz"));
     folder.on_first(|| std::fs::write(&packed, gzip(&text)).unwrap());
     for path in [plain, packed] {
         assert!(same_matrix(&io::read_matrix::<f64>(&folder.ctx, path).unwrap(), &expected));
     }
+});
+
+rank_test!(a_file_of_several_rounds_loses_nothing, [2], |comm| {
+    const REPEATS: usize = 730_000;
+    let folder = Folder::new(comm);
+    let header = format!("%%MatrixMarket matrix coordinate pattern general\n2 2 {}\n", 3 * REPEATS);
+    let path = folder.file("a", header + &"1 1\n2 1\n1 2\n".repeat(REPEATS));
+    // One thread takes a million lines in a round.
+    let ctx = Context::builder().threads(1).build(comm).unwrap();
+    let expected = dense(&[[1.0, 1.0], [1.0, 0.0]]) * C64::from(REPEATS as f64);
+    assert!(same_matrix(&io::read_matrix::<f64>(&ctx, path).unwrap(), &expected));
 });
 
 rank_test!(vector_objects_are_read_onto_any_partition, |comm| {

@@ -83,7 +83,7 @@ rank_test!(every_format_reads_back_bit_for_bit, |comm| {
 });
 
 rank_test!(a_vector_of_several_windows_keeps_its_order, [3], |comm| {
-    const LEN: usize = 300_000;
+    const LEN: usize = 80_000;
     let folder = Folder::new(comm);
     let values = DMatrix::from_fn(LEN, 1, |i, _| C64::from(i as f64));
     for (rows, name) in [(folder.cyclic(LEN), "x.mtx"), (folder.uniform(LEN), "x.petsc")] {

@@ -22,8 +22,11 @@ impl Output {
     pub fn create(path: &Path, gzip: bool) -> io::Result<Self> {
         let output = if path.exists() {
             // This also refuses a directory, and a read-only file that a rename would replace.
-            let existing = File::options().write(true).open(path)?;
-            if existing.metadata()?.is_file() {
+            let existing = File::options().append(true).open(path)?;
+            // These may lead to a file that the shell has opened, such as a log.
+            let inherited =
+                ["/dev/stdout", "/dev/stderr", "/dev/fd"].iter().any(|name| path.starts_with(name));
+            if existing.metadata()?.is_file() && !inherited {
                 Self::File(AtomicWriteFile::open(path.canonicalize()?)?)
             } else {
                 Self::Stream(existing)

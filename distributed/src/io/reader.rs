@@ -182,7 +182,7 @@ impl Reader {
             Contents::Market(header) => {
                 let mut assembly = Assembly::rectangular(&rows, &columns);
                 self.entries::<W>(0, &mut |mut batches| {
-                    for batch in batches.iter_mut().filter(|_| header.is_array()) {
+                    for batch in batches.iter_mut().filter(|_| header.array) {
                         batch.retain(|entry| !entry.value.is_zero());
                         batch.shrink_to_fit();
                     }

@@ -11,9 +11,10 @@ use super::output::{Output, write_error};
 use crate::comm::{MpiType, ReduceOp};
 use crate::{Context, Partition};
 
-/// Entries that the ranks hold ready between them, unless there are very many ranks.
-const WINDOW: usize = 1 << 18;
-const ENTRIES_PER_TASK: usize = 1 << 12;
+/// Entries that the ranks hold ready between them, unless there are very many ranks. Few enough to
+/// stay in the cache.
+const WINDOW: usize = 1 << 15;
+const ENTRIES_PER_TASK: usize = 1 << 11;
 
 /// An entry on its way to rank 0.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -67,7 +68,7 @@ impl Stream {
         let context = self.context.clone();
         let ranks = context.comm().size();
         let mut unvisited = rows.partition.owned().enumerate().peekable();
-        let mut ready = Vec::new();
+        let (mut ready, mut window) = (Vec::new(), Vec::<Cell>::new());
         loop {
             while ready.len() < (WINDOW / ranks).max(1 << 10)
                 && let Some((local, row)) = unvisited.next()
@@ -80,10 +81,13 @@ impl Stream {
             let mut outgoing = vec![Vec::new(); ranks];
             outgoing[0] =
                 ready.drain(..ready.partition_point(|entry| entry.row < end[0])).collect();
-            let mut window = context.route(outgoing)?.concat();
-            window.sort_by_key(|entry| entry.row);
+            window.clear();
+            context.route(outgoing)?.iter().for_each(|cells| window.extend_from_slice(cells));
+            if !window.is_sorted_by_key(|cell| cell.row) {
+                window.sort_by_key(|cell| cell.row);
+            }
             let encode_all = |entries: &[Cell]| {
-                let mut bytes = Vec::new();
+                let mut bytes = Vec::with_capacity(size_of_val(entries));
                 entries.iter().for_each(|entry| encode(entry, &mut bytes));
                 bytes
             };

@@ -44,7 +44,7 @@ pub(in crate::io) struct Header {
     pub(super) bytes: u64,
     /// Whether the object is `vector`, whose lines have no column index.
     pub(super) vector: bool,
-    pub(super) array: bool,
+    pub array: bool,
     pub(super) field: Field,
     pub(super) symmetry: Symmetry,
     pub(super) ending: Ending,
@@ -78,10 +78,6 @@ impl Header {
         self.vector || (self.array && self.shape.1 == 1)
     }
 
-    pub fn is_array(&self) -> bool {
-        self.array
-    }
-
     pub fn warning(&self) -> Option<&'static str> {
         (self.ending == Ending::Open).then_some(
             "the last line has no line end: if the file was cut there, its last value is wrong",
@@ -109,21 +105,23 @@ impl Header {
     fn from_banner(line: &[u8]) -> Result<Self> {
         let line = line.trim_ascii();
         let text = String::from_utf8_lossy(line).to_ascii_lowercase();
-        let words: Vec<_> = text.split_ascii_whitespace().collect();
+        let mut words = text.split_ascii_whitespace();
+        let first = words.next();
+        let words: Vec<_> = words.take_while(|word| !word.starts_with('%')).collect();
         ensure!(
-            matches!(words.first(), Some(&("%%matrixmarket" | "%matrixmarket"))),
+            matches!(first, Some("%%matrixmarket" | "%matrixmarket")),
             Format,
             "neither PETSc binary nor Matrix Market in ASCII or UTF-8: \
              expected \"%%MatrixMarket\", found {}",
             quote(line)
         );
         ensure!(!line.contains(&b'\r'), Format, "lines must end with LF or CRLF, not CR alone");
-        let &[_, object, layout, field, symmetry] = words.as_slice() else {
+        let &[object, layout, field, symmetry] = words.as_slice() else {
             return Err(error!(
                 Format,
                 "the banner needs 4 words after %%MatrixMarket (object, format, field and \
                  symmetry, as in \"matrix coordinate real general\"), but has {}",
-                words.len() - 1
+                words.len()
             ));
         };
         let fields = ["real", "double", "integer", "unsigned-integer", "complex", "pattern"];

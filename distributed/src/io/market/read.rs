@@ -21,7 +21,7 @@ use crate::io::scatter::Sink;
 
 /// About how many lines a thread parses in a round: enough for its entries to fill huge pages.
 const LINES_PER_ROUND: u64 = 1 << 20;
-const GZIP_BLOCKS_PER_ROUND: usize = 128;
+const GZIP_BLOCKS_PER_ROUND: usize = 32;
 
 /// Passes every entry to `sink`, those that a symmetry implies included. Collective.
 pub(in crate::io) fn read_entries<W: WideScalar>(
