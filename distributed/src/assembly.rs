@@ -24,6 +24,9 @@ struct Batch<T> {
     rows: Range<usize>,
 }
 
+/// The batches that may have entries in one thread's local rows, and those rows.
+type Band<T> = (Vec<Arc<Batch<T>>>, Range<usize>);
+
 /// A matrix under construction. Any rank may add to any row, in any order.
 ///
 /// Values added at one place are summed wide and rounded once. Adding never fails and never
@@ -187,7 +190,7 @@ fn compress<T: Scalar>(partition: &Partition, batches: Vec<Batch<T>>) -> Result<
     drop(batches);
 
     let mut offsets = memory::zeros::<usize>(len + 1)?;
-    let count = |(counts, (batches, rows)): (&mut [usize], &(Vec<Arc<Batch<T>>>, _))| {
+    let count = |(counts, (batches, rows)): (&mut [usize], &Band<T>)| {
         for batch in batches {
             batch.for_each_in(partition, rows, |row, _| counts[row] += 1);
         }
