@@ -1,6 +1,7 @@
 //! The communication layer, on real ranks, against serial models.
 
 mod collectives;
+mod groups;
 mod harness;
 #[cfg(feature = "mpi")]
 mod lifetimes;
@@ -8,6 +9,8 @@ mod model;
 mod reductions;
 #[cfg(feature = "mpi")]
 mod spy;
+#[cfg(feature = "mpi")]
+mod threads;
 mod wire;
 #[cfg(not(feature = "mpi"))]
 mod without_mpi;

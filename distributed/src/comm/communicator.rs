@@ -45,15 +45,7 @@ impl Communicator {
         #[cfg(feature = "mpi")]
         return Link::world().map(Self::over);
         #[cfg(not(feature = "mpi"))]
-        {
-            biloba_core::ensure!(
-                !super::launch::launched_with_others(),
-                Communication,
-                "a launcher started several ranks, but this build has no MPI: \
-                 build with `--features mpi`"
-            );
-            Ok(Self::solo())
-        }
+        super::launch::start().map(|_| Self::solo())
     }
 
     /// The ranks of the application's communicator, as a duplicate of it. Collective.
@@ -74,6 +66,26 @@ impl Communicator {
     /// The same ranks, with messages that never meet this communicator's. Collective.
     pub fn duplicate(&self) -> Result<Self> {
         return_if_linked!(self, |link| link.duplicate().map(Self::over));
+        Ok(Self::solo())
+    }
+
+    /// The ranks that give the same `colour`, ordered by `key` and then by rank. Collective.
+    pub fn split(&self, colour: usize, key: i64) -> Result<Self> {
+        let mut all = vec![0; 2 * self.size];
+        self.all_gather(&[colour as i64, key], &mut all)?;
+        // MPI takes 32 bits of each, so they become the first rank of the colour and a position.
+        let peers = || all.chunks(2).enumerate().filter(|(_, it)| it[0] == colour as i64);
+        let first = peers().next().map_or(self.rank, |(rank, _)| rank);
+        let position = peers().filter(|(_, it)| it[1] < key).count();
+        return_if_linked!(self, |link| link.split(first, position).map(Self::over));
+        Ok(Self::solo())
+    }
+
+    /// The `members`, which are distinct and include this rank. Collective over them.
+    pub(super) fn subset(&self, members: &[usize]) -> Result<Self> {
+        if members.len() > 1 {
+            return_if_linked!(self, |link| link.subset(members).map(Self::over));
+        }
         Ok(Self::solo())
     }
 

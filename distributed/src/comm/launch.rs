@@ -4,6 +4,9 @@ use std::env;
 
 use biloba_core::Result;
 
+#[cfg(feature = "mpi")]
+use super::mpi::start;
+
 /// Where the launchers of Open MPI, of MPICH and its kin, and of MVAPICH put the job's size.
 const SIZE_VARIABLES: [&str; 3] = ["OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "MV2_COMM_WORLD_SIZE"];
 
@@ -20,11 +23,59 @@ pub fn launched() -> bool {
 
 /// Whether the environment shows that this process is one of several ranks.
 #[cfg(not(feature = "mpi"))]
-pub(super) fn launched_with_others() -> bool {
+fn launched_with_others() -> bool {
     let exceeds =
         |name, bound| env::var(name).is_ok_and(|value| value.parse().unwrap_or(0) > bound);
     SIZE_VARIABLES.iter().any(|name| exceeds(name, 1))
         || RANK_VARIABLES.iter().any(|name| exceeds(name, 0))
+}
+
+/// Which threads may communicate. A call that breaks the rule is an error.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
+pub enum ThreadLevel {
+    /// Only the thread that started MPI: `MPI_THREAD_SINGLE` or `MPI_THREAD_FUNNELED`.
+    Funneled,
+    /// Any thread, one at a time. This is what biloba asks for when it starts MPI.
+    Serialized,
+    /// Any threads at once, each on a communicator or window of its own.
+    Multiple,
+}
+
+/// What is settled once MPI has started.
+#[derive(Clone, Copy)]
+pub(super) struct Process {
+    pub world_rank: usize,
+    pub world_size: usize,
+    pub threads: ThreadLevel,
+}
+
+#[cfg(not(feature = "mpi"))]
+pub(super) fn start() -> Result<Process> {
+    biloba_core::ensure!(
+        !launched_with_others(),
+        Communication,
+        "a launcher started several ranks, but this build has no MPI: build with `--features mpi`"
+    );
+    Ok(Process { world_rank: 0, world_size: 1, threads: ThreadLevel::Multiple })
+}
+
+/// This process's rank in the job.
+///
+/// If MPI is not running, this starts it as [`world`](super::Communicator::world) does, which is
+/// collective. From then on it is a look-up, on any thread and also after finalisation.
+pub fn world_rank() -> Result<usize> {
+    Ok(start()?.world_rank)
+}
+
+/// The number of ranks in the job. Starts MPI as [`world_rank`] does.
+pub fn world_size() -> Result<usize> {
+    Ok(start()?.world_size)
+}
+
+/// Which threads may communicate. Starts MPI as [`world_rank`] does.
+pub fn thread_level() -> Result<ThreadLevel> {
+    Ok(start()?.threads)
 }
 
 /// Finalises MPI if biloba started it, and otherwise does nothing. Collective over all ranks.

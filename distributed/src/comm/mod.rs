@@ -29,6 +29,7 @@ macro_rules! return_if_linked {
 mod agree;
 mod collectives;
 mod communicator;
+mod groups;
 mod launch;
 mod mpi;
 mod neighbors;
@@ -43,7 +44,8 @@ mod wire;
 pub use ::mpi as rsmpi;
 pub use biloba_core::cpu::ReduceOp;
 pub use communicator::Communicator;
-pub use launch::{finalize, launched};
+pub use groups::Groups;
+pub use launch::{ThreadLevel, finalize, launched, thread_level, world_rank, world_size};
 pub(crate) use neighbors::Neighbors;
 pub use op::{OpManager, Reduction};
 pub use wire::{MpiType, Wire, WireForm};

@@ -11,6 +11,7 @@ use mpi::ffi;
 use super::datatype::Handle;
 use super::op::OpCache;
 use super::runtime::{Permit, call, lock, start};
+use crate::comm::launch::Process;
 use crate::comm::op::Operation;
 use crate::comm::{MpiType, ReduceOp};
 
@@ -26,7 +27,7 @@ pub(in crate::comm) struct Link {
 #[derive(Clone, Copy)]
 struct Owned {
     comm: Handle<ffi::MPI_Comm>,
-    /// Chosen by rank 0, so the same on all members, and unique among links with those members.
+    /// Chosen by rank 0, so the same on all members, and unique in the job.
     id: u64,
 }
 
@@ -58,6 +59,13 @@ impl Link {
         Self::make(self.permit()?, |new| unsafe { call!(MPI_Comm_dup(self.raw(), new)) })
     }
 
+    pub fn split(&self, colour: usize, key: usize) -> Result<Option<Self>> {
+        // SAFETY: `self` keeps its handle valid, and the permit allows the call.
+        Self::make(self.permit()?, |new| unsafe {
+            call!(MPI_Comm_split(self.raw(), colour as c_int, key as c_int, new))
+        })
+    }
+
     pub fn split_by_node(&self) -> Result<Option<Self>> {
         // SAFETY: `self` keeps its handle valid, and the permit allows the call.
         Self::make(self.permit()?, |new| unsafe {
@@ -66,7 +74,7 @@ impl Link {
         })
     }
 
-    fn make(
+    pub(super) fn make(
         permit: Permit,
         create: impl FnOnce(&mut ffi::MPI_Comm) -> Result<()>,
     ) -> Result<Option<Self>> {
@@ -78,7 +86,8 @@ impl Link {
 
     fn adopt(permit: Permit, mut comm: ffi::MPI_Comm) -> Result<Option<Self>> {
         let (mut rank, mut size) = (0, 0);
-        let mut id = NEXT_ID.fetch_add(1, Ordering::Relaxed);
+        let Process { world_rank, world_size, .. } = start()?;
+        let mut id = NEXT_ID.fetch_add(world_size as u64, Ordering::Relaxed) + world_rank as u64;
         // SAFETY: the permit allows the calls, `comm` is new and ours, and `id` is one u64.
         unsafe {
             call!(MPI_Comm_set_errhandler(comm, ffi::RSMPI_ERRORS_RETURN))?;
@@ -132,7 +141,7 @@ impl Link {
         // SAFETY: the permit allows the call, and both handles are valid.
         unsafe {
             call!(MPI_Comm_compare(self.raw(), other.comm.0, &mut relation)).is_ok()
-                && relation == ffi::RSMPI_CONGRUENT
+                && relation != ffi::RSMPI_UNEQUAL
         }
     }
 

@@ -9,6 +9,8 @@ mod datatype;
 #[cfg(feature = "mpi")]
 mod exchange;
 #[cfg(feature = "mpi")]
+mod group;
+#[cfg(feature = "mpi")]
 mod link;
 #[cfg(feature = "mpi")]
 mod op;
@@ -21,5 +23,5 @@ pub(super) use {
     exchange::Requests,
     link::Link,
     op::Registration,
-    runtime::{abort_job, finalize},
+    runtime::{abort_job, finalize, start},
 };

@@ -8,26 +8,20 @@ use std::{panic, ptr, thread};
 use biloba_core::{Error, ErrorKind, Result, error};
 use mpi::ffi;
 
+use crate::comm::launch::{Process, ThreadLevel};
+
 /// The exit status of a job that a panic ends, as for a Rust program of one process.
 const PANIC_STATUS: c_int = 101;
 
-static RUNTIME: OnceLock<Result<Runtime>> = OnceLock::new();
+static RUNTIME: OnceLock<Runtime> = OnceLock::new();
+static STARTING: Mutex<()> = Mutex::new(());
 static FINALIZED: AtomicBool = AtomicBool::new(false);
 /// Whether a thread is inside MPI, where only one may be.
 static BUSY: AtomicBool = AtomicBool::new(false);
 
 struct Runtime {
     started_here: bool,
-    threads: Threads,
-    world_size: c_int,
-}
-
-/// Which threads may call MPI.
-#[derive(PartialEq)]
-enum Threads {
-    Main,
-    OneAtATime,
-    Any,
+    process: Process,
 }
 
 /// Calls an MPI function, and turns its return code into a `Result`.
@@ -55,15 +49,24 @@ pub(super) fn lock<T>(list: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 /// Starts MPI, or joins the one that the application started.
-pub(super) fn start() -> Result<()> {
-    RUNTIME.get_or_init(Runtime::new).as_ref().map(drop).map_err(Error::clone)
+pub(in crate::comm) fn start() -> Result<Process> {
+    if let Some(runtime) = RUNTIME.get() {
+        return Ok(runtime.process);
+    }
+    // A refusal is not kept, since another thread may be allowed what this one is not.
+    let _starting = lock(&STARTING);
+    let runtime = match RUNTIME.get() {
+        Some(runtime) => runtime,
+        None => Runtime::new().map(|runtime| RUNTIME.get_or_init(|| runtime))?,
+    };
+    Ok(runtime.process)
 }
 
 impl Runtime {
     fn new() -> Result<Self> {
-        let (mut initialized, mut finalized, mut level, mut world_size) = (0, 0, 0, 0);
-        // SAFETY: the first two calls are allowed at any time, and show that the others are.
-        // `RUNTIME` lets one thread in here, once.
+        let (mut initialized, mut finalized, mut level, mut rank, mut size) = (0, 0, 0, 0, 0);
+        // SAFETY: any thread may ask about MPI's state, and the answers show that the other calls
+        // are allowed. `STARTING` lets one thread in here at a time.
         let threads = unsafe {
             call!(MPI_Finalized(&mut finalized))?;
             if finalized != 0 {
@@ -78,7 +81,14 @@ impl Runtime {
             } else {
                 call!(MPI_Query_thread(&mut level))?;
             }
-            call!(MPI_Comm_size(ffi::RSMPI_COMM_WORLD, &mut world_size))?;
+            let threads = match level {
+                _ if level >= ffi::RSMPI_THREAD_MULTIPLE => ThreadLevel::Multiple,
+                _ if level >= ffi::RSMPI_THREAD_SERIALIZED => ThreadLevel::Serialized,
+                _ => ThreadLevel::Funneled,
+            };
+            admit_this_thread(threads).map_err(Refusal::error)?;
+            call!(MPI_Comm_rank(ffi::RSMPI_COMM_WORLD, &mut rank))?;
+            call!(MPI_Comm_size(ffi::RSMPI_COMM_WORLD, &mut size))?;
             // `MPI_Finalize` begins by deleting the attributes of `MPI_COMM_SELF`.
             let mut key = 0;
             call!(MPI_Comm_create_keyval(
@@ -89,30 +99,38 @@ impl Runtime {
             ))?;
             call!(MPI_Comm_set_attr(ffi::RSMPI_COMM_SELF, key, ptr::null_mut()))?;
             call!(MPI_Comm_free_keyval(&mut key))?;
-            match level {
-                _ if level >= ffi::RSMPI_THREAD_MULTIPLE => Threads::Any,
-                _ if level >= ffi::RSMPI_THREAD_SERIALIZED => Threads::OneAtATime,
-                _ => Threads::Main,
-            }
+            threads
         };
+        let process = Process { world_rank: rank as usize, world_size: size as usize, threads };
         let started_here = initialized == 0;
         if started_here {
             finalize_at_exit();
         }
-        if started_here && world_size > 1 {
+        if started_here && size > 1 {
             let report = panic::take_hook();
             panic::set_hook(Box::new(move |panic| {
                 report(panic);
                 abort_job();
             }));
         }
-        Ok(Self { started_here, threads, world_size })
+        Ok(Self { started_here, process })
     }
+}
 
-    #[inline]
-    fn get() -> Option<&'static Self> {
-        RUNTIME.get()?.as_ref().ok()
+fn has_other_ranks() -> bool {
+    RUNTIME.get().is_some_and(|runtime| runtime.process.world_size > 1)
+}
+
+/// # Safety
+/// MPI must be running.
+#[inline(always)]
+unsafe fn admit_this_thread(threads: ThreadLevel) -> Result<(), Refusal> {
+    let mut admitted = 1;
+    if threads == ThreadLevel::Funneled {
+        // SAFETY: MPI is running, and any thread may ask this.
+        unsafe { ffi::MPI_Is_thread_main(&mut admitted) };
     }
+    if admitted == 0 { Err(Refusal::NotMainThread) } else { Ok(()) }
 }
 
 unsafe extern "C" fn never_copy(
@@ -129,6 +147,10 @@ unsafe extern "C" fn never_copy(
 }
 
 extern "C" fn on_finalize(_: ffi::MPI_Comm, _: c_int, _: *mut c_void, _: *mut c_void) -> c_int {
+    // The application's `Universe` finalises as a panic drops it, and would wait for other ranks.
+    if thread::panicking() && has_other_ranks() {
+        abort_job();
+    }
     FINALIZED.store(true, Ordering::Release);
     // MPI still works during this callback, and MPICH complains of handles that outlive it.
     let permit = Permit { busy: None };
@@ -166,8 +188,8 @@ impl<'a> Permit<'a> {
 
     #[inline(always)]
     fn attempt(object: Option<&'a AtomicBool>) -> Result<Self, Refusal> {
-        let runtime = Runtime::get().ok_or(Refusal::NotRunning)?;
-        let busy = if runtime.threads == Threads::Any { object } else { Some(&BUSY) };
+        let threads = RUNTIME.get().ok_or(Refusal::NotRunning)?.process.threads;
+        let busy = if threads == ThreadLevel::Multiple { object } else { Some(&BUSY) };
         if busy.is_some_and(|busy| busy.swap(true, Ordering::Acquire)) {
             return Err(Refusal::Busy);
         }
@@ -175,14 +197,8 @@ impl<'a> Permit<'a> {
         if FINALIZED.load(Ordering::Acquire) {
             return Err(Refusal::NotRunning);
         }
-        if runtime.threads == Threads::Main {
-            let mut is_main = 0;
-            // SAFETY: MPI is running, and any thread may ask this.
-            unsafe { ffi::MPI_Is_thread_main(&mut is_main) };
-            if is_main == 0 {
-                return Err(Refusal::NotMainThread);
-            }
-        }
+        // SAFETY: MPI has started, and has not been finalised.
+        unsafe { admit_this_thread(threads) }?;
         Ok(permit)
     }
 }
@@ -222,7 +238,7 @@ impl Drop for Permit<'_> {
 
 /// Finalises MPI if it was started here and still runs.
 pub(in crate::comm) fn finalize() -> Result<()> {
-    let ours = Runtime::get().is_some_and(|runtime| runtime.started_here);
+    let ours = RUNTIME.get().is_some_and(|runtime| runtime.started_here);
     if !ours || FINALIZED.load(Ordering::Acquire) {
         return Ok(());
     }
@@ -234,7 +250,7 @@ pub(in crate::comm) fn finalize() -> Result<()> {
 /// A rank that fails must not wait in `MPI_Finalize` for ranks that wait for it. If it just
 /// exits, the launcher ends the job.
 extern "C" fn finalize_unless_failed(status: c_int, _: *mut c_void) {
-    if status == 0 || Runtime::get().is_some_and(|runtime| runtime.world_size == 1) {
+    if status == 0 || !has_other_ranks() {
         // There is no one left to tell of an error.
         let _ = finalize();
     }
