@@ -1,6 +1,6 @@
 //! The built-in types that can be sent and reduced: integers, `bool` and the scalars.
 
-use std::fmt::Debug;
+use std::fmt::{self, Debug};
 
 use bytemuck::{CheckedBitPattern, NoUninit, Zeroable};
 use half::{bf16, f16};
@@ -31,6 +31,28 @@ pub enum ElementKind {
     },
     /// One of the eight scalars.
     Scalar(ScalarKind),
+}
+
+impl ElementKind {
+    /// The size of one value.
+    pub const fn bytes(self) -> usize {
+        match self {
+            Self::Bool => 1,
+            Self::Integer { bytes, .. } => bytes,
+            Self::Scalar(kind) => kind.bytes(),
+        }
+    }
+}
+
+impl fmt::Display for ElementKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match *self {
+            Self::Bool => f.write_str("bool"),
+            Self::Integer { signed: true, bytes } => write!(f, "i{}", 8 * bytes),
+            Self::Integer { signed: false, bytes } => write!(f, "u{}", 8 * bytes),
+            Self::Scalar(kind) => write!(f, "{kind}"),
+        }
+    }
 }
 
 mod sealed {

@@ -93,10 +93,6 @@ rank_test!(errors_reach_every_rank, [2, 3], |comm| {
     refused(comm.all_to_all_uneven(&ones, &ones, &mut room, &ones), "receive buffer");
     refused(comm.all_gather_uneven(&[1], &mut room, &[]), "0 receive counts");
 
-    // Zeroed pages that are never touched cost no memory.
-    let too_many = comm.broadcast(&mut vec![0_u8; 1 << 31], 0);
-    assert_eq!(too_many.err().map(|error| error.kind()), (last > 0).then_some(ErrorKind::Limit));
-
     for derived in [comm.duplicate().unwrap(), comm.split_by_node().unwrap()] {
         let mut ranks = vec![0; derived.size()];
         derived.all_gather(&[me], &mut ranks).unwrap();

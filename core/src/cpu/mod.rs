@@ -5,6 +5,8 @@ mod convert;
 mod field;
 mod matrix;
 mod reduce;
+mod reduce_op;
+mod reduce_wide;
 pub(crate) mod simd;
 mod sweep;
 mod team;
@@ -12,5 +14,7 @@ mod tile;
 
 pub use backend::Cpu;
 pub use convert::convert;
-pub use reduce::{ReduceOp, reduce};
+pub use reduce::reduce;
+pub use reduce_op::ReduceOp;
+pub use reduce_wide::{Accumulation, rescale};
 pub use simd::Simd;

@@ -4,58 +4,36 @@ use bytemuck::{Pod, bytes_of, bytes_of_mut, pod_read_unaligned};
 use half::{bf16, f16};
 
 use super::convert::{Real, lanes};
+use super::reduce_op::ReduceOp;
 use super::simd::{Isa, LANES, Simd, vectorize};
-use crate::{ElementKind, Precision, Result, ScalarKind, ensure};
-
-/// A built-in way to combine the values of all ranks, element by element.
-///
-/// Integers wrap on overflow. Half types compute in f32 and round after each step. For `bool`,
-/// sum and max are "or", and product and min are "and".
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, strum::Display)]
-#[strum(serialize_all = "lowercase")]
-#[non_exhaustive]
-pub enum ReduceOp {
-    /// The sum.
-    Sum,
-    /// The product.
-    Product,
-    /// The least value, or NaN if any is NaN. -0 is less than +0. Not for complex types.
-    Min,
-    /// The greatest value, or NaN if any is NaN. +0 is greater than -0. Not for complex types.
-    Max,
-}
-
-impl ReduceOp {
-    /// An error unless this operation is defined for `kind`.
-    #[doc(hidden)]
-    #[inline]
-    pub fn check(self, kind: ElementKind) -> Result<()> {
-        if let (Self::Min | Self::Max, ElementKind::Scalar(scalar)) = (self, kind) {
-            ensure!(!scalar.complex, InvalidInput, "{scalar} values have no order, so no {self}");
-        }
-        Ok(())
-    }
-}
+use crate::{ElementKind, Precision, ScalarKind};
 
 /// Sets each element of `later` to `op` of the same element of `earlier` and itself. The buffers
 /// need no alignment.
 ///
 /// # Panics
-/// If the lengths differ, or `op` is not defined for `kind`.
+/// If the lengths differ, or `op` is not defined for `kind`, or is a mean or a pre-multiplied sum.
 pub fn reduce(simd: Simd, kind: ElementKind, op: ReduceOp, earlier: &[u8], later: &mut [u8]) {
     assert_eq!(earlier.len(), later.len(), "lengths differ");
     op.check(kind).expect("the caller checks the operation");
+    let step = match op {
+        ReduceOp::Sum | ReduceOp::WideSum => Step::Sum,
+        ReduceOp::Product => Step::Product,
+        ReduceOp::Min => Step::Min,
+        ReduceOp::Max => Step::Max,
+        ReduceOp::Mean | ReduceOp::PreMulSum(_) => panic!("a {op} is not made of pairwise steps"),
+    };
     let buffers = Buffers { earlier, later };
 
     macro_rules! integers {
         ($signed:expr, $Signed:ty, $Unsigned:ty) => {
-            vectorize!(simd, |_isa| match (op, $signed) {
-                (ReduceOp::Sum, _) => buffers.combine(<$Unsigned>::wrapping_add),
-                (ReduceOp::Product, _) => buffers.combine(<$Unsigned>::wrapping_mul),
-                (ReduceOp::Min, true) => buffers.combine(<$Signed>::min),
-                (ReduceOp::Max, true) => buffers.combine(<$Signed>::max),
-                (ReduceOp::Min, false) => buffers.combine(<$Unsigned>::min),
-                (ReduceOp::Max, false) => buffers.combine(<$Unsigned>::max),
+            vectorize!(simd, |_isa| match (step, $signed) {
+                (Step::Sum, _) => buffers.combine(<$Unsigned>::wrapping_add),
+                (Step::Product, _) => buffers.combine(<$Unsigned>::wrapping_mul),
+                (Step::Min, true) => buffers.combine(<$Signed>::min),
+                (Step::Max, true) => buffers.combine(<$Signed>::max),
+                (Step::Min, false) => buffers.combine(<$Unsigned>::min),
+                (Step::Max, false) => buffers.combine(<$Unsigned>::max),
             })
         };
     }
@@ -78,21 +56,21 @@ pub fn reduce(simd: Simd, kind: ElementKind, op: ReduceOp, earlier: &[u8], later
     }
     macro_rules! floats {
         ($complex:expr, $Float:ty, $Compute:ty, $Bits:ty) => {
-            vectorize!(simd, |isa| match op {
-                ReduceOp::Min => extreme!($Float, $Bits, min),
-                ReduceOp::Max => extreme!($Float, $Bits, max),
-                ReduceOp::Sum => buffers.compute::<$Float, $Compute>(isa, sum),
-                ReduceOp::Product if $complex =>
+            vectorize!(simd, |isa| match step {
+                Step::Min => extreme!($Float, $Bits, min),
+                Step::Max => extreme!($Float, $Bits, max),
+                Step::Sum => buffers.compute::<$Float, $Compute>(isa, sum),
+                Step::Product if $complex =>
                     buffers.compute::<$Float, $Compute>(isa, complex_product),
-                ReduceOp::Product => buffers.compute::<$Float, $Compute>(isa, product),
+                Step::Product => buffers.compute::<$Float, $Compute>(isa, product),
             })
         };
     }
 
     match kind {
-        ElementKind::Bool => match op {
-            ReduceOp::Sum | ReduceOp::Max => buffers.combine(|a: u8, b| a | b),
-            ReduceOp::Product | ReduceOp::Min => buffers.combine(|a: u8, b| a & b),
+        ElementKind::Bool => match step {
+            Step::Sum | Step::Max => buffers.combine(|a: u8, b| a | b),
+            Step::Product | Step::Min => buffers.combine(|a: u8, b| a & b),
         },
         ElementKind::Integer { signed, bytes: 1 } => integers!(signed, i8, u8),
         ElementKind::Integer { signed, bytes: 2 } => integers!(signed, i16, u16),
@@ -106,6 +84,14 @@ pub fn reduce(simd: Simd, kind: ElementKind, op: ReduceOp, earlier: &[u8], later
             Precision::F64 => floats!(complex, f64, f64, i64),
         },
     }
+}
+
+#[derive(Clone, Copy)]
+enum Step {
+    Sum,
+    Product,
+    Min,
+    Max,
 }
 
 struct Buffers<'a> {
@@ -186,7 +172,7 @@ mod tests {
             ReduceOp::Product if T::KIND.complex => T::from_c64(x * y),
             ReduceOp::Product => T::from_real(x.re * y.re),
             ReduceOp::Min => T::from_real(x.re.min(y.re)),
-            ReduceOp::Max => T::from_real(x.re.max(y.re)),
+            _ => T::from_real(x.re.max(y.re)),
         }
     }
 

@@ -20,6 +20,7 @@ use super::mpi::{Link, abort_job};
 pub struct Communicator {
     rank: usize,
     size: usize,
+    pub(super) mailbox: super::mailbox::Mailbox,
     /// `None` for one rank, which needs no MPI.
     #[cfg(feature = "mpi")]
     pub(super) link: Option<Arc<Link>>,
@@ -31,6 +32,7 @@ impl Communicator {
         Self {
             rank: 0,
             size: 1,
+            mailbox: Default::default(),
             #[cfg(feature = "mpi")]
             link: None,
         }
@@ -59,6 +61,7 @@ impl Communicator {
         link.map_or_else(Self::solo, |link| Self {
             rank: link.rank,
             size: link.size,
+            mailbox: Default::default(),
             link: Some(Arc::new(link)),
         })
     }

@@ -26,23 +26,34 @@ macro_rules! return_if_linked {
     };
 }
 
+mod adjoint;
 mod agree;
+mod call;
+mod checked;
 mod collectives;
 mod communicator;
 mod groups;
 mod launch;
+mod mailbox;
+mod messages;
 mod mpi;
 mod neighbors;
+mod nonblocking;
 mod op;
 mod reduce;
+mod run;
+#[cfg(feature = "mpi")]
+mod staged;
 #[cfg(any(test, feature = "testing"))]
 pub mod testing;
 mod wire;
 
+pub use self::mpi::Request;
 /// The `mpi` crate, in the version whose communicators [`Communicator::wrap`] takes.
 #[cfg(feature = "mpi")]
 pub use ::mpi as rsmpi;
 pub use biloba_core::cpu::ReduceOp;
+pub use checked::set_checked;
 pub use communicator::Communicator;
 pub use groups::Groups;
 pub use launch::{ThreadLevel, finalize, launched, thread_level, world_rank, world_size};

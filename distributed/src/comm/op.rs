@@ -6,7 +6,7 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 
 use biloba_core::cpu::{Simd, reduce};
-use biloba_core::{ElementKind, Result, error};
+use biloba_core::{ElementKind, Result, ensure, error};
 use bytemuck::checked;
 
 use super::wire::Item;
@@ -33,17 +33,22 @@ pub struct OpManager<T> {
 
 enum Source {
     Predefined(ReduceOp),
-    Owned(OwnedOp),
+    /// A sum, with work before or after it.
+    Staged(ReduceOp),
+    Owned(Arc<OwnedOp>),
 }
 
 impl<T: MpiType> OpManager<T> {
     /// The built-in operation `op` for `T`. Not collective.
     ///
-    /// Min and max of a complex type are an error, as is any `op` for a type of your own.
+    /// An `op` that is not defined for `T` is an error, as is any for a type of your own.
     pub fn new(op: ReduceOp) -> Result<Self> {
-        let source = match resolve(&T::WIRE.item, op)? {
-            Resolved::Predefined => Source::Predefined(op),
-            Resolved::Kernel(element) => Source::Owned(OwnedOp::kernel(element, op)),
+        let source = if op.is_staged(element_for(&T::WIRE.item, op)?) {
+            Source::Staged(op)
+        } else if let Resolved::Kernel(element) = resolve(&T::WIRE.item, op)? {
+            Source::Owned(OwnedOp::kernel(element, op).into())
+        } else {
+            Source::Predefined(op)
         };
         Ok(Self { source, item: PhantomData })
     }
@@ -68,7 +73,8 @@ impl<T: MpiType> OpManager<T> {
             combine(&aligned_copy(earlier), &mut result);
             later.copy_from_slice(bytemuck::cast_slice(&result));
         };
-        let source = Source::Owned(OwnedOp::new(Arc::new(on_bytes), commutative));
+        let name = if commutative { "a commutative custom one" } else { "an ordered custom one" };
+        let source = Source::Owned(OwnedOp::new(name, Arc::new(on_bytes), commutative).into());
         Self { source, item: PhantomData }
     }
 
@@ -86,7 +92,9 @@ fn aligned_copy<T: MpiType>(bytes: &[u8]) -> Vec<T> {
 impl<T> fmt::Debug for OpManager<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.source {
-            Source::Predefined(op) => write!(f, "OpManager<{}>({op})", type_name::<T>()),
+            Source::Predefined(op) | Source::Staged(op) => {
+                write!(f, "OpManager<{}>({op})", type_name::<T>())
+            }
             Source::Owned(_) => write!(f, "OpManager<{}>(owned)", type_name::<T>()),
         }
     }
@@ -114,7 +122,7 @@ impl sealed::Sealed for ReduceOp {
 impl<T> sealed::Sealed for &OpManager<T> {
     fn operation(&self) -> Operation<'_> {
         match &self.source {
-            Source::Predefined(op) => Operation::BuiltIn(*op),
+            Source::Predefined(op) | Source::Staged(op) => Operation::BuiltIn(*op),
             Source::Owned(op) => Operation::Owned(op),
         }
     }
@@ -124,7 +132,7 @@ impl<T> sealed::Sealed for &OpManager<T> {
 #[derive(Clone, Copy)]
 pub enum Operation<'a> {
     BuiltIn(ReduceOp),
-    Owned(&'a OwnedOp),
+    Owned(&'a Arc<OwnedOp>),
 }
 
 /// Combines the bytes of earlier ranks into those of later ones.
@@ -132,6 +140,8 @@ pub(super) type Combine = Arc<dyn Fn(&[u8], &mut [u8]) + Send + Sync>;
 
 /// A function that MPI calls back, always for the same type.
 pub struct OwnedOp {
+    /// What the checked mode compares.
+    pub(super) name: &'static str,
     pub(super) combine: Combine,
     pub(super) commutative: bool,
     #[cfg(feature = "mpi")]
@@ -139,8 +149,9 @@ pub struct OwnedOp {
 }
 
 impl OwnedOp {
-    fn new(combine: Combine, commutative: bool) -> Self {
+    fn new(name: &'static str, combine: Combine, commutative: bool) -> Self {
         Self {
+            name,
             combine,
             commutative,
             #[cfg(feature = "mpi")]
@@ -150,7 +161,11 @@ impl OwnedOp {
 
     pub(super) fn kernel(element: ElementKind, op: ReduceOp) -> Self {
         let simd = Simd::best();
-        Self::new(Arc::new(move |earlier, later| reduce(simd, element, op, earlier, later)), true)
+        Self::new(
+            op.name(),
+            Arc::new(move |earlier, later| reduce(simd, element, op, earlier, later)),
+            true,
+        )
     }
 }
 
@@ -160,26 +175,34 @@ pub(super) enum Resolved {
     Kernel(ElementKind),
 }
 
-/// Chooses MPI's predefined operation wherever it gives the results that [`ReduceOp`] promises.
+/// The built-in type of `item`, if `op` is defined for it.
 #[inline(always)]
-pub(super) fn resolve(item: &Item, op: ReduceOp) -> Result<Resolved> {
+pub(super) fn element_for(item: &Item, op: ReduceOp) -> Result<ElementKind> {
     let element = item.element.ok_or_else(|| {
         error!(InvalidInput, "a type of your own has no built-in {op}: use OpManager::custom")
     })?;
     op.check(element)?;
+    Ok(element)
+}
+
+/// Chooses MPI's predefined operation wherever it gives the results that [`ReduceOp`] promises.
+#[inline(always)]
+pub(super) fn resolve(item: &Item, op: ReduceOp) -> Result<Resolved> {
+    let element = element_for(item, op)?;
+    ensure!(!op.is_staged(element), InvalidInput, "a {op} needs the values of all ranks at once");
     let predefined = match (element, item.form) {
         (ElementKind::Bool, _) => true,
         (_, WireForm::Bytes(_)) => false,
         (ElementKind::Integer { signed, bytes }, _) => match op {
             // The AVX operations of Open MPI 4.1 saturate sums of 8 and 16 bits.
-            ReduceOp::Sum => bytes >= 4,
+            ReduceOp::Sum | ReduceOp::WideSum => bytes >= 4,
             ReduceOp::Product => true,
             // MPICH 4.0 compares unsigned integers as signed.
             _ => signed,
         },
         // With a NaN, the result of MPI_MIN and MPI_MAX depends on the order of the ranks.
         (_, WireForm::Float(_) | WireForm::Complex(_)) => {
-            matches!(op, ReduceOp::Sum | ReduceOp::Product)
+            matches!(op, ReduceOp::Sum | ReduceOp::WideSum | ReduceOp::Product)
         }
         // To MPI, a half type is an integer.
         _ => false,

@@ -110,6 +110,11 @@ pub(super) struct Item {
 }
 
 impl Item {
+    /// How a built-in type travels.
+    pub fn of(element: ElementKind) -> Self {
+        Self { bytes: element.bytes(), form: WireForm::of(element), element: Some(element) }
+    }
+
     /// How many items `buffer` holds.
     #[inline]
     pub fn count(&self, buffer: &[u8]) -> usize {

@@ -1,17 +1,48 @@
-//! MPI's blocking collectives, on bytes. Each asserts the lengths that its safety rests on.
+//! The MPI calls that carry out each [`Call`], blocking or not.
+//!
+//! No MPI call carries more than a chunk, so no count comes near `c_int::MAX`. Elementwise
+//! collectives go a chunk at a time. Blocks that are too large, or whose sizes not all ranks know,
+//! travel as messages between pairs of ranks.
 
 use std::ffi::{c_int, c_void};
+use std::iter;
+use std::mem::MaybeUninit;
+use std::ops::Range;
 use std::ptr;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use biloba_core::Result;
 use mpi::ffi;
 
 use super::datatype::datatype;
 use super::link::Link;
-use super::runtime::call;
-use crate::comm::collectives::Blocks;
+use super::runtime::{Permit, call};
+use super::transfers::{Role, Transfers, received_bytes};
+use crate::comm::call::{Bound, Call, MAX_TAG, Pattern, Target};
 use crate::comm::op::Operation;
-use crate::comm::wire::{Item, mpi_count};
+use crate::comm::staged::Scratch;
+use crate::comm::wire::Item;
+
+/// The tag of the messages that make up a collective. They match because they keep their order.
+const BLOCK_TAG: u16 = MAX_TAG + 1;
+
+/// Well below 2^31, because MPI libraries also keep sizes in bytes in an `int`.
+pub(in crate::comm) static CHUNK_BYTES: AtomicUsize = AtomicUsize::new(1 << 30);
+
+#[inline]
+fn chunk_bytes() -> usize {
+    CHUNK_BYTES.load(Ordering::Relaxed)
+}
+
+/// Cuts `len` bytes into whole chunks of items and a shorter, perhaps empty, one that marks the end.
+#[inline(always)]
+fn chunks(len: usize, item_bytes: usize) -> impl Iterator<Item = Range<usize>> {
+    let most = chunk_bytes();
+    let step = if len < most { most } else { (most / item_bytes).max(1) * item_bytes };
+    iter::successors(Some(0..len.min(step)), move |last| {
+        (last.len() == step).then(|| last.end..len.min(last.end + step))
+    })
+}
 
 /// `MPI_IN_PLACE`, which the `mpi` crate lacks. It is -1 in the MPICH family, whose handles are
 /// integers, and 1 in Open MPI and the standard ABI, whose handles are pointers.
@@ -33,110 +64,294 @@ fn target(buffer: &mut [u8]) -> *mut c_void {
 }
 
 impl Link {
-    pub fn barrier(&self) -> Result<()> {
-        let _permit = self.permit()?;
-        // SAFETY: the permit allows the call.
-        unsafe { call!(MPI_Barrier(self.raw())) }
+    /// Carries out a call that is not staged, and waits for it.
+    #[inline(always)]
+    pub fn run(&self, bound: Bound) -> Result<()> {
+        let permit = self.permit()?;
+        let mut transfers = Transfers::default();
+        let mut poster =
+            Poster { link: self, permit: &permit, transfers: &mut transfers, blocking: true };
+        // SAFETY: whatever was posted is waited for before the borrows end.
+        let posted = unsafe { poster.post(bound) };
+        if transfers.is_idle() { posted } else { posted.and(transfers.wait(&permit)) }
     }
 
     pub fn broadcast(&self, item: &Item, values: &mut [u8], root: usize) -> Result<()> {
-        let (permit, count) = (self.permit()?, mpi_count(item.count(values))?);
-        let datatype = datatype(&permit, item.form)?;
-        // SAFETY: the permit allows the call, and the buffer holds `count` items.
-        unsafe { call!(MPI_Bcast(target(values), count, datatype, root as c_int, self.raw())) }
+        self.run_whole(Pattern::Broadcast { root }, item, None, values)
     }
 
     /// In place if there is no `send`.
-    #[inline(always)]
     pub fn all_reduce(
         &self,
         item: &Item,
         send: Option<&[u8]>,
         recv: &mut [u8],
-        operation: Operation,
+        op: Operation,
     ) -> Result<()> {
-        assert!(send.is_none_or(|send| send.len() == recv.len()));
-        let (permit, count) = (self.permit()?, mpi_count(item.count(recv))?);
-        let by = self.ops.handles(&permit, item, operation)?;
-        let (send, recv) = (send.map_or(IN_PLACE, source), target(recv));
-        // SAFETY: the permit allows the call, and each buffer holds `count` items.
-        unsafe { call!(MPI_Allreduce(send, recv, count, by.datatype, by.op, self.raw())) }
+        self.run_whole(Pattern::Reduce(Target::All, op), item, send, recv)
     }
 
-    pub fn all_gather(&self, item: &Item, send: &[u8], recv: &mut [u8]) -> Result<()> {
-        assert_eq!(send.len() * self.size, recv.len());
-        let (permit, count) = (self.permit()?, mpi_count(item.count(send))?);
-        let (datatype, send, recv) = (datatype(&permit, item.form)?, source(send), target(recv));
-        // SAFETY: the permit allows the call, and `recv` holds `count` items for each rank.
-        unsafe { call!(MPI_Allgather(send, count, datatype, recv, count, datatype, self.raw())) }
-    }
-
-    /// Gathers to `root`, or to every rank if there is none.
-    pub fn gather_uneven(
+    #[inline(never)]
+    fn run_whole(
         &self,
+        pattern: Pattern,
         item: &Item,
-        send: &[u8],
+        send: Option<&[u8]>,
         recv: &mut [u8],
-        blocks: &Blocks,
-        root: Option<usize>,
     ) -> Result<()> {
-        assert!(root.is_some_and(|root| root != self.rank) || self.fit(blocks, item, recv));
-        let (permit, count) = (self.permit()?, mpi_count(item.count(send))?);
-        let (of, send, recv) = (datatype(&permit, item.form)?, source(send), target(recv));
-        let (counts, starts, comm) = (blocks.counts.as_ptr(), blocks.starts.as_ptr(), self.raw());
-        // SAFETY: the permit allows the call, `send` holds `count` items, and the blocks fit
-        // `recv` on the ranks where MPI looks at them.
+        let call = Call { pattern, item, len: item.count(recv), rank: self.rank, size: self.size };
+        self.run(call.bind(send, recv)?)
+    }
+
+    /// Receives chunks up to the one that marks the end.
+    pub fn receive_unsized(&self, from: usize, tag: u16) -> Result<Vec<u8>> {
+        let (_permit, from, tag, comm) = (self.permit()?, from as c_int, tag.into(), self.raw());
+        let mut bytes = Vec::new();
+        loop {
+            let (mut status, start) = (MaybeUninit::uninit(), bytes.len());
+            // SAFETY: the permit allows the calls, and keeps other threads from taking the message.
+            // A successful probe writes the status, and the buffer has room for `len` bytes.
+            unsafe {
+                call!(MPI_Probe(from, tag, comm, status.as_mut_ptr()))?;
+                let len = received_bytes(status.as_ptr())?;
+                bytes.resize(start + len, 0);
+                let (room, ignore) = (target(&mut bytes[start..]), ffi::RSMPI_STATUS_IGNORE);
+                call!(MPI_Recv(room, len as c_int, ffi::RSMPI_UINT8_T, from, tag, comm, ignore))?;
+            }
+            if bytes.len() - start < chunk_bytes() {
+                return Ok(bytes);
+            }
+        }
+    }
+}
+
+/// Makes MPI calls on a link, and notes those that are still in flight.
+pub(super) struct Poster<'a> {
+    pub link: &'a Link,
+    pub permit: &'a Permit<'a>,
+    pub transfers: &'a mut Transfers,
+    pub blocking: bool,
+}
+
+/// Calls the blocking or the non-blocking form of a collective. The communicator is added.
+macro_rules! collective {
+    ($poster:ident, $blocking:ident | $starting:ident($($argument:expr),*)) => {{
+        let comm = $poster.link.raw();
+        if $poster.blocking {
+            call!($blocking($($argument,)* comm))
+        } else {
+            let mut request = ffi::RSMPI_REQUEST_NULL;
+            call!($starting($($argument,)* comm, &mut request))
+                .map(|()| $poster.transfers.push(request, Role::Collective))
+        }
+    }};
+}
+
+impl Poster<'_> {
+    /// # Safety
+    /// Whatever the result, the buffers and the operation of `bound` must stay alive and untouched
+    /// until the transfers are idle. The same holds for the other methods.
+    #[inline(always)]
+    pub unsafe fn post(&mut self, bound: Bound) -> Result<()> {
+        let (call, send, recv) = bound.into_parts();
+        assert_eq!((call.rank, call.size), (self.link.rank, self.link.size));
+        let item = call.item;
+        // SAFETY: the permit allows the calls, each chunk holds `count` items, and the caller keeps
+        // the buffers.
         unsafe {
-            match root.map(|root| root as c_int) {
-                Some(root) => {
-                    call!(MPI_Gatherv(send, count, of, recv, counts, starts, of, root, comm))
+            match call.pattern {
+                Pattern::Barrier => collective!(self, MPI_Barrier | MPI_Ibarrier()),
+                Pattern::Broadcast { root } => {
+                    let (of, root) = (datatype(self.permit, item.form)?, root as c_int);
+                    for chunk in chunks(recv.len(), item.bytes) {
+                        let values = &mut recv[chunk];
+                        let count = item.count(values) as c_int;
+                        collective!(self, MPI_Bcast | MPI_Ibcast(target(values), count, of, root))?;
+                    }
+                    Ok(())
                 }
-                None => call!(MPI_Allgatherv(send, count, of, recv, counts, starts, of, comm)),
+                Pattern::Reduce(Target::Blocks(_), op) => {
+                    self.reduce_scatter(call, op, send.unwrap_or_default(), recv)
+                }
+                Pattern::Reduce(to, op) => self.reduce(item, to, op, send, recv),
+                _ => self.move_blocks(call, send.unwrap_or_default(), recv),
             }
         }
     }
 
-    pub fn all_to_all(&self, item: &Item, send: &[u8], recv: &mut [u8]) -> Result<()> {
-        assert_eq!(send.len(), recv.len());
-        let (permit, count) = (self.permit()?, mpi_count(item.count(send) / self.size)?);
-        let (datatype, send, recv) = (datatype(&permit, item.form)?, source(send), target(recv));
-        // SAFETY: the permit allows the call, and each buffer holds `count` items for each rank.
-        unsafe { call!(MPI_Alltoall(send, count, datatype, recv, count, datatype, self.raw())) }
+    /// `recv` is as long as `send` on the ranks that get a result, and empty on the others.
+    #[inline(always)]
+    unsafe fn reduce(
+        &mut self,
+        item: &Item,
+        to: Target,
+        op: Operation,
+        send: Option<&[u8]>,
+        mut recv: &mut [u8],
+    ) -> Result<()> {
+        let by = self.link.ops.handles(self.permit, item, op)?;
+        let (of, op, len) = (by.datatype, by.op, send.unwrap_or(recv).len());
+        if matches!(to, Target::Prefix { .. }) && recv.len() < len {
+            // MPI leaves rank 0's buffer undefined, so it may write there.
+            self.transfers.spare = Scratch::new(len)?;
+            // SAFETY: the transfers keep the spare buffer, and nothing else touches it.
+            recv = unsafe { &mut *ptr::from_mut(self.transfers.spare.bytes()) };
+        }
+        for chunk in chunks(len, item.bytes) {
+            let count = item.count(&send.unwrap_or(recv)[chunk.clone()]) as c_int;
+            let from = send.map_or(IN_PLACE, |send| source(&send[chunk.clone()]));
+            let into = target(recv.get_mut(chunk).unwrap_or_default());
+            // SAFETY: the permit allows the call, and each buffer that MPI uses holds `count` items.
+            unsafe {
+                match to {
+                    Target::All => {
+                        collective!(self, MPI_Allreduce | MPI_Iallreduce(from, into, count, of, op))
+                    }
+                    Target::Root(root) => collective!(
+                        self,
+                        MPI_Reduce | MPI_Ireduce(from, into, count, of, op, root as c_int)
+                    ),
+                    Target::Prefix { inclusive: true } => {
+                        collective!(self, MPI_Scan | MPI_Iscan(from, into, count, of, op))
+                    }
+                    Target::Prefix { inclusive: false } => {
+                        collective!(self, MPI_Exscan | MPI_Iexscan(from, into, count, of, op))
+                    }
+                    Target::Blocks(_) => unreachable!("a reduce-scatter is not elementwise"),
+                }?;
+            }
+        }
+        Ok(())
     }
 
-    pub fn all_to_all_uneven(
-        &self,
-        item: &Item,
+    unsafe fn reduce_scatter(
+        &mut self,
+        call: &Call,
+        op: Operation,
         send: &[u8],
-        sent: &Blocks,
         recv: &mut [u8],
-        received: &Blocks,
     ) -> Result<()> {
-        assert!(self.fit(sent, item, send) && self.fit(received, item, recv));
-        let permit = self.permit()?;
-        let datatype = datatype(&permit, item.form)?;
-        // SAFETY: the permit allows the call, and the blocks fit their buffers.
+        if send.len() > chunk_bytes() {
+            for (root, block) in call.parts(call.sides()[0]) {
+                let recv = if root == call.rank { &mut *recv } else { &mut [] };
+                // SAFETY: the caller keeps the buffers, and the root's is as long as its block.
+                unsafe {
+                    self.reduce(call.item, Target::Root(root), op, Some(&send[block]), recv)?
+                };
+            }
+            return Ok(());
+        }
+        let by = self.link.ops.handles(self.permit, call.item, op)?;
+        let (from, into, of, op) = (source(send), target(recv), by.datatype, by.op);
+        // SAFETY: the permit allows the call, and the blocks fit the buffers.
         unsafe {
-            call!(MPI_Alltoallv(
-                source(send),
-                sent.counts.as_ptr(),
-                sent.starts.as_ptr(),
-                datatype,
-                target(recv),
-                received.counts.as_ptr(),
-                received.starts.as_ptr(),
-                datatype,
-                self.raw(),
-            ))
+            if let Pattern::Reduce(Target::Blocks(Some(counts)), _) = call.pattern {
+                let (counts, _) = self.transfers.keep_layout(counts);
+                collective!(
+                    self,
+                    MPI_Reduce_scatter | MPI_Ireduce_scatter(from, into, counts, of, op)
+                )
+            } else {
+                let count = call.len as c_int;
+                collective!(
+                    self,
+                    MPI_Reduce_scatter_block | MPI_Ireduce_scatter_block(from, into, count, of, op)
+                )
+            }
         }
     }
 
-    /// Whether there is a block for each rank, inside `buffer`.
-    fn fit(&self, Blocks { counts, starts }: &Blocks, item: &Item, buffer: &[u8]) -> bool {
-        let len = item.count(buffer);
-        let inside = |(&count, &start): (&i32, &i32)| {
-            count >= 0 && start >= 0 && count as usize + start as usize <= len
+    unsafe fn move_blocks(&mut self, call: &Call, send: &[u8], recv: &mut [u8]) -> Result<()> {
+        let all_blocks = match call.pattern {
+            Pattern::AllGather { .. } => recv.len(),
+            _ if call.is_uneven() || call.message().is_some() => usize::MAX,
+            _ => (call.len * call.item.bytes).saturating_mul(call.size),
         };
-        [counts.len(), starts.len()] == [self.size; 2] && counts.iter().zip(starts).all(inside)
+        if all_blocks > chunk_bytes() {
+            // SAFETY: the caller keeps the buffers.
+            return unsafe { self.exchange(call, send, recv) };
+        }
+        let (of, count) = (datatype(self.permit, call.item.form)?, call.len as c_int);
+        let (from, into) = (source(send), target(recv));
+        // SAFETY: the permit allows the call, and the blocks fit the buffers that MPI uses.
+        unsafe {
+            match call.pattern {
+                Pattern::Gather { root, .. } => collective!(
+                    self,
+                    MPI_Gather | MPI_Igather(from, count, of, into, count, of, root as c_int)
+                ),
+                Pattern::Scatter { root, .. } => collective!(
+                    self,
+                    MPI_Scatter | MPI_Iscatter(from, count, of, into, count, of, root as c_int)
+                ),
+                Pattern::AllGather { counts: None } => collective!(
+                    self,
+                    MPI_Allgather | MPI_Iallgather(from, count, of, into, count, of)
+                ),
+                Pattern::AllGather { counts: Some(counts) } => {
+                    let (counts, starts) = self.transfers.keep_layout(counts);
+                    collective!(
+                        self,
+                        MPI_Allgatherv | MPI_Iallgatherv(from, count, of, into, counts, starts, of)
+                    )
+                }
+                _ => collective!(
+                    self,
+                    MPI_Alltoall | MPI_Ialltoall(from, count, of, into, count, of)
+                ),
+            }
+        }
+    }
+
+    /// Posts a message for every part, also an empty one, so that a wrong count is seen.
+    unsafe fn exchange(&mut self, call: &Call, send: &[u8], mut recv: &mut [u8]) -> Result<()> {
+        let [sends, receives] = call.sides();
+        let tag = call.message().map_or(BLOCK_TAG, |(_, tag)| tag).into();
+        // SAFETY: these are constants.
+        let (byte, mut request) = unsafe { (ffi::RSMPI_UINT8_T, ffi::RSMPI_REQUEST_NULL) };
+        let (comm, mut own_room) = (self.link.raw(), None);
+        for (from, part) in call.parts(receives) {
+            let mut room = recv.split_off_mut(..part.len()).expect("the call is bound");
+            if from == call.rank {
+                own_room = Some(room);
+                continue;
+            }
+            for bytes in chunks(part.len(), 1).map(|chunk| chunk.len()) {
+                let into = target(room.split_off_mut(..bytes).expect("the chunks add up"));
+                // SAFETY: the permit allows the call, and the caller keeps the buffer.
+                unsafe {
+                    call!(MPI_Irecv(
+                        into,
+                        bytes as c_int,
+                        byte,
+                        from as c_int,
+                        tag,
+                        comm,
+                        &mut request
+                    ))?
+                };
+                self.transfers.push(request, Role::Receive { from, bytes });
+            }
+        }
+        let mut own_block = None;
+        for (to, part) in call.parts(sends) {
+            let block = &send[part];
+            if to == call.rank {
+                own_block = Some(block);
+                continue;
+            }
+            for chunk in chunks(block.len(), 1) {
+                let (bytes, from) = (chunk.len() as c_int, source(&block[chunk]));
+                // SAFETY: as for the receives.
+                unsafe {
+                    call!(MPI_Isend(from, bytes, byte, to as c_int, tag, comm, &mut request))?
+                };
+                self.transfers.push(request, Role::Send);
+            }
+        }
+        if let (Some(room), Some(block)) = (own_room, own_block) {
+            room.copy_from_slice(block);
+        }
+        Ok(())
     }
 }

@@ -14,10 +14,16 @@ mod group;
 mod link;
 #[cfg(feature = "mpi")]
 mod op;
+mod request;
 #[cfg(feature = "mpi")]
 mod runtime;
+#[cfg(feature = "mpi")]
+mod transfers;
 
 pub(super) use buffer::receive_into;
+#[cfg(all(feature = "mpi", any(test, feature = "testing")))]
+pub(super) use collectives::CHUNK_BYTES;
+pub use request::Request;
 #[cfg(feature = "mpi")]
 pub(super) use {
     exchange::Requests,

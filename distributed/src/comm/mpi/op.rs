@@ -102,7 +102,9 @@ unsafe extern "C" fn callback(
         return;
     }
     let (len, combine) = {
-        let entry = &lock(&REGISTERED)[&key(datatype)];
+        let registered = lock(&REGISTERED);
+        // A leaked request can outlast its operation, in `MPI_Finalize`. No one reads its result.
+        let Some(entry) = registered.get(&key(datatype)) else { return };
         (count * entry.item_bytes, entry.combine.clone())
     };
     // SAFETY: MPI passes two separate buffers, each of `count` items of the datatype.
@@ -167,9 +169,9 @@ fn predefined(item: &Item, op: ReduceOp) -> ffi::MPI_Op {
     // SAFETY: these are constants.
     unsafe {
         match op {
-            ReduceOp::Sum | ReduceOp::Max if logical => ffi::RSMPI_LOR,
+            ReduceOp::Sum | ReduceOp::WideSum | ReduceOp::Max if logical => ffi::RSMPI_LOR,
             ReduceOp::Product | ReduceOp::Min if logical => ffi::RSMPI_LAND,
-            ReduceOp::Sum => ffi::RSMPI_SUM,
+            ReduceOp::Sum | ReduceOp::WideSum => ffi::RSMPI_SUM,
             ReduceOp::Product => ffi::RSMPI_PROD,
             ReduceOp::Min => ffi::RSMPI_MIN,
             ReduceOp::Max => ffi::RSMPI_MAX,

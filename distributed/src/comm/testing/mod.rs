@@ -27,6 +27,15 @@ mod property;
 pub use job::{Job, launch, launcher, on_ranks};
 pub use property::check;
 
+/// Makes this process cut its buffers into chunks of `bytes`, not 1 GiB, so that small tests reach
+/// the code for huge ones. All ranks must do so, while they have no call in progress.
+#[doc(hidden)]
+pub fn set_chunk_bytes(bytes: usize) {
+    assert!((1..=1 << 30).contains(&bytes), "a chunk has 1 byte to 1 GiB");
+    #[cfg(feature = "mpi")]
+    super::mpi::CHUNK_BYTES.store(bytes, std::sync::atomic::Ordering::Relaxed);
+}
+
 #[doc(inline)]
 pub use crate::__rank_test as rank_test;
 

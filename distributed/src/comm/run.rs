@@ -1,0 +1,60 @@
+//! The way of a blocking call, from typed buffers to whoever carries it out.
+
+use biloba_core::Result;
+use bytemuck::cast_slice;
+
+use super::call::{Bound, Call, Pattern, check_rank};
+use super::mpi::receive_into;
+use super::wire::Item;
+use super::{Communicator, MpiType, checked};
+
+impl Communicator {
+    /// In place if there is no `send`. `len` is [`Call::len`].
+    #[inline]
+    pub(super) fn run<T: MpiType>(
+        &self,
+        pattern: Pattern,
+        len: usize,
+        send: Option<&[T]>,
+        recv: &mut [T],
+    ) -> Result<()> {
+        let call = self.call(pattern, &T::WIRE.item, len);
+        receive_into(recv, |recv| self.run_bytes(&call, send.map(cast_slice), recv))
+    }
+
+    #[inline]
+    pub(super) fn call<'a>(&self, pattern: Pattern<'a>, item: &'a Item, len: usize) -> Call<'a> {
+        Call { pattern, item, len, rank: self.rank(), size: self.size() }
+    }
+
+    fn run_bytes(&self, call: &Call, send: Option<&[u8]>, recv: &mut [u8]) -> Result<()> {
+        let bound = self.admit(call, call.bind(send, recv), true)?;
+        if let Some((_, tag)) = call.message().filter(|&(peer, _)| peer == call.rank) {
+            return self.mailbox.run(tag, bound);
+        }
+        return_if_linked!(self, |link| super::staged::run(link, bound));
+        bound.run_alone();
+        Ok(())
+    }
+
+    /// Lets a call go ahead, if this rank's arguments are right and, where the ranks compare
+    /// them, everyone's.
+    #[inline(always)]
+    pub(super) fn admit<'a>(
+        &self,
+        call: &Call,
+        bound: Result<Bound<'a>>,
+        blocking: bool,
+    ) -> Result<Bound<'a>> {
+        if call.size > 1 && checked::is_on() && call.message().is_none() {
+            self.compare_with_others(call, blocking, bound.as_ref().err())?;
+        } else if blocking && call.may_fail_alone() {
+            return self.agree(bound);
+        }
+        bound
+    }
+
+    pub(super) fn check_rank(&self, role: &str, rank: usize) -> Result<()> {
+        check_rank(role, rank, self.size())
+    }
+}
