@@ -1,16 +1,21 @@
 //! What is made is freed once, MPI starts and ends politely, and no failure hangs a job.
 
+use std::ffi::OsString;
+use std::path::Path;
 use std::sync::Arc;
-use std::{process, thread};
+use std::{env, fs, panic, process, thread};
 
 use biloba::comm::rsmpi::traits::{Communicator as _, CommunicatorCollectives as _};
 use biloba::comm::testing::{Job, launch, on_ranks};
-use biloba::comm::{self, Communicator, MpiType, OpManager, ReduceOp, rsmpi};
-use biloba::{ErrorKind, f16};
+use biloba::comm::{self, Communicator, Groups, Lock, MpiType, OpManager, ReduceOp, Window, rsmpi};
+use biloba::io::Writer;
+use biloba::{Context, ErrorKind, Partition, Vector, f16};
 use bytemuck::{Pod, Zeroable};
 
 use crate::model::for_each_type;
 use crate::spy::{ALLOCATIONS, COMMS_FREED, ITEM_BYTES, OPS_FREED, OPS_MADE};
+use crate::threads::assert_completes;
+use crate::window_faults::WINDOWS_FREED;
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
@@ -99,6 +104,78 @@ fn communicators_are_freed_once_all_ranks_have_dropped_them() {
 }
 
 #[test]
+fn splits_and_groups_exhaust_nothing() {
+    on_ranks(&[2], |comm| {
+        for round in 0..2_500 {
+            let order = [round % 2, 1 - round % 2];
+            comm.split(0, order[comm.rank()] as i64).unwrap();
+            let groups = Groups::new(comm).unwrap();
+            groups.get(&order).unwrap();
+            groups.get(&[order[1], order[0]]).unwrap();
+        }
+        // All but the last cache and its two groups.
+        assert_eq!(COMMS_FREED.get(), 10_000 - 3);
+    });
+}
+
+#[test]
+fn windows_are_freed_once_all_ranks_have_dropped_them() {
+    on_ranks(&[2], |comm| {
+        // Each is two of MPI's.
+        let freed = || WINDOWS_FREED.get() / 2;
+        let new = || Window::new(comm, &[comm.rank() + 5]).unwrap();
+        let kept = Some(new()).filter(|_| comm.rank() == 1);
+        new().close().unwrap();
+        assert_eq!(freed(), 1);
+        if let Some(mut window) = kept {
+            let read = window.lock(0, Lock::Shared, |at| at.fetch_and_op(0, 0, 1, ReduceOp::Max));
+            assert_eq!(read, Ok(5));
+        }
+        // Each takes three of the 2,000 or so communicators that MPICH has room for.
+        (0..1_000).for_each(|_| drop(new()));
+        assert_eq!(freed(), 2 + 999);
+        comm::finalize().unwrap();
+        assert_eq!(freed(), 2 + 1_000);
+    });
+}
+
+fn outlive(comm: &Communicator, finalize: impl FnOnce()) {
+    let (all, groups) = (Vec::from_iter(0..comm.size()), Groups::new(comm).unwrap());
+    let (split, group) = (comm.split(0, 0).unwrap(), groups.get(&all).unwrap());
+    // Windows of overlapping pairs, which a wrong order of freeing would deadlock.
+    let next = |rank| [rank, (rank + 1) % comm.size()];
+    let pairs = (0..comm.size()).map(next).filter(|pair| pair.contains(&comm.rank()));
+    let mut windows =
+        Vec::from_iter(pairs.map(|it| Window::new(&groups.get(&it).unwrap(), &[0_u8]).unwrap()));
+    let custom = keep_later();
+    group.all_reduce_in_place(&mut [0], &custom).unwrap();
+
+    let refused =
+        |error: biloba::Error| assert!(error.to_string().contains("finalised"), "{error}");
+    let inside = windows[0].lock(0, Lock::Exclusive, |epoch| {
+        finalize();
+        epoch.accumulate(0, 0, &[1], &custom)
+    });
+    refused(inside.unwrap_err());
+    refused(windows[1].fence(|_| Ok(())).unwrap_err());
+    refused(windows[1].to_local_vec().unwrap_err());
+    refused(windows.remove(1).close().unwrap_err());
+    refused(Window::new(&split, &[0]).unwrap_err());
+    refused(groups.get(&all).unwrap().barrier().unwrap_err());
+    refused(split.split(0, 0).unwrap_err());
+    refused(group.close().unwrap_err());
+}
+
+#[test]
+fn everything_may_outlive_mpi() {
+    on_ranks(&[2, 3], |comm| outlive(comm, || comm::finalize().unwrap()));
+    assert_completes(launch(2, || {
+        let universe = rsmpi::initialize().unwrap();
+        outlive(&Communicator::wrap(&universe.world()).unwrap(), || drop(universe));
+    }));
+}
+
+#[test]
 fn a_call_from_inside_an_operation_is_an_error() {
     on_ranks(&[2], |comm| {
         let inner = comm.duplicate().unwrap();
@@ -129,8 +206,7 @@ fn the_application_keeps_its_own_mpi() {
         drop(universe);
         assert_eq!(comm.barrier().unwrap_err().kind(), ErrorKind::Communication);
     };
-    let Some(job) = launch(2, guest) else { return };
-    assert!(job.status.success() && job.completed == 2, "{job:?}");
+    assert_completes(launch(2, guest));
 }
 
 #[test]
@@ -144,7 +220,7 @@ fn a_successful_exit_finalises() {
     assert!(job.status.success(), "{job:?}");
 }
 
-fn assert_ended(job: Option<Job>, cause: &str) {
+pub fn assert_ended(job: Option<Job>, cause: &str) {
     let Some(job) = job else { return };
     assert!(!job.status.success() && !job.timed_out && job.completed == 0, "{job:?}");
     assert!(job.output.contains(cause), "{job:?}");
@@ -177,4 +253,62 @@ fn a_failure_on_one_rank_ends_the_job() {
         });
     };
     assert_ended(launch(2, as_guest), "planted panic");
+
+    // This one unwinds to `MPI_Finalize` without dropping a communicator.
+    let past_a_static = || {
+        let universe = rsmpi::initialize().unwrap();
+        let comm = Box::leak(Box::new(Communicator::wrap(&universe.world()).unwrap()));
+        assert!(comm.rank() == 0, "planted panic");
+        comm.barrier().unwrap();
+    };
+    assert_ended(launch(2, past_a_static), "planted panic");
+
+    let caught_with_a_lock = || {
+        let universe = rsmpi::initialize().unwrap();
+        let comm = Communicator::wrap(&universe.world()).unwrap();
+        let mut window = Window::new(&comm, &[0]).unwrap();
+        let mut lock = |fail: bool| {
+            window.lock(0, Lock::Exclusive, |_| if fail { panic!("planted panic") } else { Ok(()) })
+        };
+        _ = panic::catch_unwind(panic::AssertUnwindSafe(|| lock(comm.rank() == 1)));
+        comm.barrier().unwrap();
+        lock(false).unwrap();
+    };
+    assert_ended(launch(2, caught_with_a_lock), "planted panic");
+}
+
+#[test]
+fn a_killed_rank_leaves_no_half_written_file() {
+    // The ranks run this test again, and must find the folder of the process that launched them.
+    let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join("killed-rank");
+    for (victim, name) in [(0, "old.mtx"), (1, "old.mtx"), (0, "new.petsc"), (1, "new.mtx.gz")] {
+        if !comm::launched() {
+            _ = fs::remove_dir_all(&folder);
+            fs::create_dir_all(&folder).unwrap();
+            fs::write(folder.join("old.mtx"), "old").unwrap();
+        }
+        let job = launch(2, || {
+            let context = Context::world().unwrap();
+            let rows = Partition::uniform(&context, 100_000).unwrap();
+            let mut writer = Writer::create(&context, folder.join(name)).unwrap();
+            writer.vector(&Vector::from_fn(&rows, |i| i as f64).unwrap()).unwrap();
+            if context.comm().rank() == victim {
+                eprintln!("planted kill");
+                let own = process::id().to_string();
+                process::Command::new("sh").args(["-c", "kill -KILL $0", &own]).status().unwrap();
+            }
+            context.comm().barrier().unwrap();
+            writer.finish().unwrap();
+        });
+        let ran = job.is_some();
+        assert_ended(job, "planted kill");
+        if ran {
+            // Elsewhere the unfinished file has a hidden name, where on Linux it has none.
+            let names = fs::read_dir(&folder).unwrap().map(|it| it.unwrap().file_name());
+            let counts =
+                |name: &OsString| cfg!(target_os = "linux") || name.as_encoded_bytes()[0] != b'.';
+            assert_eq!(Vec::from_iter(names.filter(counts)), ["old.mtx"]);
+            assert_eq!(fs::read(folder.join("old.mtx")).unwrap(), b"old");
+        }
+    }
 }

@@ -11,6 +11,9 @@ mod reductions;
 mod spy;
 #[cfg(feature = "mpi")]
 mod threads;
+#[cfg(feature = "mpi")]
+mod window_faults;
+mod windows;
 mod wire;
 #[cfg(not(feature = "mpi"))]
 mod without_mpi;

@@ -27,6 +27,7 @@ macro_rules! intercept {
         }
     };
 }
+pub(crate) use intercept;
 
 intercept!(
     MPI_Op_create => PMPI_Op_create(f: ffi::MPI_User_function, commutes: c_int, op: *mut MPI_Op),

@@ -46,6 +46,7 @@ mod run;
 mod staged;
 #[cfg(any(test, feature = "testing"))]
 pub mod testing;
+mod window;
 mod wire;
 
 pub use self::mpi::Request;
@@ -59,4 +60,5 @@ pub use groups::Groups;
 pub use launch::{ThreadLevel, finalize, launched, thread_level, world_rank, world_size};
 pub(crate) use neighbors::Neighbors;
 pub use op::{OpManager, Reduction};
+pub use window::{Epoch, Lock, Window};
 pub use wire::{MpiType, Wire, WireForm};

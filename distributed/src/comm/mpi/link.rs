@@ -120,6 +120,10 @@ impl Link {
         self.owned.comm.0
     }
 
+    pub(super) fn id(&self) -> u64 {
+        self.owned.id
+    }
+
     /// Frees the communicators with the members of this one that all of them have dropped.
     fn free_dropped(&self) -> Result<()> {
         let permit = self.permit()?;
@@ -181,7 +185,8 @@ impl Link {
 
 impl Owned {
     /// For a communicator that the caller has taken off the list of dropped ones.
-    fn free(mut self, _: &Permit) -> Result<()> {
+    fn free(mut self, permit: &Permit) -> Result<()> {
+        super::window::free(permit, self.id)?;
         // SAFETY: the permit allows the call, and no `Link` or list has the handle any more.
         unsafe { call!(MPI_Comm_free(&mut self.comm.0)) }
     }

@@ -19,6 +19,8 @@ mod request;
 mod runtime;
 #[cfg(feature = "mpi")]
 mod transfers;
+#[cfg(feature = "mpi")]
+mod window;
 
 pub(super) use buffer::receive_into;
 #[cfg(all(feature = "mpi", any(test, feature = "testing")))]
@@ -30,4 +32,5 @@ pub(super) use {
     link::Link,
     op::Registration,
     runtime::{abort_job, finalize, start},
+    window::Exposed,
 };

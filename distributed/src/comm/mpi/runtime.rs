@@ -155,6 +155,7 @@ extern "C" fn on_finalize(_: ffi::MPI_Comm, _: c_int, _: *mut c_void, _: *mut c_
     // MPI still works during this callback, and MPICH complains of handles that outlive it.
     let permit = Permit { busy: None };
     super::transfers::finish_abandoned(&permit);
+    super::window::free_all(&permit);
     super::op::free_all(&permit);
     super::datatype::free_all(&permit);
     0
