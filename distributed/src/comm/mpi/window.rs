@@ -49,12 +49,14 @@ pub(in crate::comm) struct Exposed {
 }
 
 impl Exposed {
-    pub fn new(comm: &Communicator, link: Arc<Link>, bytes: usize) -> Result<Self> {
-        let node = comm.split_by_node()?;
-        let one_node = node.size() == comm.size();
+    /// `link` is a duplicate of `parent`, on which news of a failure cannot be taken for one of
+    /// the messages of the failed call.
+    pub fn new(parent: &Communicator, link: Arc<Link>, bytes: usize) -> Result<Self> {
+        let node = parent.split_by_node()?;
+        let one_node = node.size() == parent.size();
         node.close()?;
         let allocate = |bytes| {
-            let made = agree_or_abort(comm, Win::allocate(&link, bytes, one_node))?;
+            let made = agree_or_abort(parent, Win::allocate(&link, bytes, one_node))?;
             lock(&WINDOWS).entry(link.id()).or_default().windows.push(made);
             Ok(made)
         };

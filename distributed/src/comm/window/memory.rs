@@ -42,10 +42,9 @@ enum Store {
 }
 
 impl Memory {
-    pub fn new(comm: &Communicator, item: Item, len: usize) -> Result<Self> {
-        let comm = comm.duplicate()?;
-        let mut shapes = vec![0; 2 * comm.size()];
-        comm.all_gather(&[item.bytes, len], &mut shapes)?;
+    pub fn new(parent: &Communicator, item: Item, len: usize) -> Result<Self> {
+        let mut shapes = vec![0; 2 * parent.size()];
+        parent.all_gather(&[item.bytes, len], &mut shapes)?;
         for (rank, shape) in shapes.chunks(2).enumerate() {
             let (first, other) = (shapes[0], shape[0]);
             ensure!(
@@ -55,7 +54,8 @@ impl Memory {
             );
         }
         let lens = shapes.chunks(2).map(|shape| shape[1]).collect();
-        let store = Store::new(&comm, len * item.bytes)?;
+        let comm = parent.duplicate()?;
+        let store = Store::new(parent, &comm, len * item.bytes)?;
         Ok(Self { comm, lens, item, store, scratch: Vec::new() })
     }
 
@@ -163,10 +163,10 @@ impl Memory {
 }
 
 impl Store {
-    fn new(comm: &Communicator, bytes: usize) -> Result<Self> {
+    fn new(parent: &Communicator, comm: &Communicator, bytes: usize) -> Result<Self> {
         #[cfg(feature = "mpi")]
         if let Some(link) = comm.link.clone() {
-            return Exposed::new(comm, link, bytes).map(Self::Exposed);
+            return Exposed::new(parent, link, bytes).map(Self::Exposed);
         }
         Ok(Self::Local(vec![0; bytes]))
     }
