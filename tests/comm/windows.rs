@@ -258,11 +258,11 @@ fn a_transfer_past_2_gib_arrives() {
         let mut values = vec![3; len(1)];
         values.last_mut().into_iter().for_each(|last| *last = 4);
         window.fence(|epoch| epoch.put(0, 0, &values)).unwrap();
-        window.fence(|epoch| epoch.accumulate(0, 0, &values, ReduceOp::Sum)).unwrap();
+        window.fence(|epoch| epoch.accumulate(0, 0, &values, ReduceOp::Product)).unwrap();
         window.fence(|epoch| epoch.get(0, 0, &mut values)).unwrap();
         if let Some((last, rest)) = values.split_last() {
-            let sixes = [6; 4096];
-            assert!(*last == 8 && rest.chunks(4096).all(|piece| piece == &sixes[..piece.len()]));
+            let nines = [9; 4096];
+            assert!(*last == 16 && rest.chunks(4096).all(|piece| piece == &nines[..piece.len()]));
         }
     });
 }
