@@ -6,7 +6,8 @@ use std::time::Duration;
 use biloba::comm::rsmpi::traits::Communicator as _;
 use biloba::comm::rsmpi::{self, Threading};
 use biloba::comm::testing::{Job, launch, on_ranks};
-use biloba::comm::{self, Communicator, Groups, ThreadLevel};
+use biloba::comm::{self, Communicator, Epoch, Groups, Lock, ReduceOp, ThreadLevel, Window};
+use biloba::f16;
 
 use crate::groups::has_members;
 
@@ -71,6 +72,23 @@ fn a_group_that_waits_for_a_member_holds_up_no_other() {
                 scope.spawn(|| work(&[1, 0]));
             });
         }
+    }));
+}
+
+#[test]
+fn threads_use_a_window_each_at_the_same_time() {
+    assert_completes(launch(2, || {
+        let (universe, _) = rsmpi::initialize_with_threading(Threading::Multiple).unwrap();
+        let comm = Communicator::wrap(&universe.world()).unwrap();
+        let count = |comm: Communicator| {
+            let mut window = Window::new(&comm, &[f16::ZERO]).unwrap();
+            let add = |at: &mut Epoch<f16>| at.accumulate(0, 0, &[f16::ONE], ReduceOp::Sum);
+            (0..100).for_each(|_| window.lock(0, Lock::Shared, add).unwrap());
+            let total = window.fence(|at| at.fetch_and_op(0, 0, f16::ZERO, ReduceOp::Sum));
+            assert_eq!(total, Ok(f16::from_f32(200.0)));
+        };
+        let copies = [(); 2].map(|()| comm.duplicate().unwrap());
+        thread::scope(|scope| _ = copies.map(|comm| scope.spawn(move || count(comm))));
     }));
 }
 
