@@ -24,6 +24,7 @@
 //! | Feature | Default | Adds |
 //! |---|---|---|
 //! | `mpi` | off | Several ranks. Without it a program is one rank, on all cores. |
+//! | `cuda` | off | NVIDIA GPUs. Building needs no CUDA toolkit. |
 //! | `cli` | on | The `biloba` program. Libraries turn it off. |
 
 pub use biloba_core::krylov::{Reason, Report};
@@ -31,7 +32,7 @@ pub use biloba_core::{
     C32, C64, Element, Error, ErrorKind, Precision, Result, Scalar, ScalarKind, Storage, WideScalar,
 };
 pub use biloba_distributed::{
-    Assembly, Attempt, Context, ContextBuilder, Matrix, MatrixNorm, Method, Norm, Partition,
+    Assembly, Attempt, Context, ContextBuilder, DeviceKind, Matrix, MatrixNorm, Method, Norm, Partition,
     Precond, Rows, Solver, Symmetry, Vector, comm, io, problems,
 };
 pub use half::{bf16, f16};

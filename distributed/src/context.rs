@@ -1,13 +1,17 @@
-//! Where a computation runs: which ranks, and which threads on each.
+//! Where a computation runs: which ranks, and which threads and device on each.
 
 use std::fmt;
+use std::str::FromStr;
 use std::sync::Arc;
 
 use biloba_core::cpu::{Cpu, Simd};
-use biloba_core::{Device, Reduction, Result, ScaledSquares, memory};
+use biloba_core::{Device, Error, Reduction, Result, ScaledSquares, ensure, memory, parse_name};
+use strum::VariantArray;
 use bytemuck::{Pod, TransparentWrapper, Zeroable};
 
-use crate::comm::{Communicator, MpiType, OpManager, ReduceOp};
+use crate::comm::{Communicator, MpiType, OpManager, ReduceOp, Route};
+#[cfg(feature = "cuda")]
+use crate::comm::{GpuCommunicator, StandIn};
 use crate::cores;
 
 /// The ranks that share vectors and matrices, and each rank's threads. Clones are cheap handles.
@@ -18,7 +22,30 @@ struct Shared {
     comm: Communicator,
     cpu: Cpu,
     device: Device,
+    #[cfg(feature = "cuda")]
+    gpu: Option<GpuCommunicator>,
     merge_squares: OpManager<Squares>,
+}
+
+/// Where vectors and matrices live. It prints and parses as `cpu` or `cuda`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, strum::Display, VariantArray)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+#[non_exhaustive]
+pub enum DeviceKind {
+    /// The rank's threads.
+    #[default]
+    Cpu,
+    /// An NVIDIA GPU, which needs the feature `cuda`. A node's ranks take its GPUs in turn.
+    Cuda,
+}
+
+impl FromStr for DeviceKind {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        parse_name("device", name, Self::VARIANTS)
+    }
 }
 
 /// The choices that make a [`Context`].
@@ -26,25 +53,72 @@ struct Shared {
 #[must_use]
 pub struct ContextBuilder {
     threads: Option<usize>,
+ device: DeviceKind,
+ route: Option<Route>,
+ #[cfg(feature = "cuda")]
+ stand_in: Option<StandIn>,
 }
 
 impl ContextBuilder {
     /// The threads of this rank. The default is its share of the cores that it may run on.
     pub fn threads(self, threads: usize) -> Self {
-        Self { threads: Some(threads) }
+        Self { threads: Some(threads), ..self }
+    }
+
+    /// Where vectors and matrices live. If a rank lacks the device, building fails on all.
+    pub fn device(self, device: DeviceKind) -> Self {
+        Self { device, ..self }
+    }
+
+    /// Forces the way that values travel between GPUs. If it is not there, building fails.
+    pub fn route(self, route: Route) -> Self {
+        Self { route: Some(route), ..self }
+    }
+
+    /// Runs the CUDA back end on `driver`, for biloba's own tests.
+    #[cfg(all(feature = "cuda", feature = "testing"))]
+    #[doc(hidden)]
+    pub fn stand_in(self, driver: Arc<dyn biloba_cuda::Driver>, mpi_reads_it: bool) -> Self {
+        Self { device: DeviceKind::Cuda, stand_in: Some(StandIn { driver, mpi_reads_it }), ..self }
     }
 
     /// Makes the context, on a duplicate of `comm`. Collective.
     pub fn build(self, comm: &Communicator) -> Result<Context> {
         let comm = comm.duplicate()?;
-        let share = cores::share(&comm.split_by_node()?);
+        self.check(&comm)?;
+        let node = comm.split_by_node()?;
+        let share = cores::share(&node);
         let cpu = comm
             .agree(share.and_then(|share| Cpu::new(self.threads.unwrap_or(share), Simd::best())))?;
+        let device: Device = Arc::new(cpu.clone());
+        #[cfg(feature = "cuda")]
+        let gpu = (self.device == DeviceKind::Cuda)
+            .then(|| GpuCommunicator::open(&comm, node.rank(), cpu.clone(), self.route, self.stand_in))
+            .transpose()?;
+        #[cfg(feature = "cuda")]
+        let device = gpu.as_ref().map_or(device, |gpu| Arc::new(gpu.backend().clone()));
         let merge = |theirs: &[Squares], ours: &mut [Squares]| {
             ours.iter_mut().zip(theirs).for_each(|(ours, theirs)| ours.0 = ours.0.merge(theirs.0));
         };
         let merge_squares = OpManager::custom(merge, true);
-        Ok(Context(Arc::new(Shared { comm, device: Arc::new(cpu.clone()), cpu, merge_squares })))
+        Ok(Context(Arc::new(Shared { comm, cpu, device, #[cfg(feature = "cuda")] gpu, merge_squares })))
+    }
+
+    /// Collective.
+    fn check(&self, comm: &Communicator) -> Result<()> {
+        let choices = [self.device as u8, self.route.map_or(u8::MAX, |route| route as u8)];
+        let mut extremes = [choices, choices.map(|choice| !choice)];
+        comm.all_reduce_in_place(extremes.as_flattened_mut(), ReduceOp::Max)?;
+        let alike = extremes[0] == extremes[1].map(|choice| !choice);
+        ensure!(alike, InvalidInput, "the ranks ask for different devices or routes");
+        let on_cpu = self.device == DeviceKind::Cpu;
+        ensure!(!on_cpu || self.route.is_none(), InvalidInput, "only GPUs have a route to choose");
+        ensure!(
+            on_cpu || cfg!(feature = "cuda"),
+            Device,
+            "this build cannot use the NVIDIA driver: it lacks the feature `cuda`"
+        );
+        Ok(())
     }
 }
 
@@ -78,6 +152,22 @@ impl Context {
     /// The threads of this rank.
     pub fn threads(&self) -> usize {
         self.0.cpu.threads()
+    }
+
+    /// Where its vectors and matrices live.
+    pub fn device_kind(&self) -> DeviceKind {
+        if self.device().is_host() { DeviceKind::Cpu } else { DeviceKind::Cuda }
+    }
+
+    /// The GPUs, if that is where its vectors and matrices live.
+    #[cfg(feature = "cuda")]
+    pub fn gpu(&self) -> Option<&GpuCommunicator> {
+        self.0.gpu.as_ref()
+    }
+
+    /// Waits for this rank's GPU, which calls that return no values leave running. Not collective.
+    pub fn synchronize(&self) -> Result<()> {
+        self.device().synchronize()
     }
 
     pub(crate) fn device(&self) -> &Device {

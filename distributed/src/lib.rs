@@ -14,7 +14,7 @@ mod solver;
 mod vector;
 
 pub use assembly::Assembly;
-pub use context::{Context, ContextBuilder};
+pub use context::{Context, ContextBuilder, DeviceKind};
 pub use matrix::{Matrix, MatrixNorm, Symmetry};
 pub use partition::Partition;
 pub use rows::Rows;

@@ -10,9 +10,9 @@ mod source;
 use std::num::NonZero;
 use std::process::ExitCode;
 
-use biloba::comm::{self, Communicator};
-use biloba::{Context, Error, ErrorKind, Result};
-use clap::{Args, Parser, Subcommand, ValueEnum};
+use biloba::comm::{self, Communicator, Route};
+use biloba::{Context, ContextBuilder, DeviceKind, Result};
+use clap::{Args, Parser, Subcommand};
 
 /// Solves large sparse linear systems, on one machine or across MPI ranks.
 #[derive(Parser)]
@@ -52,15 +52,12 @@ struct Machine {
     /// Threads on each rank [default: the rank's share of the cores]
     #[arg(long, global = true, value_name = "N")]
     threads: Option<NonZero<usize>>,
-    /// Where vectors and matrices live
-    #[arg(long, global = true, value_enum, default_value_t = Device::Cpu)]
-    device: Device,
-}
-
-#[derive(Clone, Copy, ValueEnum)]
-enum Device {
-    Cpu,
-    Cuda,
+    /// Where vectors and matrices live: cpu or cuda
+    #[arg(long, global = true, default_value = "cpu")]
+    device: DeviceKind,
+    /// Force the way between GPUs: nccl, cuda-aware-mpi or staged [default: the first that is there]
+    #[arg(long, global = true)]
+    route: Option<Route>,
 }
 
 /// How the program ends. All ranks agree on it.
@@ -109,13 +106,8 @@ fn run(world: &Communicator) -> Result<Status> {
 
 impl Machine {
     fn context(&self, world: &Communicator) -> Result<Context> {
-        if let Device::Cuda = self.device {
-            return Err(Error::new(ErrorKind::Device, "this build has no CUDA back end"));
-        }
-        let mut builder = Context::builder();
-        if let Some(threads) = self.threads {
-            builder = builder.threads(threads.get());
-        }
-        builder.build(world)
+        let builder = Context::builder().device(self.device);
+        let builder = self.route.into_iter().fold(builder, ContextBuilder::route);
+        self.threads.map(NonZero::get).into_iter().fold(builder, ContextBuilder::threads).build(world)
     }
 }

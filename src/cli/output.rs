@@ -1,11 +1,11 @@
 //! What the program prints: from rank 0, as text or as one line of JSON.
 
-use std::fmt::Display;
+use std::fmt::{self, Display};
 use std::io::{self, Write};
 use std::time::Instant;
 
-use biloba::comm::Communicator;
-use biloba::{Error, ErrorKind, Result};
+use biloba::comm::{Communicator, Route};
+use biloba::{Context, DeviceKind, Error, ErrorKind, Result};
 use serde::Serialize;
 
 /// Prints a command's result. Collective.
@@ -36,6 +36,39 @@ pub fn timed<R>(comm: &Communicator, work: impl FnOnce() -> Result<R>) -> Result
     let result = work()?;
     comm.barrier()?;
     Ok((result, start.elapsed().as_secs_f64()))
+}
+
+/// What a command ran on.
+#[derive(Serialize)]
+pub struct Machine {
+    ranks: usize,
+    threads: usize,
+    device: DeviceKind,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    gpu: Option<Gpu>,
+}
+
+#[derive(Serialize)]
+struct Gpu {
+    name: String,
+    route: Route,
+}
+
+impl Machine {
+    pub fn of(context: &Context) -> Self {
+        #[cfg(feature = "cuda")]
+        let gpu = context.gpu().map(|gpu| Gpu { name: gpu.name().into(), route: gpu.route() });
+        #[cfg(not(feature = "cuda"))]
+        let gpu = None;
+        Self { ranks: context.comm().size(), threads: context.threads(), device: context.device_kind(), gpu }
+    }
+}
+
+impl Display for Machine {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} with {}", count(self.ranks, "rank"), count(self.threads, "thread"))?;
+        self.gpu.iter().try_for_each(|Gpu { name, route }| write!(f, " and {name}, route {route}"))
+    }
 }
 
 /// "1 rank", "2 ranks".

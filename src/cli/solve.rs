@@ -12,7 +12,7 @@ use clap::Args;
 use serde::Serialize;
 
 use crate::Status;
-use crate::output::{self, count, timed};
+use crate::output::{self, Machine, count, timed};
 use crate::source::{MatrixOptions, Source, in_precision};
 
 #[derive(Args)]
@@ -86,8 +86,8 @@ struct Summary {
     rows: u64,
     entries: u64,
     right_hand_sides: usize,
-    ranks: usize,
-    threads: usize,
+    #[serde(flatten)]
+    machine: Machine,
     read_s: f64,
     setup_s: f64,
     solve_s: f64,
@@ -142,8 +142,7 @@ fn solve<T: Scalar>(
         rows: a.shape().0,
         entries: a.entries(),
         right_hand_sides: b.columns(),
-        ranks: comm.size(),
-        threads: context.threads(),
+machine: Machine::of(context),
         read_s,
         setup_s,
         solve_s,
@@ -239,12 +238,7 @@ impl fmt::Display for Summary {
             count(self.right_hand_sides, "right-hand side")
         )?;
         writeln!(f, "method   {solver}, preconditioner {precond}, in {field}{precision}")?;
-        writeln!(
-            f,
-            "machine  {} with {}",
-            count(self.ranks, "rank"),
-            count(self.threads, "thread")
-        )?;
+        writeln!(f, "machine  {}", self.machine)?;
         writeln!(f, "time     read {read_s:.3} s, set-up {setup_s:.3} s, solve {solve_s:.3} s")?;
         writeln!(f, "result   {report}")
     }

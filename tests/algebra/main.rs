@@ -1,5 +1,6 @@
 //! Partitions, vectors, matrices and solvers on 1 to 4 ranks, against nalgebra.
 
+#[path = "../support/layout.rs"]
 mod layout;
 mod matrices;
 mod partitions;

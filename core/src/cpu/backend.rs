@@ -43,6 +43,9 @@ impl Cpu {
         self.team.size()
     }
 
+    /// The instruction set of its kernels.
+pub fn simd(&self) -> Simd { self.simd }
+
     /// Runs set-up work on another thread, where rayon's iterators keep to this back end's threads.
     pub fn install<R: Send>(&self, work: impl FnOnce() -> R + Send) -> R {
         self.pool.install(work)

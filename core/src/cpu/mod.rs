@@ -17,4 +17,5 @@ pub use convert::convert;
 pub use reduce::reduce;
 pub use reduce_op::ReduceOp;
 pub use reduce_wide::{Accumulation, rescale};
+pub use matrix::{Narrowed, narrowest};
 pub use simd::Simd;

@@ -32,6 +32,8 @@ mod call;
 mod checked;
 mod collectives;
 mod communicator;
+#[cfg(feature = "cuda")]
+mod gpu;
 mod groups;
 mod launch;
 mod mailbox;
@@ -41,6 +43,7 @@ mod neighbors;
 mod nonblocking;
 mod op;
 mod reduce;
+mod route;
 mod run;
 #[cfg(feature = "mpi")]
 mod staged;
@@ -56,7 +59,12 @@ pub use ::mpi as rsmpi;
 pub use biloba_core::cpu::ReduceOp;
 pub use checked::set_checked;
 pub use communicator::Communicator;
+#[cfg(feature = "cuda")]
+pub use gpu::{GpuBuffer, GpuCommunicator, GpuSlice, GpuSliceMut};
+#[cfg(feature = "cuda")]
+pub(crate) use gpu::{Staging, StandIn};
 pub use groups::Groups;
+pub use route::Route;
 pub use launch::{ThreadLevel, finalize, launched, thread_level, world_rank, world_size};
 pub(crate) use neighbors::Neighbors;
 pub use op::{OpManager, Reduction};

@@ -1,5 +1,7 @@
 //! The exchange of halos with a fixed set of neighbours.
 
+use std::ops::Range;
+
 use biloba_core::{Result, ensure};
 
 use super::Communicator;
@@ -7,6 +9,14 @@ use super::wire::{Item, WireForm};
 
 /// A rank, and how many items go to it or come from it.
 pub(super) type Segment = (usize, usize);
+
+/// The rank and the bytes of each segment.
+pub(super) fn parts(segments: &[Segment], item_bytes: usize) -> impl Iterator<Item = (usize, Range<usize>)> {
+    segments.iter().scan(0, move |end, &(rank, items)| {
+        let start = std::mem::replace(end, *end + items * item_bytes);
+        Some((rank, start..*end))
+    })
+}
 
 /// Whom a rank sends to and receives from, and how much.
 #[derive(Clone, Debug)]
@@ -27,6 +37,9 @@ impl Neighbors {
             receives,
         }
     }
+
+    #[cfg(feature = "cuda")]
+    pub(super) fn is_empty(&self) -> bool { self.sends.is_empty() && self.receives.is_empty() }
 
     /// Sends the segments of `send` and fills those of `recv`, running `overlap` meanwhile.
     /// Collective among the neighbours. Allocates nothing.

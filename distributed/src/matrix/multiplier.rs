@@ -30,11 +30,18 @@ struct Blocks {
 /// For vectors of one type and number of columns.
 struct Buffers {
     shape: (ScalarKind, usize),
-    outgoing: Block,
-    incoming: Block,
+    packed: Packed,
     /// `x` and `y` in f32, if they are of a half type. A row that has entries in both blocks is
     /// then rounded once like any other, and no kernel has to gather half values.
     widened: Option<(Block, Block)>,
+}
+
+/// The halo's values, as they travel.
+struct Packed {
+    outgoing: Block,
+    incoming: Block,
+    #[cfg(feature = "cuda")]
+    staging: Option<crate::comm::Staging>,
 }
 
 impl Multiplier {
@@ -80,14 +87,14 @@ impl Multiplier {
             self.buffers.insert(0, self.blocks.context.comm().agree(self.blocks.buffers(x, y))?);
         }
         let buffers = self.buffers.iter_mut().find(|buffers| buffers.shape == shape);
-        let Buffers { outgoing, incoming, widened, .. } = buffers.expect("just made");
+        let Buffers { packed, widened, .. } = buffers.expect("just made");
         let Some((wide_x, wide_y)) = widened else {
-            return self.blocks.multiply(Product { alpha, x, beta, y }, dot, outgoing, incoming);
+            return self.blocks.multiply(Product { alpha, x, beta, y }, dot, packed);
         };
         let widened =
             wide_x.assign(x).and(if beta == C64::ZERO { Ok(()) } else { wide_y.assign(y) });
         let product = Product { alpha, x: wide_x, beta, y: wide_y };
-        widened.and(self.blocks.multiply(product, None, outgoing, incoming))?;
+        widened.and(self.blocks.multiply(product, None, packed))?;
         y.assign(wide_y)?;
         dot.map_or(Ok(()), |dot| dot.add_unfused(y))
     }
@@ -99,10 +106,12 @@ impl Blocks {
         let block = |rows, columns| Block::zeros(self.context.device(), kind, rows, columns);
         let widened =
             (kind != x.kind()).then(|| Ok((block(x.rows(), columns)?, block(y.rows(), columns)?)));
+let (outgoing, incoming) = (block(self.exports * columns, 1)?, block(self.ghosts * columns, 1)?);
+#[cfg(feature = "cuda")]
+let staging = self.context.gpu().map_or(Ok(None), |gpu| gpu.staging(&outgoing, &incoming))?;
         Ok(Buffers {
             shape: (x.kind(), columns),
-            outgoing: block(self.exports * columns, 1)?,
-            incoming: block(self.ghosts * columns, 1)?,
+            packed: Packed { outgoing, incoming, #[cfg(feature = "cuda")] staging },
             widened: widened.transpose()?,
         })
     }
@@ -111,11 +120,20 @@ impl Blocks {
         &mut self,
         mut product: Product<'_>,
         mut dot: Option<FusedDot<'_>>,
-        outgoing: &mut Block,
-        incoming: &mut Block,
+        buffers: &mut Packed,
     ) -> Result<()> {
+        let Packed { outgoing, incoming, .. } = buffers;
         let packed = self.halo.pack(product.x, outgoing);
         let item_bytes = product.x.kind().bytes() * product.x.columns();
+        #[cfg(feature = "cuda")]
+        if let Some(gpu) = self.context.gpu() {
+            // A dot would wait for the GPU, and so end the overlap.
+            let local = || packed.and_then(|()| self.local.multiply(product.reborrow(), None));
+            let staging = buffers.staging.as_mut();
+            gpu.exchange(&mut self.neighbors, item_bytes, [outgoing, incoming], staging, local)?;
+            self.halo.add_product(product.alpha, incoming, product.y, None)?;
+            return dot.map_or(Ok(()), |dot| dot.add_unfused(product.y));
+        }
         let local =
             || self.local.multiply(product.reborrow(), dot.as_mut().map(FusedDot::reborrow));
         let comm = self.context.comm();

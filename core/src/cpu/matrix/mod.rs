@@ -19,6 +19,7 @@ use self::csr::Csr;
 use self::diagonals::Diagonals;
 pub(super) use self::halo::CpuHalo;
 use self::multiply::Call;
+pub use self::narrow::{Narrowed, narrowest};
 use self::sliced::Sliced;
 use self::strays::Strays;
 use self::strip::{Bits, Strip};
@@ -67,10 +68,10 @@ trait Format: Send + Sync {
 impl CpuMatrix {
     pub(super) fn new(cpu: &Cpu, matrix: CsrView<'_>, precision: Precision) -> Result<Self> {
         let pattern = matrix.pattern();
-        let stored = matrix.kind().with(narrow::narrowest(cpu.simd, matrix, precision));
+        let stored = matrix.kind().with(narrowest(cpu.simd, matrix, precision));
         let build = |rows: Range<usize>| {
             let entries = pattern.offsets()[rows.start]..pattern.offsets()[rows.end];
-            let narrowed = narrow::Narrowed::new(cpu.simd, matrix, entries, stored)?;
+            let narrowed = Narrowed::new(cpu.simd, matrix, entries, stored)?;
             let values = narrowed.bytes();
             match stored.bytes() {
                 2 => Part::new(Strip::<[u8; 2]>::new(pattern, rows, cast(values)), stored),

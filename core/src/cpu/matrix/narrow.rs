@@ -10,7 +10,7 @@ use crate::memory::{Buffer, cast_mut};
 use crate::{CsrView, Precision, Result, ScalarKind};
 
 /// `precision`, or a narrower one that holds every value exactly.
-pub(super) fn narrowest(simd: Simd, matrix: CsrView<'_>, precision: Precision) -> Precision {
+pub fn narrowest(simd: Simd, matrix: CsrView<'_>, precision: Precision) -> Precision {
     const CHUNK: usize = 4096;
     let own = matrix.kind();
     let is_exact = |narrow: ScalarKind| {
@@ -34,13 +34,16 @@ pub(super) fn narrowest(simd: Simd, matrix: CsrView<'_>, precision: Precision) -
 }
 
 /// Some of a matrix's values, copied only if their type changes.
-pub(super) enum Narrowed<'a> {
-    Same(&'a [u8]),
+pub enum Narrowed<'a> {
+ /// The matrix's own.
+   Same(&'a [u8]),
+/// A rounded copy.
     Converted(Buffer),
 }
 
 impl<'a> Narrowed<'a> {
-    pub(super) fn new(
+    /// The values at `entries`, as `stored`.
+pub fn new(
         simd: Simd,
         matrix: CsrView<'a>,
         entries: Range<usize>,
@@ -56,7 +59,8 @@ impl<'a> Narrowed<'a> {
         Ok(Self::Converted(converted))
     }
 
-    pub(super) fn bytes(&self) -> &[u8] {
+    /// The values.
+pub fn bytes(&self) -> &[u8] {
         match self {
             Self::Same(values) => values,
             Self::Converted(values) => values.view(),

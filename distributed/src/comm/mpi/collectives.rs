@@ -46,7 +46,7 @@ fn chunks(len: usize, item_bytes: usize) -> impl Iterator<Item = Range<usize>> {
 
 /// `MPI_IN_PLACE`, which the `mpi` crate lacks. It is -1 in the MPICH family, whose handles are
 /// integers, and 1 in Open MPI and the standard ABI, whose handles are pointers.
-const IN_PLACE: *const c_void =
+pub(super) const IN_PLACE: *const c_void =
     ptr::without_provenance(if size_of::<ffi::MPI_Comm>() == 4 { usize::MAX } else { 1 });
 const _: () =
     assert!(size_of::<usize>() == 8, "the size of a handle must tell the MPI families apart");

@@ -8,7 +8,7 @@ use mpi::ffi;
 use super::datatype::Handle;
 use super::link::Link;
 use super::runtime::{Permit, call};
-use crate::comm::neighbors::Neighbors;
+use crate::comm::neighbors::{Neighbors, Segment, parts};
 use crate::comm::wire::mpi_count;
 
 /// No other messages on biloba's communicators may use this tag.
@@ -69,8 +69,22 @@ impl Link {
         &self,
         neighbors: &mut Neighbors,
         item_bytes: usize,
-        mut send: &[u8],
-        mut recv: &mut [u8],
+        send: &[u8],
+        recv: &mut [u8],
+        overlap: &mut dyn FnMut(),
+    ) -> Result<()> {
+        // SAFETY: the buffers are borrowed for the whole call.
+        unsafe { self.exchange_raw(neighbors, item_bytes, send, recv, overlap) }
+    }
+
+    /// # Safety
+    /// MPI can read `send` and write `recv`, and nothing else touches them during the call.
+    pub unsafe fn exchange_raw(
+        &self,
+        neighbors: &mut Neighbors,
+        item_bytes: usize,
+        send: *const [u8],
+        recv: *mut [u8],
         overlap: &mut dyn FnMut(),
     ) -> Result<()> {
         let Neighbors { sends, receives, requests } = neighbors;
@@ -79,10 +93,8 @@ impl Link {
         }
         let mut in_flight = InFlight { link: self, requests: &mut requests.0, posted: 0 };
         let (permit, comm) = (self.permit()?, self.raw());
-        for &(rank, items) in &*receives {
-            let segment = recv.split_off_mut(..items * item_bytes).expect("lengths were checked");
-            let (start, len, rank) = (segment.as_mut_ptr(), segment.len() as c_int, rank as c_int);
-            // SAFETY: the permit allows the call, and `in_flight` ends before the borrow does.
+        for (rank, start, len) in messages(receives, item_bytes, recv) {
+            // SAFETY: the permit allows the call, and `in_flight` ends before the call does.
             in_flight.post(|request| unsafe {
                 call!(MPI_Irecv(
                     start.cast(),
@@ -95,9 +107,7 @@ impl Link {
                 ))
             })?;
         }
-        for &(rank, items) in &*sends {
-            let segment = send.split_off(..items * item_bytes).expect("lengths were checked");
-            let (start, len, rank) = (segment.as_ptr(), segment.len() as c_int, rank as c_int);
+        for (rank, start, len) in messages(sends, item_bytes, send.cast_mut()) {
             // SAFETY: as for the receives.
             in_flight.post(|request| unsafe {
                 call!(MPI_Isend(
@@ -116,4 +126,12 @@ impl Link {
         overlap();
         in_flight.wait()
     }
+}
+
+/// The rank, the start and the size of each message.
+fn messages(segments: &[Segment], item_bytes: usize, buffer: *mut [u8]) -> impl Iterator<Item = (c_int, *mut u8, c_int)> {
+    parts(segments, item_bytes).map(move |(rank, part)| {
+        assert!(part.end <= buffer.len(), "the segments fit the buffer");
+        (rank as c_int, buffer.cast::<u8>().wrapping_add(part.start), part.len() as c_int)
+    })
 }

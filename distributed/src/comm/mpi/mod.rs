@@ -6,6 +6,8 @@ mod buffer;
 mod collectives;
 #[cfg(feature = "mpi")]
 mod datatype;
+#[cfg(all(feature = "mpi", feature = "cuda"))]
+mod device;
 #[cfg(feature = "mpi")]
 mod exchange;
 #[cfg(feature = "mpi")]
@@ -25,6 +27,8 @@ mod window;
 pub(super) use buffer::receive_into;
 #[cfg(all(feature = "mpi", any(test, feature = "testing")))]
 pub(super) use collectives::CHUNK_BYTES;
+#[cfg(all(feature = "mpi", feature = "cuda"))]
+pub(super) use device::is_cuda_aware;
 pub use request::Request;
 #[cfg(feature = "mpi")]
 pub(super) use {

@@ -4,9 +4,9 @@ use biloba::{C64, Precision, ScalarKind};
 use biloba_core::{Block, Column, Device, Operand, Pass, Step};
 use proptest::prelude::*;
 
-use crate::reference::{self, Dense};
-use crate::support::{Noise, any_precision, round, seeded};
-use crate::{CPUS, download, upload};
+use super::reference::{self, Dense};
+use crate::support::{Noise, any_precision, round};
+use super::{download, upload};
 
 /// Blocks 0 and 1 are writable, and block 2 is not. Each has two columns.
 #[derive(Clone, Debug)]
@@ -80,15 +80,6 @@ pub fn matches_reference(device: &Device, case: &Case) -> Result<(), TestCaseErr
     Ok(())
 }
 
-proptest! {
-    #![proptest_config(seeded(300))]
-
-    #[test]
-    fn passes_match_the_reference(case in any_case()) {
-        CPUS.iter().try_for_each(|device| matches_reference(device, &case))?;
-    }
-}
-
 pub fn conversions_round_once(device: &Device) {
     let mut noise = Noise(7);
     let wide = ScalarKind { precision: Precision::F64, complex: false };
@@ -120,10 +111,3 @@ pub fn nan_is_kept_unless_overwritten(device: &Device) {
     assert_eq!(block.download::<f32>().unwrap(), [2.0; 1000]);
 }
 
-#[test]
-fn conversions_and_nan() {
-    for device in CPUS.iter() {
-        conversions_round_once(device);
-        nan_is_kept_unless_overwritten(device);
-    }
-}

@@ -6,9 +6,9 @@ use biloba::{C64, Precision, Scalar, ScalarKind};
 use biloba_core::{CsrView, Device, DeviceMatrix, FusedDot, Pattern, Product, with_scalar};
 use proptest::prelude::*;
 
-use crate::reference::{self, Sparse};
-use crate::support::{Noise, any_precision, seeded};
-use crate::{CPUS, download, upload};
+use super::reference::{self, Sparse};
+use crate::support::{Noise, any_precision};
+use super::{download, upload};
 
 #[derive(Clone, Copy, Debug)]
 pub enum Family {
@@ -189,28 +189,8 @@ pub fn matches_reference(device: &Device, case: &Case) -> Result<(), TestCaseErr
     Ok(())
 }
 
-proptest! {
-    #![proptest_config(seeded(200))]
-
-    #[test]
-    fn products_match_the_reference(case in any_case()) {
-        CPUS.iter().try_for_each(|device| matches_reference(device, &case))?;
-    }
-}
-
-#[test]
-fn each_structure_gets_its_format_in_every_precision() {
-    let expectations = [
-        (Family::Stencil, false, "5 diagonals"),
-        (Family::Stencil, true, "5 symmetric diagonals"),
-        (Family::Nodes { size: 3, missing: 0 }, false, "3x3 blocks"),
-        (Family::Nodes { size: 3, missing: 1 }, true, "symmetric 3x3 blocks"),
-        (Family::Nodes { size: 2, missing: 1 }, true, "symmetric 2x2 blocks"),
-        (Family::Mesh, false, "slices with 16-bit columns"),
-        (Family::Wide, false, "slices with 32-bit columns"),
-        (Family::Uneven, false, "CSR"),
-    ];
-    for (family, symmetric, format) in expectations {
+/// Asserts that a matrix of this family gets this format, in every precision, and multiplies right.
+pub fn gets_format(device: &Device, family: Family, symmetric: bool, format: &str) {
         for (&precision, whole) in Precision::ALL.iter().flat_map(|one| [(one, false), (one, true)])
         {
             let stored = ScalarKind { precision, complex: false };
@@ -225,10 +205,9 @@ fn each_structure_gets_its_format_in_every_precision() {
                 accumulate: true,
                 seed: 3,
             };
-            let storage = case.load(&CPUS[0], &case.matrix(&mut Noise(3))).storage();
+            let storage = case.load(device, &case.matrix(&mut Noise(3))).storage();
             let narrowest = if whole && precision.bytes() > 2 { Precision::F16 } else { precision };
             assert_eq!((storage.format.as_str(), storage.precision), (format, narrowest));
-            matches_reference(&CPUS[0], &case).unwrap();
+            matches_reference(device, &case).unwrap();
         }
-    }
 }

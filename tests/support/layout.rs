@@ -1,4 +1,5 @@
 //! Random partitions, and whole objects in complex f64 to compare with.
+#![allow(dead_code, reason = "each binary uses a part")]
 
 use biloba::comm::Communicator;
 use biloba::{C64, Context, ErrorKind, Partition, Result, Scalar, Vector};

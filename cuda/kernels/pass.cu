@@ -1,0 +1,263 @@
+// A fused vector pass. The steps are data, so one kernel serves every solver.
+//
+// A block takes a tile of rows through all steps, and a thread keeps to the same rows throughout,
+// so what a step writes or reads is in cache for the next. Sums have a fixed order: by thread, by
+// shuffles within a warp, by tile, by warp, and in `finish_sums` by block.
+//
+// Compute  the type of the arithmetic
+// Wide     the type of the sums
+// WIDEST   the bytes of the widest type stored, of which a thread loads 16 at a time
+// PACKS    the loads that a thread has in flight for each operand
+
+constexpr u32 PACK = 16 / WIDEST, TILE = BLOCK * PACKS * PACK, WARPS = BLOCK / WARP;
+
+enum Action : u32 { FILL, UPDATE, DOT, CONJUGATE_DOT, SQUARES, TOTAL, MODULI, LARGEST };
+enum Type : u32 { F16, BF16, F32, F64, COMPLEX };
+
+// Absent if `start` is null.
+struct Column { u8 *start; u32 type, bytes; };
+struct Operand { Column values, weights; };
+struct Step { u32 action, slot; Number alpha, beta; Operand x, y; };
+
+struct PassArguments {
+    u64 rows;
+    Number *partials;  // For each slot, one for each block.
+    u64 count;
+    Step steps[STEPS];
+};
+
+// The bits of up to PACK stored values.
+struct alignas(16) Raw { u32 words[4]; };
+struct alignas(8) HalfRaw { u32 words[2]; };
+
+// Where a thread's pack of a column is, and whether one aligned access covers it.
+struct Place {
+    u8 *start;
+    u32 bytes;
+    bool whole;
+
+    __device__ Place(const Column &column, u64 row, u64 rows) {
+        const u32 full = PACK * column.bytes;
+        start = column.start + row * column.bytes;
+        bytes = row + PACK <= rows ? full : row < rows ? (u32)(rows - row) * column.bytes : 0;
+        whole = bytes == full && ((u64)start & (full - 1)) == 0;
+    }
+};
+
+// Rows past the end read as zero.
+__device__ inline Raw fetch(Place place) {
+    Raw raw = {};
+    if (place.whole && place.bytes == 16) {
+        raw = *(const Raw *)place.start;
+    } else if (place.whole && place.bytes == 8) {
+        const HalfRaw half = *(const HalfRaw *)place.start;
+        raw.words[0] = half.words[0], raw.words[1] = half.words[1];
+    } else if ((((u64)place.start | place.bytes) & 3) == 0) {
+#pragma unroll
+        for (u32 i = 0; i < 4; i++)
+            if (4 * i < place.bytes) raw.words[i] = ((const u32 *)place.start)[i];
+    } else {
+#pragma unroll
+        for (u32 i = 0; i < 8; i++)
+            if (2 * i < place.bytes)
+                raw.words[i / 2] |= (u32)((const u16 *)place.start)[i] << i % 2 * 16;
+    }
+    return raw;
+}
+
+__device__ inline void put(Place place, Raw raw) {
+    if (place.whole && place.bytes == 16) {
+        *(Raw *)place.start = raw;
+    } else if (place.whole && place.bytes == 8) {
+        *(HalfRaw *)place.start = {{raw.words[0], raw.words[1]}};
+    } else if ((((u64)place.start | place.bytes) & 3) == 0) {
+#pragma unroll
+        for (u32 i = 0; i < 4; i++)
+            if (4 * i < place.bytes) ((u32 *)place.start)[i] = raw.words[i];
+    } else {
+#pragma unroll
+        for (u32 i = 0; i < 8; i++)
+            if (2 * i < place.bytes) ((u16 *)place.start)[i] = raw.words[i / 2] >> i % 2 * 16;
+    }
+}
+
+// Calls `visit` with a value of the column's type. Types that cannot occur cost no code.
+template <class Visit> __device__ __forceinline__ void with_type(u32 type, Visit visit) {
+    constexpr bool complex = sizeof(Wide) == 16;
+    auto visit_if = [&](u32 code, auto example) {
+        if constexpr (sizeof example <= WIDEST)
+            if (type == code) visit(example);
+    };
+    visit_if(F16, f16{}), visit_if(BF16, bf16{}), visit_if(F32, f32{}), visit_if(F64, f64{});
+    if constexpr (complex) {
+        visit_if(COMPLEX + F16, complex_f16{}), visit_if(COMPLEX + BF16, complex_bf16{});
+        visit_if(COMPLEX + F32, complex_f32{}), visit_if(COMPLEX + F64, complex_f64{});
+    }
+}
+
+// One thread's share of a tile.
+struct Share {
+    static constexpr u32 SIZE = PACKS * PACK;
+    struct Bits { Raw packs[PACKS]; };
+    struct Values { Compute at[SIZE]; };
+
+    u64 first, rows;
+
+    __device__ Place place(const Column &column, u32 pack) const {
+        return Place(column, first + pack * BLOCK * PACK, rows);
+    }
+
+    __device__ __forceinline__ Bits load(const Column &column) const {
+        Bits bits = {};
+        if (column.start)
+#pragma unroll
+            for (u32 p = 0; p < PACKS; p++) bits.packs[p] = fetch(place(column, p));
+        return bits;
+    }
+
+    __device__ __forceinline__ static Values decode(const Column &column, const Bits &bits) {
+        Values values = {};
+        with_type(column.type, [&](auto example) {
+#pragma unroll
+            for (u32 p = 0; p < PACKS; p++) {
+                decltype(example) stored[PACK];
+                memcpy(stored, &bits.packs[p], sizeof stored);
+#pragma unroll
+                for (u32 i = 0; i < PACK; i++) values.at[p * PACK + i] = as<Compute>(stored[i]);
+            }
+        });
+        return values;
+    }
+
+    __device__ __forceinline__ Values weighted(const Operand &x, const Bits &bits) const {
+        Values values = decode(x.values, bits);
+        if (x.weights.start) {
+            const Values weights = decode(x.weights, load(x.weights));
+#pragma unroll
+            for (u32 i = 0; i < SIZE; i++) values.at[i] = weights.at[i] * values.at[i];
+        }
+        return values;
+    }
+
+    __device__ __forceinline__ void store(const Column &column, const Values &values) const {
+        Bits bits = {};
+        with_type(column.type, [&](auto example) {
+#pragma unroll
+            for (u32 p = 0; p < PACKS; p++) {
+                decltype(example) stored[PACK];
+#pragma unroll
+                for (u32 i = 0; i < PACK; i++)
+                    stored[i] = as<decltype(example)>(values.at[p * PACK + i]);
+                memcpy(&bits.packs[p], stored, sizeof stored);
+            }
+        });
+#pragma unroll
+        for (u32 p = 0; p < PACKS; p++) put(place(column, p), bits.packs[p]);
+    }
+};
+
+// Moduli are ordered by their bits, in which NaN is above all numbers.
+__device__ inline Wide merged(bool largest, Wide x, Wide y) {
+    if (!largest) return x + y;
+    return __double_as_longlong(fabs(re(x))) > __double_as_longlong(fabs(re(y))) ? x : y;
+}
+
+__device__ inline Wide merged_over_warp(bool largest, Wide x) {
+    for (u32 mask = WARP / 2; mask > 0; mask /= 2) x = merged(largest, x, exchanged(x, mask));
+    return x;
+}
+
+__device__ __forceinline__ Wide summed(const Step &step, const Share::Values &x,
+                                       const Share::Values &y) {
+    Wide sum = {};
+    auto add = [&](auto term) {
+#pragma unroll
+        for (u32 i = 0; i < Share::SIZE; i++)
+            sum = merged(step.action == LARGEST, sum,
+                         as<Wide>(term(as<Wide>(x.at[i]), as<Wide>(y.at[i]))));
+    };
+    switch (step.action) {
+    case DOT: add([](Wide u, Wide v) { return u * v; }); break;
+    case CONJUGATE_DOT: add([](Wide u, Wide v) { return conjugate(u) * v; }); break;
+    case TOTAL: add([](Wide u, Wide) { return u; }); break;
+    case SQUARES:
+        add([&](Wide u, Wide) {
+            const f64 real = step.alpha.re * re(u), imaginary = step.alpha.re * im(u);
+            return real * real + imaginary * imaginary;
+        });
+        break;
+    default: add([](Wide u, Wide) { return modulus(u); });
+    }
+    return sum;
+}
+
+KERNEL(pass, PassArguments) {
+    __shared__ Wide sums[STEPS][WARPS];
+    const u32 warp = threadIdx.x / WARP;
+    const bool first_lane = threadIdx.x % WARP == 0;
+    if (first_lane)
+        for (u32 s = 0; s < a.count; s++) sums[s][warp] = {};
+
+    for (u64 tile = (u64)blockIdx.x * TILE; tile < a.rows; tile += (u64)gridDim.x * TILE) {
+        const Share share = {tile + threadIdx.x * PACK, a.rows};
+#pragma unroll 1
+        for (u32 s = 0; s < a.count; s++) {
+            const Step &step = a.steps[s];
+            const bool writes = step.action <= UPDATE;
+            // Both loads are under way before either value is needed.
+            const Share::Bits x_bits = share.load(step.x.values);
+            const Share::Bits y_bits =
+                writes && is_zero(step.beta) ? Share::Bits{} : share.load(step.y.values);
+            Share::Values x = share.weighted(step.x, x_bits);
+            const Share::Values y = share.weighted(step.y, y_bits);
+            if (writes) {
+                const Compute alpha = as<Compute>(step.alpha), beta = as<Compute>(step.beta);
+                const bool copies = step.alpha.re == 1 && step.alpha.im == 0;
+#pragma unroll
+                for (u32 i = 0; i < Share::SIZE; i++) {
+                    // A complex product with one would turn infinity into NaN.
+                    if (!copies || sizeof(Wide) == 8) x.at[i] = alpha * x.at[i];
+                    if (step.action == FILL) x.at[i] = alpha;
+                    if (!is_zero(step.beta)) x.at[i] = beta * y.at[i] + x.at[i];
+                }
+                share.store(step.y.values, x);
+            } else {
+                const bool largest = step.action == LARGEST;
+                const Wide sum = merged_over_warp(largest, summed(step, x, y));
+                if (first_lane) sums[s][warp] = merged(largest, sums[s][warp], sum);
+            }
+        }
+    }
+
+    __syncthreads();
+    if (threadIdx.x < a.count && a.steps[threadIdx.x].action > UPDATE) {
+        const Step &step = a.steps[threadIdx.x];
+        Wide sum = {};
+        for (u32 w = 0; w < WARPS; w++)
+            sum = merged(step.action == LARGEST, sum, sums[threadIdx.x][w]);
+        a.partials[step.slot * gridDim.x + blockIdx.x] = {re(sum), im(sum)};
+    }
+}
+
+struct FinishArguments {
+    const Number *partials;
+    Number *sums;
+    u64 blocks;   // Of the pass.
+    u64 largest;  // One bit for each slot.
+};
+
+// One block for each slot.
+KERNEL(finish_sums, FinishArguments) {
+    __shared__ Wide sums[WARPS];
+    const bool largest = a.largest >> blockIdx.x & 1;
+    Wide sum = {};
+    for (u64 block = threadIdx.x; block < a.blocks; block += BLOCK)
+        sum = merged(largest, sum, as<Wide>(a.partials[blockIdx.x * a.blocks + block]));
+    sum = merged_over_warp(largest, sum);
+    if (threadIdx.x % WARP == 0) sums[threadIdx.x / WARP] = sum;
+    __syncthreads();
+    if (threadIdx.x == 0) {
+        for (u32 w = 1; w < WARPS; w++) sum = merged(largest, sum, sums[w]);
+        a.sums[blockIdx.x] = {re(sum), im(sum)};
+    }
+}

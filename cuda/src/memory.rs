@@ -1,0 +1,215 @@
+//! Memory on the GPU, and pinned memory to stage it through.
+#![allow(unsafe_code)]
+
+use std::any::Any;
+use std::ops::Range;
+use std::sync::Arc;
+
+use biloba_core::memory::cast;
+use biloba_core::{Block, DeviceMemory, Memory, Result, ensure, error};
+use bytemuck::Pod;
+
+use crate::{Address, Driver, Gpu, Residence, Stream};
+
+/// Bytes that are freed on drop, once all queued work has run.
+#[derive(Debug)]
+struct Region {
+    driver: Arc<dyn Driver>,
+    residence: Residence,
+    address: Address,
+    bytes: usize,
+}
+
+impl Region {
+    fn new(gpu: &Gpu, residence: Residence, bytes: usize) -> Result<Self> {
+        let address = gpu.driver.allocate(residence, bytes.max(1))?;
+        Ok(Self { driver: gpu.driver.clone(), residence, address, bytes })
+    }
+}
+
+impl Drop for Region {
+    fn drop(&mut self) {
+        // After a failure nothing is known to have finished, and a leak is the safe way out.
+        if self.driver.wait(Stream::Compute).and(self.driver.wait(Stream::Transfer)).is_ok() {
+            // SAFETY: the streams are empty.
+            unsafe { self.driver.free(self.residence, self.address) };
+        }
+    }
+}
+
+/// Bytes on a GPU.
+#[derive(Debug)]
+pub struct Allocation(Region);
+
+impl Allocation {
+    /// So many zero bytes.
+    pub fn zeros(gpu: &Gpu, bytes: usize) -> Result<Self> {
+        let region = Region::new(gpu, Residence::Device, bytes)?;
+        // SAFETY: the region has at least this size, and waits before it is freed.
+        unsafe { gpu.driver.zero(region.address, bytes.max(1))? };
+        Ok(Self(region))
+    }
+
+    /// A copy of `values`.
+    pub fn from_slice<T: Pod>(gpu: &Gpu, values: &[T]) -> Result<Self> {
+        let mut allocation = Self(Region::new(gpu, Residence::Device, size_of_val(values))?);
+        allocation.upload(cast(values))?;
+        Ok(allocation)
+    }
+
+    /// The memory of a block, if it is on `gpu`.
+    pub fn of<'a>(gpu: &Gpu, block: &'a Block) -> Result<&'a Self> {
+        let found = match block.memory() {
+            Memory::Device(memory) => (&**memory as &dyn Any).downcast_ref::<Self>(),
+            Memory::Host(_) => None,
+        };
+        found.filter(|found| Arc::ptr_eq(&found.0.driver, &gpu.driver)).ok_or_else(elsewhere)
+    }
+
+    /// Where it starts.
+    pub fn address(&self) -> Address {
+        self.0.address
+    }
+
+    /// Its size.
+    pub fn bytes(&self) -> usize {
+        self.0.bytes
+    }
+
+    /// All of its bytes.
+    pub fn span(&self) -> Span<'_> {
+        Span { driver: &self.0.driver, address: self.0.address, bytes: self.0.bytes }
+    }
+}
+
+/// A part of an [`Allocation`]. The host never refers to its bytes, so shared spans may be written:
+/// the streams put the writes in order.
+#[derive(Clone, Copy, Debug)]
+pub struct Span<'a> {
+    driver: &'a Arc<dyn Driver>,
+    address: Address,
+    bytes: usize,
+}
+
+impl Span<'_> {
+    /// Where it starts.
+    pub fn address(self) -> Address {
+        self.address
+    }
+
+    /// Its size.
+    pub fn bytes(self) -> usize {
+        self.bytes
+    }
+
+    /// Some of its bytes.
+    ///
+    /// # Panics
+    /// If the range is not inside it.
+    #[must_use]
+    pub fn part(self, range: Range<usize>) -> Self {
+        assert!(range.start <= range.end && range.end <= self.bytes, "a range outside the buffer");
+        Self { address: self.address + range.start as Address, bytes: range.len(), ..self }
+    }
+
+    /// Its address, if it is on `gpu` and has this size.
+    pub fn expect(self, gpu: &Gpu, bytes: usize) -> Result<Address> {
+        self.expect_of(&gpu.driver, bytes)
+    }
+
+    fn expect_of(self, driver: &Arc<dyn Driver>, bytes: usize) -> Result<Address> {
+        ensure!(Arc::ptr_eq(self.driver, driver), InvalidInput, "{}", elsewhere());
+        ensure!(bytes == self.bytes, InvalidInput, "{bytes} bytes do not fit {}", self.bytes);
+        Ok(self.address)
+    }
+
+    /// Queues a copy of `source`, which is apart from this span or the same, on the compute stream.
+    pub fn copy_from(self, source: Span<'_>) -> Result<()> {
+        let from = source.expect_of(self.driver, self.bytes)?;
+        // SAFETY: both have this size, and their allocations wait for the streams.
+        unsafe { self.copy(Stream::Compute, self.address, from) }
+    }
+
+    /// Overwrites it, and waits for that.
+    pub fn upload(self, source: &[u8]) -> Result<()> {
+        let to = self.expect_of(self.driver, source.len())?;
+        // SAFETY: the slice has this size, and is borrowed until the wait is over.
+        let queued = unsafe { self.copy(Stream::Compute, to, source.as_ptr() as Address) };
+        queued.and(self.driver.wait(Stream::Compute))
+    }
+
+    /// Copies it out, once the queued kernels have run.
+    pub fn download(self, target: &mut [u8]) -> Result<()> {
+        let from = self.expect_of(self.driver, target.len())?;
+        // SAFETY: as for `upload`.
+        let queued = unsafe { self.copy(Stream::Compute, target.as_mut_ptr() as Address, from) };
+        queued.and(self.driver.wait(Stream::Compute))
+    }
+
+    /// # Safety
+    /// As for [`Driver::copy`], with this span's size, unless the addresses are the same.
+    unsafe fn copy(self, stream: Stream, to: Address, from: Address) -> Result<()> {
+        if self.bytes == 0 || to == from {
+            return Ok(());
+        }
+        // SAFETY: the caller's promise.
+        unsafe { self.driver.copy(stream, to, from, self.bytes) }
+    }
+}
+
+fn elsewhere() -> biloba_core::Error {
+    error!(InvalidInput, "the values are not on this GPU")
+}
+
+impl DeviceMemory for Allocation {
+    fn upload(&mut self, source: &[u8]) -> Result<()> {
+        self.span().upload(source)
+    }
+
+    fn download(&self, target: &mut [u8]) -> Result<()> {
+        self.span().download(target)
+    }
+}
+
+/// Host memory that the transfer stream copies to and from while the host goes on.
+#[derive(Debug)]
+pub struct Pinned(Region);
+
+impl Pinned {
+    /// So many zero bytes.
+    pub fn zeros(gpu: &Gpu, bytes: usize) -> Result<Self> {
+        let region = Region::new(gpu, Residence::Pinned, bytes)?;
+        // SAFETY: this is host memory of that size, and nothing else knows of it yet.
+        unsafe { (region.address as *mut u8).write_bytes(0, bytes) };
+        Ok(Self(region))
+    }
+
+    /// Queues a copy of `source` to its start, after the kernels queued so far.
+    pub fn download(&mut self, source: Span<'_>) -> Result<()> {
+        let from = source.expect_of(&self.0.driver, source.bytes.min(self.0.bytes))?;
+        self.0.driver.order(Stream::Compute, Stream::Transfer)?;
+        // SAFETY: there is room, and `bytes` and the drops wait for the copy.
+        unsafe { source.copy(Stream::Transfer, self.0.address, from) }
+    }
+
+    /// Queues a copy of its start to `target`, before the kernels queued from now on. It does not
+    /// wait for those since the last [`download`](Self::download), which must not use `target`.
+    pub fn upload(&self, target: Span<'_>) -> Result<()> {
+        let to = target.expect_of(&self.0.driver, target.bytes.min(self.0.bytes))?;
+        // SAFETY: as for `download`.
+        unsafe { target.copy(Stream::Transfer, to, self.0.address)? };
+        self.0.driver.order(Stream::Transfer, Stream::Compute)
+    }
+
+    /// Its size.
+    pub fn capacity(&self) -> usize {
+        self.0.bytes
+    }
+
+    /// The bytes, once the queued copies have run.
+    pub fn bytes(&mut self) -> Result<&mut [u8]> {
+        self.0.driver.wait(Stream::Transfer)?;
+        // SAFETY: no copy is under way, and none can be queued while the borrow lasts.
+        Ok(unsafe { std::slice::from_raw_parts_mut(self.0.address as *mut u8, self.0.bytes) })
+    }
+}

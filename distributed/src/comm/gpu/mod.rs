@@ -1,0 +1,108 @@
+//! Communication between buffers on GPUs.
+
+mod buffer;
+mod collectives;
+mod halo;
+mod route;
+
+use std::fmt;
+use std::sync::{Arc, Mutex};
+
+use biloba_core::Result;
+use biloba_core::cpu::Cpu;
+use biloba_cuda::{Driver, Gpu, Nccl, NcclId, Nvidia, Pinned};
+
+pub use self::buffer::{GpuBuffer, GpuSlice, GpuSliceMut};
+pub(crate) use self::halo::Staging;
+use self::route::Offer;
+use super::{Communicator, ReduceOp, Route};
+
+/// The GPUs of a [`Context`](crate::Context)'s ranks, and the collectives between their buffers.
+///
+/// A collective returns when its result is there, and says which [`Route`] it took: the first
+/// that is available and has the type and the operation. On one rank it is a copy or a kernel.
+pub struct GpuCommunicator {
+    comm: Communicator,
+    gpu: Gpu,
+    offer: Offer,
+    nccl: Option<Nccl>,
+    /// For the input and the result of staged collectives. They grow as needed.
+    staging: Mutex<[Option<Pinned>; 2]>,
+}
+
+/// What tests put in the place of a GPU.
+#[derive(Clone, Debug)]
+pub(crate) struct StandIn {
+    pub driver: Arc<dyn Driver>,
+    pub mpi_reads_it: bool,
+}
+
+impl GpuCommunicator {
+    /// Opens the GPU of this node's `local_rank`th rank. Collective.
+    pub(crate) fn open(
+        comm: &Communicator,
+        local_rank: usize,
+        host: Cpu,
+        forced: Option<Route>,
+        stand_in: Option<StandIn>,
+    ) -> Result<Self> {
+#[cfg(feature = "mpi")]
+let cuda_aware = super::mpi::is_cuda_aware();
+#[cfg(not(feature = "mpi"))]
+let cuda_aware = false;
+        let (driver, mpi_reads_it) = match stand_in {
+            Some(StandIn { driver, mpi_reads_it }) => (Ok(driver), mpi_reads_it),
+            None => (
+                Nvidia::open(local_rank).map(|gpu| Arc::new(gpu) as Arc<dyn Driver>),
+cuda_aware,
+            ),
+        };
+        let gpu = Gpu::new(comm.agree(driver)?, host);
+
+        let mut cards = vec![0; comm.size()];
+        comm.all_gather(&[u128::from_ne_bytes(gpu.driver().card().uuid)], &mut cards)?;
+        cards.sort_unstable();
+        cards.dedup();
+        let wants_nccl = forced.map_or(comm.size() > 1, |route| route == Route::Nccl);
+        let mut present = [wants_nccl && Nccl::require().is_ok(), mpi_reads_it];
+        comm.all_reduce_in_place(&mut present, ReduceOp::Min)?;
+        let [nccl, cuda_aware] = present;
+        let offer = Offer::new(forced, nccl, cards.len() == comm.size(), cuda_aware)?;
+
+        let nccl = (offer.first() == Route::Nccl).then(|| {
+            let mut id = comm.agree(match comm.rank() {
+                0 => Nccl::unique_id(),
+                _ => Ok(NcclId([0; 128])),
+            })?;
+            comm.broadcast(&mut id.0, 0)?;
+            comm.agree(Nccl::join(&gpu, id, comm.rank(), comm.size()))
+        });
+        let nccl = nccl.transpose()?;
+        Ok(Self { comm: comm.clone(), gpu, offer, nccl, staging: Mutex::default() })
+    }
+
+    /// The model of this rank's GPU.
+    pub fn name(&self) -> &str {
+        &self.gpu.driver().card().name
+    }
+
+    /// The route of halos, and of every collective that it has.
+    pub fn route(&self) -> Route {
+        self.offer.first()
+    }
+
+    pub(crate) fn backend(&self) -> &Gpu {
+        &self.gpu
+    }
+}
+
+impl fmt::Debug for GpuCommunicator {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "GpuCommunicator({}, {})", self.name(), self.route())
+    }
+}
+
+/// The other ranks' GPUs already wait for this one's, and no message can call them back.
+fn expect_queued(outcome: Result<()>) {
+    outcome.unwrap_or_else(|error| panic!("{error}; ending the job, whose other ranks would wait"));
+}

@@ -1,0 +1,156 @@
+//! A stand-in for a GPU, which runs the real `.cu` sources on the CPU. For tests alone.
+//!
+//! Its streams put work off for as long as CUDA's rules allow, so a missing wait shows. New memory
+//! holds NaN, and so do the guards around it.
+#![allow(unsafe_code)]
+
+mod compiler;
+
+use std::collections::{BTreeMap, VecDeque};
+use std::ffi::{CStr, c_void};
+use std::sync::{Arc, Mutex};
+
+use biloba::{Error, ErrorKind, Result};
+use biloba_cuda::{Address, Card, Driver, Module, Residence, Stream};
+
+/// In units of 16 bytes.
+const GUARD: usize = 16;
+
+#[derive(Debug)]
+pub struct Emulator {
+    card: Card,
+    pub state: Mutex<State>,
+}
+
+#[derive(Debug, Default)]
+pub struct State {
+    /// The bytes that may still be allocated.
+    pub room: usize,
+    /// Whether everything fails, as on a GPU after a fault.
+    pub broken: bool,
+    /// The size and the storage of each allocation.
+    memory: BTreeMap<Address, (usize, Vec<u128>)>,
+    queues: [VecDeque<Work>; 2],
+    /// How much each stream has run.
+    done: [usize; 2],
+}
+
+#[derive(Debug)]
+enum Work {
+    Zero(Address, usize),
+    Copy { to: Address, from: Address, bytes: usize },
+    Kernel { module: Module, name: &'static CStr, blocks: u32, arguments: Vec<u8> },
+    /// Waits until a stream has run so much.
+    After(Stream, usize),
+}
+
+impl Emulator {
+    pub fn new() -> Arc<Self> {
+        let card = Card { name: "the emulator".into(), uuid: [0; 16], processors: 1 };
+        Arc::new(Self { card, state: Mutex::new(State { room: 1 << 32, ..State::default() }) })
+    }
+
+    fn with_state<R>(&self, work: impl FnOnce(&mut State) -> Result<R>) -> Result<R> {
+        let mut state = self.state.lock().unwrap();
+        match state.broken {
+            true => Err(Error::new(ErrorKind::Device, "the emulator is broken")),
+            false => work(&mut state),
+        }
+    }
+
+    fn queue(&self, stream: Stream, work: Work) -> Result<()> {
+        self.with_state(|state| {
+            state.queues[stream as usize].push_back(work);
+            Ok(())
+        })
+    }
+}
+
+impl State {
+    fn queued(&self, stream: Stream) -> usize {
+        self.done[stream as usize] + self.queues[stream as usize].len()
+    }
+
+    fn run(&mut self, stream: Stream, until: usize) {
+        while self.done[stream as usize] < until {
+            let work = self.queues[stream as usize].pop_front().unwrap();
+            // SAFETY: the promises made when the work was queued.
+            unsafe {
+                match work {
+                    Work::Zero(start, bytes) => (start as *mut u8).write_bytes(0, bytes),
+                    Work::Copy { to, from, bytes } => {
+                        (to as *mut u8).copy_from_nonoverlapping(from as *const u8, bytes)
+                    }
+                    Work::Kernel { module, name, blocks, arguments } => {
+                        compiler::run(module, name, blocks, &arguments)
+                    }
+                    Work::After(other, until) => self.run(other, until),
+                }
+            }
+            self.done[stream as usize] += 1;
+        }
+    }
+}
+
+// SAFETY: allocations are arrays of `u128`, and `wait` runs all that is queued.
+unsafe impl Driver for Emulator {
+    fn card(&self) -> &Card {
+        &self.card
+    }
+
+    fn allocate(&self, _: Residence, bytes: usize) -> Result<Address> {
+        self.with_state(|state| {
+            let full = || Error::new(ErrorKind::Limit, "out of memory on the emulator");
+            state.room = state.room.checked_sub(bytes).ok_or_else(full)?;
+            let mut storage = vec![u128::MAX; bytes.div_ceil(16) + 2 * GUARD];
+            let address = storage.as_mut_ptr().wrapping_add(GUARD) as Address;
+            state.memory.insert(address, (bytes, storage));
+            Ok(address)
+        })
+    }
+
+    unsafe fn free(&self, _: Residence, address: Address) {
+        let mut state = self.state.lock().unwrap();
+        let (bytes, storage) = state.memory.remove(&address).expect("an allocation");
+        state.room += bytes;
+        let storage: &[u8] = bytemuck::cast_slice(&storage);
+        let mut guards = storage[..16 * GUARD].iter().chain(&storage[16 * GUARD + bytes..]);
+        assert!(guards.all(|&byte| byte == u8::MAX), "a kernel wrote outside an allocation");
+    }
+
+    unsafe fn zero(&self, address: Address, bytes: usize) -> Result<()> {
+        self.queue(Stream::Compute, Work::Zero(address, bytes))
+    }
+
+    unsafe fn copy(&self, stream: Stream, to: Address, from: Address, bytes: usize) -> Result<()> {
+        self.queue(stream, Work::Copy { to, from, bytes })
+    }
+
+    unsafe fn launch(
+        &self,
+        module: Module,
+        name: &'static CStr,
+        blocks: u32,
+        arguments: &[u8],
+    ) -> Result<()> {
+        assert!(blocks > 0, "CUDA refuses an empty grid");
+        let arguments = arguments.to_vec();
+        self.queue(Stream::Compute, Work::Kernel { module, name, blocks, arguments })
+    }
+
+    fn order(&self, first: Stream, second: Stream) -> Result<()> {
+        let until = self.with_state(|state| Ok(state.queued(first)))?;
+        self.queue(second, Work::After(first, until))
+    }
+
+    fn wait(&self, stream: Stream) -> Result<()> {
+        self.with_state(|state| {
+            state.run(stream, state.queued(stream));
+            Ok(())
+        })
+    }
+
+    fn expose(&self, _: Stream) -> Result<*mut c_void> {
+        Err(Error::new(ErrorKind::Device, "the emulator has no CUDA streams"))
+    }
+}
