@@ -81,14 +81,16 @@ __device__ inline void put(Place place, Raw raw) {
     }
 }
 
-// Calls `visit` with a value of the column's type. Types that cannot occur cost no code.
-template <class Visit> __device__ __forceinline__ void with_type(u32 type, Visit visit) {
+// Calls `visit` with a value of the column's type. Types that cannot occur cost no code: a
+// complex pass may read real columns, but writes none.
+template <bool WRITES, class Visit> __device__ __forceinline__ void with_type(u32 type, Visit visit) {
     constexpr bool complex = sizeof(Wide) == 16;
     auto visit_if = [&](u32 code, auto example) {
         if constexpr (sizeof example <= WIDEST)
             if (type == code) visit(example);
     };
-    visit_if(F16, f16{}), visit_if(BF16, bf16{}), visit_if(F32, f32{}), visit_if(F64, f64{});
+    if constexpr (!(complex && WRITES))
+        visit_if(F16, f16{}), visit_if(BF16, bf16{}), visit_if(F32, f32{}), visit_if(F64, f64{});
     if constexpr (complex) {
         visit_if(COMPLEX + F16, complex_f16{}), visit_if(COMPLEX + BF16, complex_bf16{});
         visit_if(COMPLEX + F32, complex_f32{}), visit_if(COMPLEX + F64, complex_f64{});
@@ -117,7 +119,7 @@ struct Share {
 
     __device__ __forceinline__ static Values decode(const Column &column, const Bits &bits) {
         Values values = {};
-        with_type(column.type, [&](auto example) {
+        with_type<false>(column.type, [&](auto example) {
 #pragma unroll
             for (u32 p = 0; p < PACKS; p++) {
                 decltype(example) stored[PACK];
@@ -141,7 +143,7 @@ struct Share {
 
     __device__ __forceinline__ void store(const Column &column, const Values &values) const {
         Bits bits = {};
-        with_type(column.type, [&](auto example) {
+        with_type<true>(column.type, [&](auto example) {
 #pragma unroll
             for (u32 p = 0; p < PACKS; p++) {
                 decltype(example) stored[PACK];
@@ -159,7 +161,8 @@ struct Share {
 // Moduli are ordered by their bits, in which NaN is above all numbers.
 __device__ inline Wide merged(bool largest, Wide x, Wide y) {
     if (!largest) return x + y;
-    return __double_as_longlong(fabs(re(x))) > __double_as_longlong(fabs(re(y))) ? x : y;
+    const f64 first = fabs(re(x)), second = fabs(re(y));
+    return as<Wide>(__double_as_longlong(first) > __double_as_longlong(second) ? first : second);
 }
 
 __device__ inline Wide merged_over_warp(bool largest, Wide x) {

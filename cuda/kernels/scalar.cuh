@@ -23,8 +23,7 @@ typedef Complex<f64> complex_f64;
 // A coefficient or a sum, as the host lays it out.
 struct Number { f64 re, im; };
 
-constexpr u32 WARP = 32;
-constexpr u32 ALL_LANES = 0xffffffffu;
+enum : u32 { WARP = 32, ALL_LANES = 0xffffffffu };
 
 // Rounds so that a second rounding, to a half type, equals one direct rounding (Boldo and
 // Melquiond, IEEE Trans. Computers 57(4), 2008).
@@ -82,7 +81,10 @@ template <class R> __device__ R conjugate(R x) { return x; }
 template <class R> __device__ Complex<R> conjugate(Complex<R> x) { return {x.re, -x.im}; }
 
 __device__ inline f64 modulus(f64 x) { return fabs(x); }
-__device__ inline f64 modulus(complex_f64 x) { return hypot(x.re, x.im); }
+__device__ inline f64 modulus(complex_f64 x) {
+    const f64 square = x.re * x.re + x.im * x.im;
+    return square > 1e-290 && square < 1e290 ? sqrt(square) : hypot(x.re, x.im);
+}
 __device__ inline bool is_zero(Number x) { return x.re == 0 && x.im == 0; }
 
 // The value of the lane whose number differs in the bits of `mask`. All lanes must call it.

@@ -57,7 +57,7 @@ struct Program(sys::nvrtcProgram);
 impl Program {
     fn build(&self, capability: i32) -> Result<Compiled> {
         let architecture = format!("--gpu-architecture=sm_{capability}");
-        let options = [&architecture, "--std=c++17", "--ptxas-options=-v"];
+        let options = [&architecture, "--std=c++17", "-default-device", "--ptxas-options=-v"];
         // SAFETY: the program is alive, the log ends in NUL, and the buffer has the size asked for.
         unsafe {
             let outcome = result::compile_program(self.0, &options);
