@@ -41,7 +41,7 @@ class Row(NamedTuple):
 
 
 def run(*command: object) -> subprocess.CompletedProcess[str]:
-    done = subprocess.run([str(word) for word in command], env=ENV, capture_output=True, text=True)
+    done = subprocess.run([str(word) for word in command], env=ENV, capture_output=True, text=True, check=False)
     if done.returncode:
         print(*command, done.stdout[-3000:], done.stderr[-3000:], sep="\n", file=sys.stderr)
     return done

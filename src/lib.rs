@@ -32,8 +32,8 @@ pub use biloba_core::{
     C32, C64, Element, Error, ErrorKind, Precision, Result, Scalar, ScalarKind, Storage, WideScalar,
 };
 pub use biloba_distributed::{
-    Assembly, Attempt, Context, ContextBuilder, DeviceKind, Matrix, MatrixNorm, Method, Norm, Partition,
-    Precond, Rows, Solver, Symmetry, Vector, comm, io, problems,
+    Assembly, Attempt, Context, ContextBuilder, DeviceKind, Matrix, MatrixNorm, Method, Norm,
+    Partition, Precond, Rows, Solver, Symmetry, Vector, comm, io, problems,
 };
 pub use half::{bf16, f16};
 pub use num_complex::Complex;

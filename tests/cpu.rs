@@ -55,6 +55,6 @@ fn each_structure_gets_its_format_in_every_precision() {
         (Family::Uneven, false, "CSR"),
     ];
     for (family, symmetric, format) in expectations {
-products::gets_format(&CPUS[0], family, symmetric, format);
-}
+        products::gets_format(&CPUS[0], family, symmetric, format);
+    }
 }

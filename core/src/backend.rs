@@ -22,7 +22,9 @@ pub trait Backend: Debug + Send + Sync {
     fn run(&self, pass: Pass<'_>, sums: &mut [C64]) -> Result<()>;
 
     /// Waits for all work that calls have queued.
-    fn synchronize(&self) -> Result<()> { Ok(()) }
+    fn synchronize(&self) -> Result<()> {
+        Ok(())
+    }
 
     /// Stores a matrix for fast products, in `precision` or in a narrower one that loses nothing.
     fn load_matrix(

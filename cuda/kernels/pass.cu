@@ -150,7 +150,10 @@ struct Share {
 #pragma unroll
                 for (u32 i = 0; i < PACK; i++)
                     stored[i] = as<decltype(example)>(values.at[p * PACK + i]);
-                memcpy(&bits.packs[p], stored, sizeof stored);
+                // Copied straight into `bits`, the several types would keep it out of registers.
+                u32 words[4] = {};
+                memcpy(words, stored, sizeof stored);
+                bits.packs[p] = {{words[0], words[1], words[2], words[3]}};
             }
         });
 #pragma unroll

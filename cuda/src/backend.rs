@@ -85,7 +85,9 @@ impl Backend for Gpu {
         pass::run(self, &pass, sums)
     }
 
-    fn synchronize(&self) -> Result<()> { self.driver.wait(Stream::Compute) }
+    fn synchronize(&self) -> Result<()> {
+        self.driver.wait(Stream::Compute)
+    }
 
     fn load_matrix(
         &self,

@@ -39,7 +39,7 @@ impl Module {
         });
         let integers = [1, 2, 4, 8].map(|bytes| ElementKind::Integer { signed: false, bytes });
         let reals = scalars().filter(|kind| !kind.complex).map(ElementKind::Scalar);
- let scales = reals.chain(integers).map(Self::Scale);
+        let scales = reals.chain(integers).map(Self::Scale);
         passes.chain(products).chain([4, 8, 16].map(Self::Pack)).chain(scales).collect()
     }
 

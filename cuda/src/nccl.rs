@@ -80,9 +80,10 @@ impl NcclReduction {
     pub fn find(element: ElementKind, op: biloba_core::cpu::ReduceOp) -> Option<Self> {
         use biloba_core::cpu::ReduceOp::{Max, Min, Product, Sum};
         let (datatype, bytes) = match (element, op) {
-            (ElementKind::Integer { signed, bytes: bytes @ (1 | 4 | 8) }, Sum | Product | Min | Max) => {
-                (bytes as c_int / 4 * 2 + c_int::from(!signed), bytes)
-            }
+            (
+                ElementKind::Integer { signed, bytes: bytes @ (1 | 4 | 8) },
+                Sum | Product | Min | Max,
+            ) => (bytes as c_int / 4 * 2 + c_int::from(!signed), bytes),
             (ElementKind::Scalar(ScalarKind { precision, .. }), Sum)
             | (ElementKind::Scalar(ScalarKind { precision, complex: false }), Product) => {
                 let datatype = match precision {
@@ -148,9 +149,16 @@ impl Nccl {
     /// # Safety
     /// The addresses are of this GPU's [`Allocation`](crate::Allocation)s, of the sizes that the
     /// call needs, and are apart or placed as NCCL defines for working in place.
-    pub unsafe fn run(&self, call: NcclCall, send: Address, recv: Address, bytes: usize) -> Result<()> {
+    pub unsafe fn run(
+        &self,
+        call: NcclCall,
+        send: Address,
+        recv: Address,
+        bytes: usize,
+    ) -> Result<()> {
         let guard = self.comm.lock().unwrap_or_else(PoisonError::into_inner);
-        let (nccl, comm, stream) = (self.interface, *guard as Handle, self.driver.expose(Stream::Compute)?);
+        let (nccl, comm, stream) =
+            (self.interface, *guard as Handle, self.driver.expose(Stream::Compute)?);
         // SAFETY: the caller's promise.
         nccl.check(unsafe {
             match call {
@@ -161,9 +169,19 @@ impl Nccl {
                 NcclCall::AllReduce(NcclReduction { datatype, op, bytes: each }) => {
                     (nccl.ncclAllReduce)(send, recv, bytes / each, datatype, op, comm, stream)
                 }
-                NcclCall::Reduce { reduction: NcclReduction { datatype, op, bytes: each }, root } => {
-                    (nccl.ncclReduce)(send, recv, bytes / each, datatype, op, root as _, comm, stream)
-                }
+                NcclCall::Reduce {
+                    reduction: NcclReduction { datatype, op, bytes: each },
+                    root,
+                } => (nccl.ncclReduce)(
+                    send,
+                    recv,
+                    bytes / each,
+                    datatype,
+                    op,
+                    root as _,
+                    comm,
+                    stream,
+                ),
                 NcclCall::ReduceScatter(NcclReduction { datatype, op, bytes: each }) => {
                     (nccl.ncclReduceScatter)(send, recv, bytes / each, datatype, op, comm, stream)
                 }

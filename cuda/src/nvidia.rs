@@ -71,7 +71,13 @@ impl Nvidia {
         let (major, minor) = context.compute_capability()?;
         let stream = || Ok((context.new_stream()?, Mutex::new(context.new_event(None)?)));
         let streams = [stream()?, stream()?];
-        Ok(Self { card, capability: 10 * major + minor, streams, context, loaded: Mutex::default() })
+        Ok(Self {
+            card,
+            capability: 10 * major + minor,
+            streams,
+            context,
+            loaded: Mutex::default(),
+        })
     }
 
     fn bind(&self) -> Result<()> {
@@ -100,7 +106,8 @@ impl Nvidia {
             }
         };
         // SAFETY: the module stays loaded until `self` is dropped.
-        let kernel = unsafe { result::module::get_function(handle, name.into()) }.map_err(failed)?;
+        let kernel =
+            unsafe { result::module::get_function(handle, name.into()) }.map_err(failed)?;
         kernels.insert((module, name), kernel);
         Ok(kernel)
     }
@@ -174,7 +181,10 @@ unsafe impl Driver for Nvidia {
         // A wait is for the record before it, so the event can be recorded again at once.
         let (first, event) = &self.streams[first as usize];
         let event = event.lock().unwrap_or_else(PoisonError::into_inner);
-        event.record(first).and_then(|()| self.streams[second as usize].0.wait(&event)).map_err(failed)
+        event
+            .record(first)
+            .and_then(|()| self.streams[second as usize].0.wait(&event))
+            .map_err(failed)
     }
 
     fn wait(&self, stream: Stream) -> Result<()> {

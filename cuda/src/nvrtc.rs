@@ -63,7 +63,8 @@ impl Program {
             let outcome = result::compile_program(self.0, &options);
             let log = result::get_program_log(self.0).map_err(failed)?;
             let log = CStr::from_ptr(log.as_ptr()).to_string_lossy().into_owned();
-            outcome.map_err(|_| error!(Device, "NVRTC cannot compile for sm_{capability}: {log}"))?;
+            outcome
+                .map_err(|_| error!(Device, "NVRTC cannot compile for sm_{capability}: {log}"))?;
             let mut bytes = 0;
             sys::nvrtcGetCUBINSize(self.0, &mut bytes).result().map_err(failed)?;
             let mut cubin = vec![0u8; bytes];

@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use biloba_core::cpu::{Cpu, Simd};
 use biloba_core::{Device, Error, Reduction, Result, ScaledSquares, ensure, memory, parse_name};
-use strum::VariantArray;
 use bytemuck::{Pod, TransparentWrapper, Zeroable};
+use strum::VariantArray;
 
 use crate::comm::{Communicator, MpiType, OpManager, ReduceOp, Route};
 #[cfg(feature = "cuda")]
@@ -28,7 +28,9 @@ struct Shared {
 }
 
 /// Where vectors and matrices live. It prints and parses as `cpu` or `cuda`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, strum::Display, VariantArray)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, strum::Display, VariantArray,
+)]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
 #[non_exhaustive]
@@ -53,10 +55,10 @@ impl FromStr for DeviceKind {
 #[must_use]
 pub struct ContextBuilder {
     threads: Option<usize>,
- device: DeviceKind,
- route: Option<Route>,
- #[cfg(feature = "cuda")]
- stand_in: Option<StandIn>,
+    device: DeviceKind,
+    route: Option<Route>,
+    #[cfg(feature = "cuda")]
+    stand_in: Option<StandIn>,
 }
 
 impl ContextBuilder {
@@ -93,7 +95,9 @@ impl ContextBuilder {
         let device: Device = Arc::new(cpu.clone());
         #[cfg(feature = "cuda")]
         let gpu = (self.device == DeviceKind::Cuda)
-            .then(|| GpuCommunicator::open(&comm, node.rank(), cpu.clone(), self.route, self.stand_in))
+            .then(|| {
+                GpuCommunicator::open(&comm, node.rank(), cpu.clone(), self.route, self.stand_in)
+            })
             .transpose()?;
         #[cfg(feature = "cuda")]
         let device = gpu.as_ref().map_or(device, |gpu| Arc::new(gpu.backend().clone()));
@@ -101,7 +105,14 @@ impl ContextBuilder {
             ours.iter_mut().zip(theirs).for_each(|(ours, theirs)| ours.0 = ours.0.merge(theirs.0));
         };
         let merge_squares = OpManager::custom(merge, true);
-        Ok(Context(Arc::new(Shared { comm, cpu, device, #[cfg(feature = "cuda")] gpu, merge_squares })))
+        Ok(Context(Arc::new(Shared {
+            comm,
+            cpu,
+            device,
+            #[cfg(feature = "cuda")]
+            gpu,
+            merge_squares,
+        })))
     }
 
     /// Collective.

@@ -108,6 +108,10 @@ impl Machine {
     fn context(&self, world: &Communicator) -> Result<Context> {
         let builder = Context::builder().device(self.device);
         let builder = self.route.into_iter().fold(builder, ContextBuilder::route);
-        self.threads.map(NonZero::get).into_iter().fold(builder, ContextBuilder::threads).build(world)
+        self.threads
+            .map(NonZero::get)
+            .into_iter()
+            .fold(builder, ContextBuilder::threads)
+            .build(world)
     }
 }

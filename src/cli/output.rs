@@ -60,7 +60,12 @@ impl Machine {
         let gpu = context.gpu().map(|gpu| Gpu { name: gpu.name().into(), route: gpu.route() });
         #[cfg(not(feature = "cuda"))]
         let gpu = None;
-        Self { ranks: context.comm().size(), threads: context.threads(), device: context.device_kind(), gpu }
+        Self {
+            ranks: context.comm().size(),
+            threads: context.threads(),
+            device: context.device_kind(),
+            gpu,
+        }
     }
 }
 

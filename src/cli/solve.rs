@@ -53,6 +53,9 @@ pub struct Options {
     /// Unknowns at each mesh node
     #[arg(long, value_name = "K", default_value = "1")]
     block_size: std::num::NonZero<u64>,
+    /// Solve once before the timed solve, so that a GPU's kernels are compiled
+    #[arg(long)]
+    warm_up: bool,
     /// Print one line of JSON
     #[arg(long)]
     json: bool,
@@ -124,6 +127,9 @@ fn solve<T: Scalar>(
         drop(guess);
         Ok((solver.map_err(|error| error.at(options.source.matrix.display()))?, x))
     })?;
+    if options.warm_up {
+        let _ = solver.try_solve_against(&a, &b, &mut x.duplicate()?)?;
+    }
     let (report, solve_s) = timed(comm, || Ok(solver.try_solve_against(&a, &b, &mut x)?.report))?;
     if let Some(mut writer) = writer {
         writer.vector(&x.convert::<T::Wide>()?)?;
@@ -142,7 +148,7 @@ fn solve<T: Scalar>(
         rows: a.shape().0,
         entries: a.entries(),
         right_hand_sides: b.columns(),
-machine: Machine::of(context),
+        machine: Machine::of(context),
         read_s,
         setup_s,
         solve_s,

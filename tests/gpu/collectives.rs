@@ -28,7 +28,8 @@ fn results_match_the_host(machine: Machine, comm: &Communicator) {
         same_as_on_the_host(gpu, comm, |small| Complex::<f16>::from_c64(complex(small)));
 
         // An operation that runs on the host must never be shown GPU memory.
-        let first = OpManager::<i32>::custom(|earlier, later| later.copy_from_slice(earlier), false);
+        let first =
+            OpManager::<i32>::custom(|earlier, later| later.copy_from_slice(earlier), false);
         let mut values = gpu.upload(&[comm.rank() as i32 + 5]).unwrap();
         let route = gpu.all_reduce_in_place(&mut values, &first).unwrap();
         assert_eq!(values.to_vec().unwrap(), [5]);
@@ -37,7 +38,11 @@ fn results_match_the_host(machine: Machine, comm: &Communicator) {
     }
 }
 
-fn same_as_on_the_host<T: Element>(gpu: &GpuCommunicator, comm: &Communicator, make: impl Fn(i64) -> T) {
+fn same_as_on_the_host<T: Element>(
+    gpu: &GpuCommunicator,
+    comm: &Communicator,
+    make: impl Fn(i64) -> T,
+) {
     let (rank, size, root) = (comm.rank(), comm.size(), comm.size() - 1);
     for block in [0, 1, 4097] {
         let values: Vec<T> = (0..block * size).map(|i| make(((i + rank) % 5) as i64)).collect();
@@ -88,9 +93,13 @@ fn scales_exactly<T: Element>(gpu: &GpuCommunicator, comm: &Communicator, make: 
         let [mut by_value, mut by_pointer] = [(); 2].map(|()| gpu.zeros::<T>(4200).unwrap());
         let part = send.slice(from..from + len);
         gpu.all_reduce(part, by_value.slice_mut(to..to + len), ReduceOp::PreMulSum(3.0)).unwrap();
-        gpu.all_reduce_scaled(part, factors.slice(1..2), by_pointer.slice_mut(to..to + len)).unwrap();
+        gpu.all_reduce_scaled(part, factors.slice(1..2), by_pointer.slice_mut(to..to + len))
+            .unwrap();
         for result in [by_value, by_pointer] {
-            assert!(result.to_vec().unwrap().into_iter().eq((0..4200).map(expected)), "{from} to {to}");
+            assert!(
+                result.to_vec().unwrap().into_iter().eq((0..4200).map(expected)),
+                "{from} to {to}"
+            );
         }
     }
 }

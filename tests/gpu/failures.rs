@@ -8,7 +8,8 @@ use crate::emulator::Emulator;
 use crate::layout::assert_fails;
 
 rank_test!(a_route_that_is_not_there, [2], |comm| {
-    let forced = |route| Context::builder().stand_in(Emulator::new(), false).route(route).build(comm);
+    let forced =
+        |route| Context::builder().stand_in(Emulator::new(), false).route(route).build(comm);
     assert_fails(forced(Route::CudaAwareMpi), ErrorKind::Device, "CUDA-aware");
     assert!(forced(Route::Nccl).is_err());
     assert_eq!(forced(Route::Staged).unwrap().gpu().unwrap().route(), Route::Staged);

@@ -15,7 +15,6 @@ mod solves;
 #[path = "../support/mod.rs"]
 mod support;
 
-
 use std::sync::Arc;
 
 use biloba::comm::Communicator;

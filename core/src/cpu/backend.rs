@@ -44,7 +44,9 @@ impl Cpu {
     }
 
     /// The instruction set of its kernels.
-pub fn simd(&self) -> Simd { self.simd }
+    pub fn simd(&self) -> Simd {
+        self.simd
+    }
 
     /// Runs set-up work on another thread, where rayon's iterators keep to this back end's threads.
     pub fn install<R: Send>(&self, work: impl FnOnce() -> R + Send) -> R {

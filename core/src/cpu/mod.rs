@@ -14,8 +14,8 @@ mod tile;
 
 pub use backend::Cpu;
 pub use convert::convert;
+pub use matrix::{Narrowed, narrowest};
 pub use reduce::reduce;
 pub use reduce_op::ReduceOp;
 pub use reduce_wide::{Accumulation, rescale};
-pub use matrix::{Narrowed, narrowest};
 pub use simd::Simd;

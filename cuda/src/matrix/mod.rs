@@ -59,9 +59,9 @@ impl GpuMatrix {
         let stored = matrix.kind().with(narrowest(simd, matrix, precision));
         let values = Narrowed::new(simd, matrix, 0..pattern.columns().len(), stored)?;
         let format = match slices::Layout::find(pattern) {
-            Some(layout) => {
-                Format::Slices(Slices::new(gpu, pattern, layout, values.bytes(), stored.bytes())?.into())
-            }
+            Some(layout) => Format::Slices(
+                Slices::new(gpu, pattern, layout, values.bytes(), stored.bytes())?.into(),
+            ),
             None => {
                 let target = |row| row as u32;
                 Format::Rows(BinnedRows::new(gpu, pattern, target, values.bytes(), stored)?.into())

@@ -74,7 +74,8 @@ impl BinnedRows {
                 }
             }
         }
-        let bin = |rows: &[Row], lanes| Bin::new(gpu, rows, lanes, pattern.columns(), values, stored);
+        let bin =
+            |rows: &[Row], lanes| Bin::new(gpu, rows, lanes, pattern.columns(), values, stored);
         let used = binned.iter().zip(BINS).filter(|(rows, _)| !rows.is_empty());
         let long = (!joins.is_empty()).then(|| {
             let columns: Vec<_> = (0..pieces.len() as u32).collect();
@@ -93,7 +94,12 @@ impl BinnedRows {
 
     /// # Safety
     /// The operands are on `gpu`, have the module's type, and cover all columns and targets.
-    pub(crate) unsafe fn multiply(&self, gpu: &Gpu, module: Module, operands: Operands) -> Result<()> {
+    pub(crate) unsafe fn multiply(
+        &self,
+        gpu: &Gpu,
+        module: Module,
+        operands: Operands,
+    ) -> Result<()> {
         let launch = |bin: &Bin, operands| {
             let arguments = Arguments {
                 operands,
@@ -108,7 +114,10 @@ impl BinnedRows {
         self.bins.iter().try_for_each(|bin| launch(bin, operands))?;
         let Some(LongRows { pieces, join, sums }) = &self.long else { return Ok(()) };
         let sums = sums.lock().unwrap_or_else(PoisonError::into_inner);
-        launch(pieces, Operands { alpha: C64::ONE, beta: C64::ZERO, y: sums.address(), ..operands })?;
+        launch(
+            pieces,
+            Operands { alpha: C64::ONE, beta: C64::ZERO, y: sums.address(), ..operands },
+        )?;
         launch(join, Operands { x: sums.address(), x_stride: 1, ..operands })
     }
 

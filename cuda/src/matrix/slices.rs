@@ -135,7 +135,12 @@ impl Slices {
 
     /// # Safety
     /// The operands are on `gpu`, and have the matrix's shape and the module's type.
-    pub(super) unsafe fn multiply(&self, gpu: &Gpu, module: Module, operands: Operands) -> Result<()> {
+    pub(super) unsafe fn multiply(
+        &self,
+        gpu: &Gpu,
+        module: Module,
+        operands: Operands,
+    ) -> Result<()> {
         let arrays = self.arrays.each_ref().map(Allocation::address);
         let arguments = Arguments { operands, rows: self.rows as u64, arrays };
         let kernel = if self.narrow { c"slices_16" } else { c"slices_32" };

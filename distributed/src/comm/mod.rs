@@ -64,9 +64,9 @@ pub use gpu::{GpuBuffer, GpuCommunicator, GpuSlice, GpuSliceMut};
 #[cfg(feature = "cuda")]
 pub(crate) use gpu::{Staging, StandIn};
 pub use groups::Groups;
-pub use route::Route;
 pub use launch::{ThreadLevel, finalize, launched, thread_level, world_rank, world_size};
 pub(crate) use neighbors::Neighbors;
 pub use op::{OpManager, Reduction};
+pub use route::Route;
 pub use window::{Epoch, Lock, Window};
 pub use wire::{MpiType, Wire, WireForm};

@@ -11,7 +11,10 @@ use super::wire::{Item, WireForm};
 pub(super) type Segment = (usize, usize);
 
 /// The rank and the bytes of each segment.
-pub(super) fn parts(segments: &[Segment], item_bytes: usize) -> impl Iterator<Item = (usize, Range<usize>)> {
+pub(super) fn parts(
+    segments: &[Segment],
+    item_bytes: usize,
+) -> impl Iterator<Item = (usize, Range<usize>)> {
     segments.iter().scan(0, move |end, &(rank, items)| {
         let start = std::mem::replace(end, *end + items * item_bytes);
         Some((rank, start..*end))
@@ -39,7 +42,9 @@ impl Neighbors {
     }
 
     #[cfg(feature = "cuda")]
-    pub(super) fn is_empty(&self) -> bool { self.sends.is_empty() && self.receives.is_empty() }
+    pub(super) fn is_empty(&self) -> bool {
+        self.sends.is_empty() && self.receives.is_empty()
+    }
 
     /// Sends the segments of `send` and fills those of `recv`, running `overlap` meanwhile.
     /// Collective among the neighbours. Allocates nothing.

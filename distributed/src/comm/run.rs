@@ -27,7 +27,12 @@ impl Communicator {
         Call { pattern, item, len, rank: self.rank(), size: self.size() }
     }
 
-    pub(super) fn run_bytes(&self, call: &Call, send: Option<&[u8]>, recv: &mut [u8]) -> Result<()> {
+    pub(super) fn run_bytes(
+        &self,
+        call: &Call,
+        send: Option<&[u8]>,
+        recv: &mut [u8],
+    ) -> Result<()> {
         let bound = self.admit(call, call.bind(send, recv), true)?;
         if let Some((_, tag)) = call.message().filter(|&(peer, _)| peer == call.rank) {
             return self.mailbox.run(tag, bound);

@@ -106,12 +106,19 @@ impl Blocks {
         let block = |rows, columns| Block::zeros(self.context.device(), kind, rows, columns);
         let widened =
             (kind != x.kind()).then(|| Ok((block(x.rows(), columns)?, block(y.rows(), columns)?)));
-let (outgoing, incoming) = (block(self.exports * columns, 1)?, block(self.ghosts * columns, 1)?);
-#[cfg(feature = "cuda")]
-let staging = self.context.gpu().map_or(Ok(None), |gpu| gpu.staging(&outgoing, &incoming))?;
+        let (outgoing, incoming) =
+            (block(self.exports * columns, 1)?, block(self.ghosts * columns, 1)?);
+        #[cfg(feature = "cuda")]
+        let staging =
+            self.context.gpu().map_or(Ok(None), |gpu| gpu.staging(&outgoing, &incoming))?;
         Ok(Buffers {
             shape: (x.kind(), columns),
-            packed: Packed { outgoing, incoming, #[cfg(feature = "cuda")] staging },
+            packed: Packed {
+                outgoing,
+                incoming,
+                #[cfg(feature = "cuda")]
+                staging,
+            },
             widened: widened.transpose()?,
         })
     }

@@ -38,8 +38,17 @@ pub struct State {
 #[derive(Debug)]
 enum Work {
     Zero(Address, usize),
-    Copy { to: Address, from: Address, bytes: usize },
-    Kernel { module: Module, name: &'static CStr, blocks: u32, arguments: Vec<u8> },
+    Copy {
+        to: Address,
+        from: Address,
+        bytes: usize,
+    },
+    Kernel {
+        module: Module,
+        name: &'static CStr,
+        blocks: u32,
+        arguments: Vec<u8>,
+    },
     /// Waits until a stream has run so much.
     After(Stream, usize),
 }

@@ -5,8 +5,8 @@ use biloba_core::{Block, Column, Device, Operand, Pass, Step};
 use proptest::prelude::*;
 
 use super::reference::{self, Dense};
-use crate::support::{Noise, any_precision, round};
 use super::{download, upload};
+use crate::support::{Noise, any_precision, round};
 
 /// Blocks 0 and 1 are writable, and block 2 is not. Each has two columns.
 #[derive(Clone, Debug)]
@@ -110,4 +110,3 @@ pub fn nan_is_kept_unless_overwritten(device: &Device) {
     block.assign(&Block::from_slice(device, &[2.0f32; 1000]).unwrap()).unwrap();
     assert_eq!(block.download::<f32>().unwrap(), [2.0; 1000]);
 }
-

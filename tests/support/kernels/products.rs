@@ -7,8 +7,8 @@ use biloba_core::{CsrView, Device, DeviceMatrix, FusedDot, Pattern, Product, wit
 use proptest::prelude::*;
 
 use super::reference::{self, Sparse};
-use crate::support::{Noise, any_precision};
 use super::{download, upload};
+use crate::support::{Noise, any_precision};
 
 #[derive(Clone, Copy, Debug)]
 pub enum Family {
@@ -191,23 +191,22 @@ pub fn matches_reference(device: &Device, case: &Case) -> Result<(), TestCaseErr
 
 /// Asserts that a matrix of this family gets this format, in every precision, and multiplies right.
 pub fn gets_format(device: &Device, family: Family, symmetric: bool, format: &str) {
-        for (&precision, whole) in Precision::ALL.iter().flat_map(|one| [(one, false), (one, true)])
-        {
-            let stored = ScalarKind { precision, complex: false };
-            let case = Case {
-                family,
-                rows: 1500,
-                symmetric,
-                stored,
-                whole,
-                wide_vectors: whole,
-                columns: 1,
-                accumulate: true,
-                seed: 3,
-            };
-            let storage = case.load(device, &case.matrix(&mut Noise(3))).storage();
-            let narrowest = if whole && precision.bytes() > 2 { Precision::F16 } else { precision };
-            assert_eq!((storage.format.as_str(), storage.precision), (format, narrowest));
-            matches_reference(device, &case).unwrap();
-        }
+    for (&precision, whole) in Precision::ALL.iter().flat_map(|one| [(one, false), (one, true)]) {
+        let stored = ScalarKind { precision, complex: false };
+        let case = Case {
+            family,
+            rows: 1500,
+            symmetric,
+            stored,
+            whole,
+            wide_vectors: whole,
+            columns: 1,
+            accumulate: true,
+            seed: 3,
+        };
+        let storage = case.load(device, &case.matrix(&mut Noise(3))).storage();
+        let narrowest = if whole && precision.bytes() > 2 { Precision::F16 } else { precision };
+        assert_eq!((storage.format.as_str(), storage.precision), (format, narrowest));
+        matches_reference(device, &case).unwrap();
+    }
 }

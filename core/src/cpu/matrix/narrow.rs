@@ -35,15 +35,15 @@ pub fn narrowest(simd: Simd, matrix: CsrView<'_>, precision: Precision) -> Preci
 
 /// Some of a matrix's values, copied only if their type changes.
 pub enum Narrowed<'a> {
- /// The matrix's own.
-   Same(&'a [u8]),
-/// A rounded copy.
+    /// The matrix's own.
+    Same(&'a [u8]),
+    /// A rounded copy.
     Converted(Buffer),
 }
 
 impl<'a> Narrowed<'a> {
     /// The values at `entries`, as `stored`.
-pub fn new(
+    pub fn new(
         simd: Simd,
         matrix: CsrView<'a>,
         entries: Range<usize>,
@@ -60,7 +60,7 @@ pub fn new(
     }
 
     /// The values.
-pub fn bytes(&self) -> &[u8] {
+    pub fn bytes(&self) -> &[u8] {
         match self {
             Self::Same(values) => values,
             Self::Converted(values) => values.view(),

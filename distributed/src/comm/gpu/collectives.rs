@@ -87,9 +87,20 @@ impl GpuCommunicator {
         self.scale_and_sum(T::ELEMENT, send.into().0, factor.into().0, recv.into().0)
     }
 
-    fn scale_and_sum(&self, element: ElementKind, send: Span, factor: Span, recv: Span) -> Result<Route> {
+    fn scale_and_sum(
+        &self,
+        element: ElementKind,
+        send: Span,
+        factor: Span,
+        recv: Span,
+    ) -> Result<Route> {
         let sum = |op, send| {
-            self.run(Pattern::Reduce(Target::All, Operation::BuiltIn(op)), &Item::of(element), send, recv)
+            self.run(
+                Pattern::Reduce(Target::All, Operation::BuiltIn(op)),
+                &Item::of(element),
+                send,
+                recv,
+            )
         };
         if let ElementKind::Scalar(kind) = element {
             ensure!(!kind.complex, InvalidInput, "a factor on the GPU cannot be {kind}");
@@ -118,13 +129,18 @@ impl GpuCommunicator {
 
         // A pre-multiplied sum that rounds no less than a plain one can take the plain one's route.
         let scaled = match (pattern, item.element) {
-            (Pattern::Reduce(to, Operation::BuiltIn(ReduceOp::PreMulSum(factor))), Some(element))
-                if scales_exactly(element) =>
-            {
+            (
+                Pattern::Reduce(to, Operation::BuiltIn(ReduceOp::PreMulSum(factor))),
+                Some(element),
+            ) if scales_exactly(element) => {
                 call.pattern = Pattern::Reduce(to, Operation::BuiltIn(ReduceOp::Sum));
-                Some(self.comm.agree(Allocation::zeros(&self.gpu, send.bytes()).and_then(|copy| {
-                    self.gpu.scale(element, Factor::Value(factor), send, copy.span()).map(|()| copy)
-                }))?)
+                Some(self.comm.agree(Allocation::zeros(&self.gpu, send.bytes()).and_then(
+                    |copy| {
+                        self.gpu
+                            .scale(element, Factor::Value(factor), send, copy.span())
+                            .map(|()| copy)
+                    },
+                ))?)
             }
             _ => None,
         };
@@ -135,7 +151,9 @@ impl GpuCommunicator {
         let outcome = match (route, in_nccl) {
             (Route::Nccl, Some((nccl, form))) => {
                 // SAFETY: the spans were checked against the call.
-                expect_queued(unsafe { nccl.run(form, send.address(), recv.address(), block.bytes()) });
+                expect_queued(unsafe {
+                    nccl.run(form, send.address(), recv.address(), block.bytes())
+                });
                 Ok(())
             }
             (Route::CudaAwareMpi, _) => self.run_direct(&call, send, recv),
@@ -149,7 +167,9 @@ impl GpuCommunicator {
         if let Pattern::Reduce(_, Operation::BuiltIn(op)) = call.pattern {
             element_for(call.item, op)?;
         }
-        for ((name, span), side) in [("send", send), ("receive", recv)].into_iter().zip(call.sides()) {
+        for ((name, span), side) in
+            [("send", send), ("receive", recv)].into_iter().zip(call.sides())
+        {
             let (held, wanted) = (span.bytes() / call.item.bytes, call.total(name, side)?);
             ensure!(
                 held == wanted,
@@ -167,9 +187,10 @@ impl GpuCommunicator {
 
     fn run_alone(&self, call: &Call, send: Span, recv: Span) -> Result<()> {
         match (call.pattern, call.item.element) {
-            (Pattern::Reduce(_, Operation::BuiltIn(ReduceOp::PreMulSum(factor))), Some(element)) => {
-                self.gpu.scale(element, Factor::Value(factor), send, recv)
-            }
+            (
+                Pattern::Reduce(_, Operation::BuiltIn(ReduceOp::PreMulSum(factor))),
+                Some(element),
+            ) => self.gpu.scale(element, Factor::Value(factor), send, recv),
             _ => recv.copy_from(send),
         }
     }
@@ -186,11 +207,11 @@ impl GpuCommunicator {
     fn run_staged(&self, call: &Call, send: Span, recv: Span) -> Result<()> {
         let mut staging = self.staging.lock().unwrap_or_else(PoisonError::into_inner);
         let [input, result] = &mut *staging;
-let buffers = (input, result);
+        let buffers = (input, result);
         let in_place = call.works_in_place() && send.address() == recv.address();
         let fetch = move || {
- let (input, result) = { buffers };
- let result = self.at_least(result, recv.bytes())?;
+            let (input, result) = { buffers };
+            let result = self.at_least(result, recv.bytes())?;
             if in_place {
                 result.download(send)?;
                 return Ok((None, &mut result.bytes()?[..recv.bytes()]));

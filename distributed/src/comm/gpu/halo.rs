@@ -34,7 +34,8 @@ impl GpuCommunicator {
             return overlap();
         }
         let (gpu, driver) = (&self.gpu, self.gpu.driver());
-        let (send, recv) = (Allocation::of(gpu, outgoing)?.span(), Allocation::of(gpu, incoming)?.span());
+        let (send, recv) =
+            (Allocation::of(gpu, outgoing)?.span(), Allocation::of(gpu, incoming)?.span());
         // The neighbours wait for their messages, even from a rank whose GPU has failed.
         let give_up = |neighbors: &mut Neighbors, error| {
             let (send, recv) = (&vec![0; send.bytes()], &mut vec![0; recv.bytes()]);
@@ -52,8 +53,10 @@ impl GpuCommunicator {
 
         let queued = driver.order(Stream::Compute, Stream::Transfer).and(overlap());
         if let Some(nccl) = &self.nccl {
-            let (sends, receives) =
-                (messages(&neighbors.sends, item_bytes, send), messages(&neighbors.receives, item_bytes, recv));
+            let (sends, receives) = (
+                messages(&neighbors.sends, item_bytes, send),
+                messages(&neighbors.receives, item_bytes, recv),
+            );
             // SAFETY: `part` keeps each message inside its buffer.
             expect_queued(unsafe { nccl.exchange(Stream::Transfer, sends, receives) });
             return queued.and(driver.order(Stream::Transfer, Stream::Compute));

@@ -46,16 +46,15 @@ impl GpuCommunicator {
         forced: Option<Route>,
         stand_in: Option<StandIn>,
     ) -> Result<Self> {
-#[cfg(feature = "mpi")]
-let cuda_aware = super::mpi::is_cuda_aware();
-#[cfg(not(feature = "mpi"))]
-let cuda_aware = false;
+        #[cfg(feature = "mpi")]
+        let cuda_aware = super::mpi::is_cuda_aware();
+        #[cfg(not(feature = "mpi"))]
+        let cuda_aware = false;
         let (driver, mpi_reads_it) = match stand_in {
             Some(StandIn { driver, mpi_reads_it }) => (Ok(driver), mpi_reads_it),
-            None => (
-                Nvidia::open(local_rank).map(|gpu| Arc::new(gpu) as Arc<dyn Driver>),
-cuda_aware,
-            ),
+            None => {
+                (Nvidia::open(local_rank).map(|gpu| Arc::new(gpu) as Arc<dyn Driver>), cuda_aware)
+            }
         };
         let gpu = Gpu::new(comm.agree(driver)?, host);
 

@@ -13,7 +13,12 @@ pub(super) struct Offer {
 }
 
 impl Offer {
-    pub fn new(forced: Option<Route>, nccl: bool, own_gpus: bool, cuda_aware: bool) -> Result<Self> {
+    pub fn new(
+        forced: Option<Route>,
+        nccl: bool,
+        own_gpus: bool,
+        cuda_aware: bool,
+    ) -> Result<Self> {
         match forced {
             Some(Route::Nccl) => {
                 ensure!(own_gpus, Device, "NCCL needs a GPU for each rank, but ranks share one");

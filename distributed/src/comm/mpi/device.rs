@@ -39,7 +39,9 @@ impl Link {
         unsafe {
             match call.pattern {
                 _ if count == 0 => Ok(()),
-                Pattern::Broadcast { root } => call!(MPI_Bcast(into, count, of, root as c_int, comm)),
+                Pattern::Broadcast { root } => {
+                    call!(MPI_Bcast(into, count, of, root as c_int, comm))
+                }
                 Pattern::Reduce(to, op) => {
                     let op = self.ops.handles(&permit, call.item, op)?.op;
                     match to {

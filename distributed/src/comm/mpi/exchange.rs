@@ -129,7 +129,11 @@ impl Link {
 }
 
 /// The rank, the start and the size of each message.
-fn messages(segments: &[Segment], item_bytes: usize, buffer: *mut [u8]) -> impl Iterator<Item = (c_int, *mut u8, c_int)> {
+fn messages(
+    segments: &[Segment],
+    item_bytes: usize,
+    buffer: *mut [u8],
+) -> impl Iterator<Item = (c_int, *mut u8, c_int)> {
     parts(segments, item_bytes).map(move |(rank, part)| {
         assert!(part.end <= buffer.len(), "the segments fit the buffer");
         (rank as c_int, buffer.cast::<u8>().wrapping_add(part.start), part.len() as c_int)
