@@ -140,6 +140,8 @@ fn info_and_bench_describe_a_problem() {
     assert_eq!((&info["positive_diagonal"], &info["moduli"]["max"]), (&64.into(), &6.0.into()));
     let times = json(&folder.run("bench kernels poisson2d:30 --json --threads 2"), 0);
     assert!(["spmv_s", "dot_s", "axpy_s"].iter().all(|key| times[key].is_f64()), "{times}");
+    let times = json(&folder.run("bench collectives --json --repeats 1"), 0);
+    assert!(times["allreduce_f16_s"].is_f64() && times["allreduce_f32_s"].is_f64(), "{times}");
 }
 
 #[test]

@@ -1,5 +1,7 @@
 //! `biloba bench`.
 
+mod collectives;
+
 use std::fmt;
 
 use biloba::io::ReadOptions;
@@ -14,6 +16,8 @@ use crate::source::{MatrixOptions, Source, in_precision};
 pub enum Command {
     /// Time a product, a dot and an axpy: medians of one call, between barriers
     Kernels(KernelOptions),
+    /// Time collectives by size and type, beside the raw MPI calls
+    Collectives(collectives::Options),
 }
 
 #[derive(Args)]
@@ -42,7 +46,18 @@ struct KernelTimes {
 }
 
 pub fn run(context: &Context, command: &Command) -> Result<()> {
-    let Command::Kernels(options) = command;
+    match command {
+        Command::Kernels(options) => run_kernels(context, options),
+        Command::Collectives(options) => collectives::run(context.comm(), options),
+    }
+}
+
+fn median(mut times: Vec<f64>) -> f64 {
+    times.sort_by(f64::total_cmp);
+    times[times.len() / 2]
+}
+
+fn run_kernels(context: &Context, options: &KernelOptions) -> Result<()> {
     let source = options.source.open(context, ReadOptions::new())?;
     let times = in_precision!(
         options.precision,
@@ -62,17 +77,14 @@ fn time_kernels<T: Scalar>(
     let varied = |partition| Vector::from_fn(partition, |i| T::from_real((i % 101) as f64 / 101.0));
     let (x, z, mut y) =
         (varied(a.column_partition())?, varied(a.row_partition())?, varied(a.row_partition())?);
-    let median = |work: &mut dyn FnMut() -> Result<()>| {
-        let mut times = (0..options.repeats.get())
-            .map(|_| Ok(timed(context.comm(), &mut *work)?.1))
-            .collect::<Result<Vec<_>>>()?;
-        times.sort_by(f64::total_cmp);
-        Ok(times[times.len() / 2])
+    let time = |work: &mut dyn FnMut() -> Result<()>| {
+        let times = (0..options.repeats.get()).map(|_| Ok(timed(context.comm(), &mut *work)?.1));
+        times.collect::<Result<_>>().map(median)
     };
     Ok(KernelTimes {
-        spmv_s: median(&mut || a.apply(&x, &mut y))?,
-        dot_s: median(&mut || z.conj_dot(&y).map(drop))?,
-        axpy_s: median(&mut || y.axpy(T::Wide::from_real(0.5), &z))?,
+        spmv_s: time(&mut || a.apply(&x, &mut y))?,
+        dot_s: time(&mut || z.conj_dot(&y).map(drop))?,
+        axpy_s: time(&mut || y.axpy(T::Wide::from_real(0.5), &z))?,
         format: format!("{} in {}", storage.format, storage.precision),
         ranks: context.comm().size(),
         threads: context.threads(),

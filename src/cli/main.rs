@@ -41,7 +41,7 @@ enum Command {
     Convert(convert::Options),
     /// Describe a matrix: size, symmetry, diagonal, values and halos
     Info(info::Options),
-    /// Time the kernels
+    /// Time the kernels or the collectives
     #[command(subcommand)]
     Bench(bench::Command),
 }

@@ -1,69 +1,75 @@
-//! The collectives that move values, and `agree`.
+//! The calls that move values, against a serial model.
 
-use biloba::comm::testing::{check, rank_test};
+use biloba::comm::testing::{on_ranks, rank_test};
 use biloba::comm::{Communicator, ReduceOp};
 use biloba::{Error, ErrorKind, Result};
-use proptest::prelude::*;
 
-use crate::model::{Sample, assert_same, for_each_type, length, values};
+use crate::forms::{Arguments, Move, Subject, sweep};
+use crate::model::RANKS;
+use crate::reductions::Affine;
 
-/// How many values rank `from` has for rank `to`: none for a third of the pairs.
-fn uneven(len: usize, seed: u64, from: usize, to: usize) -> usize {
-    len * ((seed as usize % 3 + from + 2 * to) % 3) / 2
-}
-
-fn moves<T: Sample>(comm: &Communicator, len: usize, seed: u64) -> Result<(), TestCaseError> {
+fn moves(comm: &Communicator, subject: &Subject, len: usize, seed: u64) -> Result<()> {
     let (me, size) = (comm.rank(), comm.size());
-    let root = (seed >> 8) as usize % size;
-    let block = |from: usize, to: usize, len| values(seed, from * size + to, len, T::from_noise);
-    let joined = |part: &dyn Fn(usize) -> Vec<T>| (0..size).map(part).collect::<Vec<_>>().concat();
-    let blank = |len| vec![T::zeroed(); len];
-    let mut results = Vec::new();
+    let (root, to, from) = (seed as usize % size, (me + 1) % size, (me + size - 1) % size);
+    let block = |from: usize, to: usize, len| {
+        // The inputs of a minimum have any bits at all.
+        subject.tile(&(subject.input)(ReduceOp::Min, seed, from * size + to), len)
+    };
+    // A third of the pairs have no values.
+    let count = |from: usize, to: usize| len * ((seed as usize % 3 + from + 2 * to) % 3) / 2;
+    let (even, uneven) =
+        (|from, to| block(from, to, len), |from, to| block(from, to, count(from, to)));
+    let joined = |part: &dyn Fn(usize) -> Vec<u8>| (0..size).map(part).collect::<Vec<_>>().concat();
+    let counts = |of: &dyn Fn(usize) -> usize| (0..size).map(of).collect::<Vec<_>>();
+    let (sent, received) = (counts(&|to| count(me, to)), counts(&|from| count(from, me)));
+    let to_root = counts(&|from| count(from, root));
+    let at_root = |values| if me == root { values } else { Vec::new() };
+    let root_counts = |counts| if me == root { counts } else { &[][..] };
 
-    let mut got = block(me, 0, len);
-    comm.broadcast(&mut got, root)?;
-    results.push(("broadcast", got, block(root, 0, len)));
-
-    let got = comm.broadcast_vec(block(me, 0, len + me), root)?;
-    results.push(("broadcast_vec", got, block(root, 0, len + root)));
-
-    let mut got = blank(len * size);
-    comm.all_gather(&block(me, 0, len), &mut got)?;
-    results.push(("all_gather", got, joined(&|from| block(from, 0, len))));
-
-    let mut got = blank(len * size);
-    comm.all_to_all(&joined(&|to| block(me, to, len)), &mut got)?;
-    results.push(("all_to_all", got, joined(&|from| block(from, me, len))));
-
-    let part = |from, to| block(from, to, uneven(len, seed, from, to));
-    let counts_to = |to| (0..size).map(|from| uneven(len, seed, from, to)).collect::<Vec<_>>();
-
-    let expected = joined(&|from| part(from, 0));
-    let mut got = blank(expected.len());
-    comm.all_gather_uneven(&part(me, 0), &mut got, &counts_to(0))?;
-    results.push(("all_gather_uneven", got, expected.clone()));
-
-    let (expected, counts) = if me == root { (expected, counts_to(0)) } else { (vec![], vec![]) };
-    let mut got = blank(expected.len());
-    comm.gather_uneven(&part(me, 0), &mut got, &counts, root)?;
-    results.push(("gather_uneven", got, expected));
-
-    let expected = joined(&|from| part(from, me));
-    let mut got = blank(expected.len());
-    let send_counts: Vec<_> = (0..size).map(|to| uneven(len, seed, me, to)).collect();
-    comm.all_to_all_uneven(&joined(&|to| part(me, to)), &send_counts, &mut got, &counts_to(me))?;
-    results.push(("all_to_all_uneven", got, expected));
-
-    let verdict = results.iter().try_for_each(|(call, got, want)| assert_same(call, got, want));
-    Ok(comm.agree(verdict)?)
+    let calls = [
+        (Move::Shift { to, from }, uneven(me, to), uneven(from, me)),
+        (Move::Broadcast { root }, even(me, 0), even(root, 0)),
+        (Move::Gather { root }, even(me, 0), at_root(joined(&|from| even(from, 0)))),
+        (Move::Scatter { root }, at_root(joined(&|to| even(root, to))), even(root, me)),
+        (Move::AllGather, even(me, 0), joined(&|from| even(from, 0))),
+        (Move::AllToAll, joined(&|to| even(me, to)), joined(&|from| even(from, me))),
+        (
+            Move::GatherUneven { root, counts: root_counts(&to_root) },
+            uneven(me, root),
+            at_root(joined(&|from| uneven(from, root))),
+        ),
+        (
+            Move::ScatterUneven { root, counts: root_counts(&sent) },
+            at_root(joined(&|to| uneven(root, to))),
+            uneven(root, me),
+        ),
+        (
+            Move::AllGatherUneven { counts: &to_root },
+            uneven(me, root),
+            joined(&|from| uneven(from, root)),
+        ),
+        (
+            Move::AllToAllUneven { sent: &sent, received: &received },
+            joined(&|to| uneven(me, to)),
+            joined(&|from| uneven(from, me)),
+        ),
+    ];
+    let mut verdict = Ok(());
+    for (call, send, want) in &calls {
+        subject.compare(&mut verdict, &|| format!("{call:?}"), None, want, &|blocking| {
+            (subject.moves)(*call, Arguments { comm, blocking, send, recv_bytes: want.len() })
+        });
+    }
+    verdict
 }
 
-rank_test!(every_type_arrives_bit_for_bit, |comm| {
-    for_each_type!(|T| {
-        check(comm, 5, (0..40_usize, any::<u64>()), |(len, seed)| moves::<T>(comm, len, seed));
-        moves::<T>(comm, 0, 1).unwrap();
-    });
-    check(comm, 6, (length(), any::<u64>()), |(len, seed)| moves::<biloba::C64>(comm, len, seed));
+rank_test!(every_type_arrives_bit_for_bit, RANKS, |comm| {
+    let mut subjects = Subject::built_in();
+    subjects.push(Affine::subject());
+    sweep(comm, &subjects, moves);
+
+    let (me, last) = (comm.rank(), comm.size() - 1);
+    assert_eq!(comm.broadcast_vec(vec![me; me], last), Ok(vec![last; last]));
 });
 
 rank_test!(errors_reach_every_rank, [2, 3], |comm| {
@@ -75,24 +81,6 @@ rank_test!(errors_reach_every_rank, [2, 3], |comm| {
         assert_eq!(comm.agree(own), Err(error(first)));
     }
 
-    let refused = |result: Result<()>, cause: &str| {
-        let error = result.unwrap_err();
-        assert_eq!(error.kind(), ErrorKind::InvalidInput);
-        assert!(error.to_string().contains(cause), "{error}");
-    };
-    refused(comm.broadcast(&mut [0], last + 1), "root");
-    refused(comm.all_reduce(&[1, 2], &mut [0], ReduceOp::Sum), "holds 1 values, but should hold 2");
-    refused(comm.all_gather(&[1], &mut []), "receive buffer");
-    refused(comm.all_to_all(&vec![1; last + 1], &mut []), "receive buffer");
-
-    // Only the last rank is wrong.
-    let ones = vec![1; last + 1];
-    let mut room = vec![0; last + 1 + usize::from(me == last)];
-    refused(comm.all_gather_uneven(&[1], &mut room, &ones), "receive buffer");
-    refused(comm.gather_uneven(&[1], &mut room, &ones, last), "receive buffer");
-    refused(comm.all_to_all_uneven(&ones, &ones, &mut room, &ones), "receive buffer");
-    refused(comm.all_gather_uneven(&[1], &mut room, &[]), "0 receive counts");
-
     for derived in [comm.duplicate().unwrap(), comm.split_by_node().unwrap()] {
         let mut ranks = vec![0; derived.size()];
         derived.all_gather(&[me], &mut ranks).unwrap();
@@ -100,3 +88,37 @@ rank_test!(errors_reach_every_rank, [2, 3], |comm| {
         derived.close().unwrap();
     }
 });
+
+#[test]
+#[ignore = "needs 7 GiB of memory"]
+fn more_values_than_an_int_can_count() {
+    on_ranks(&[2], |comm| {
+        const LEN: usize = (1 << 31) + 4098;
+        let me = comm.rank();
+        // The pages between the marks are never written by this test.
+        let marks = [0, (1 << 30) - 1, 1 << 30, (1 << 31) - 1, 1 << 31, LEN - 1];
+        let mut values = vec![0_u8; LEN];
+        let mark = |values: &mut [u8], step: u8| {
+            (1..).zip(marks).for_each(|(number, index)| values[index] = number * step);
+        };
+        let assert_marked = |values: &[u8], step: u8| {
+            assert_eq!(marks.map(|index| values[index]), [1, 2, 3, 4, 5, 6].map(|it| it * step));
+        };
+
+        mark(&mut values, me as u8 + 1);
+        comm.all_reduce_in_place(&mut values, ReduceOp::Sum).unwrap();
+        assert_marked(&values, 3);
+
+        mark(&mut values, me as u8 + 4);
+        values = comm.start_broadcast(values, 1).unwrap().wait().unwrap();
+        assert_marked(&values, 5);
+
+        mark(&mut values, me as u8 + 6);
+        if me == 0 {
+            comm.gather_uneven(&[], &mut values, &[0, LEN], 0).unwrap();
+        } else {
+            comm.gather_uneven(&values, &mut [], &[], 0).unwrap();
+        }
+        assert_marked(&values, 7);
+    });
+}

@@ -1,7 +1,7 @@
 //! The harness notices what it is there to notice.
 
-use biloba::comm::Communicator;
 use biloba::comm::testing::{check, launch, on_ranks};
+use biloba::comm::{Communicator, OpManager};
 use proptest::prelude::*;
 
 #[test]
@@ -20,6 +20,29 @@ fn a_bug_on_one_rank_shrinks_to_the_smallest_case() {
     assert!(!job.status.success() && !job.timed_out, "{job:?}");
     let output: String = job.output.split_whitespace().collect();
     assert!(output.contains("rank1:") && output.contains("input:[700,]"), "{}", job.output);
+}
+
+#[test]
+#[cfg_attr(not(feature = "mpi"), ignore = "needs the feature `mpi`")]
+fn a_sum_that_loses_its_tail_shrinks_to_one_value_past_a_block() {
+    let planted = || {
+        let comm = Communicator::world().unwrap();
+        let whole_blocks_only = |earlier: &[u32], later: &mut [u32]| {
+            let len = if later.len() > 8 { later.len() / 8 * 8 } else { later.len() };
+            later[..len].iter_mut().zip(earlier).for_each(|(b, a)| *b += a);
+        };
+        let sum = OpManager::custom(whole_blocks_only, true);
+        check(&comm, 64, prop::collection::vec(1..1000_u32, 0..16), |values| {
+            let sums = comm.start_scan(values.clone(), &sum)?.wait()?;
+            prop_assert!(
+                sums.iter().zip(values).all(|(&sum, x)| sum == x * (comm.rank() as u32 + 1))
+            );
+            Ok(())
+        });
+    };
+    let Some(job) = launch(2, planted) else { return };
+    let output: String = job.output.split_whitespace().collect();
+    assert!(output.contains(&format!("input:[{}]", "1,".repeat(9))), "{}", job.output);
 }
 
 #[test]

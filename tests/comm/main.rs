@@ -1,12 +1,16 @@
 //! The communication layer, on real ranks, against serial models.
 
+mod adjoints;
 mod collectives;
+mod forms;
 mod groups;
 mod harness;
 #[cfg(feature = "mpi")]
 mod lifetimes;
+mod mistakes;
 mod model;
 mod reductions;
+mod requests;
 #[cfg(feature = "mpi")]
 mod spy;
 #[cfg(feature = "mpi")]

@@ -6,9 +6,21 @@ use std::fmt::Debug;
 use biloba::comm::{MpiType, ReduceOp};
 use biloba::{C64, Complex, Error, ErrorKind, Result, Scalar, bf16, f16};
 use bytemuck::{bytes_of, cast_slice, pod_read_unaligned};
-use proptest::prelude::*;
 
 pub const OPS: [ReduceOp; 4] = [ReduceOp::Sum, ReduceOp::Product, ReduceOp::Min, ReduceOp::Max];
+
+/// The rank counts of the tests against the model, besides one.
+pub const RANKS: [usize; 4] = [2, 3, 4, 7];
+
+/// Every built-in operation, as `rank` passes it.
+pub fn all_ops(rank: usize) -> Vec<ReduceOp> {
+    [&OPS[..], &[ReduceOp::WideSum, ReduceOp::Mean, ReduceOp::PreMulSum(factor(rank))]].concat()
+}
+
+/// -3, -1, 1, 3 and so on.
+fn factor(rank: usize) -> f64 {
+    2.0 * rank as f64 - 3.0
+}
 
 /// Evaluates the body with `$T` naming each built-in type in turn.
 macro_rules! for_each_type {
@@ -24,13 +36,8 @@ macro_rules! for_each_type {
 }
 pub(crate) use for_each_type;
 
-/// Short lengths around the width of a register, and long ones above MPI's eager limit.
-pub fn length() -> impl Strategy<Value = usize> {
-    prop_oneof![0..40_usize, 4097..9000_usize]
-}
-
 /// `len` values that depend only on `seed` and `stream`.
-pub fn values<T>(seed: u64, stream: usize, len: usize, make: fn(u128) -> T) -> Vec<T> {
+pub fn values<T>(seed: u64, stream: usize, len: usize, make: impl Fn(u128) -> T) -> Vec<T> {
     const ODD: u128 = 0x2360_ed05_1fc6_5da4_4385_df64_9fcc_f645;
     let mut state = u128::from(seed) << 64 | stream as u128;
     let mut noise = || {
@@ -54,7 +61,7 @@ pub trait Sample: MpiType + Debug {
     /// Any value at all.
     fn from_noise(noise: u128) -> Self;
 
-    /// A value for which sums and products over four ranks are the same in any order.
+    /// A value for which sums and products over seven ranks are the same in any order.
     fn exact(noise: u128) -> Self {
         Self::from_noise(noise)
     }
@@ -62,13 +69,31 @@ pub trait Sample: MpiType + Debug {
     /// `None` where the operation is not defined.
     fn apply(op: ReduceOp, a: Self, b: Self) -> Option<Self>;
 
+    /// A value that tries `op` hard, and gives a result that is the same in any order.
+    fn input(_: ReduceOp, noise: u128) -> Self {
+        Self::from_noise(noise)
+    }
+
+    /// The result of `op` for one value from each of the first ranks, where it is defined.
+    fn reduce(op: ReduceOp, values: &[Self]) -> Option<Self>;
+
     /// The same value, without what an operation may choose freely.
     fn canonical(self, _: ReduceOp) -> Self {
         self
     }
 }
 
+fn fold<T: Sample>(op: ReduceOp, values: &[T]) -> Option<T> {
+    let op = if op == ReduceOp::WideSum { ReduceOp::Sum } else { op };
+    T::apply(op, values[0], values[0])?;
+    values[1..].iter().try_fold(values[0], |a, &b| T::apply(op, a, b))
+}
+
 impl Sample for bool {
+    fn reduce(op: ReduceOp, values: &[Self]) -> Option<Self> {
+        fold(op, values).filter(|_| !matches!(op, ReduceOp::Mean | ReduceOp::PreMulSum(_)))
+    }
+
     fn from_noise(noise: u128) -> Self {
         noise & 1 == 1
     }
@@ -93,6 +118,28 @@ macro_rules! integers {
                     _ => a.max(b),
                 })
             }
+
+            /// Half are next to an end of the range.
+            fn input(_: ReduceOp, noise: u128) -> Self {
+                let near = (noise % 3) as Self;
+                [Self::MIN + near, Self::MAX - near, noise as Self, !noise as Self][(noise >> 126) as usize]
+            }
+
+            fn reduce(op: ReduceOp, values: &[Self]) -> Option<Self> {
+                let sum = |term: &dyn Fn(usize, Self) -> Self| {
+                    values.iter().enumerate().map(|(rank, &x)| term(rank, x)).fold(0, Self::wrapping_add)
+                };
+                let n = values.len() as Self;
+                match op {
+                    ReduceOp::PreMulSum(_) => Some(sum(&|rank, x| x.wrapping_mul(factor(rank) as i128 as Self))),
+                    ReduceOp::Mean => {
+                        let rests = sum(&|_, x| x.rem_euclid(n));
+                        let floor = sum(&|_, x| x.div_euclid(n)).wrapping_add(rests / n);
+                        Some(floor + Self::from(floor.cmp(&0).is_lt() && rests % n != 0))
+                    }
+                    _ => fold(op, values),
+                }
+            }
         }
     )+};
 }
@@ -113,8 +160,20 @@ macro_rules! scalars {
             }
 
             fn exact(noise: u128) -> Self {
-                let small = |noise: u128| (noise % 5) as f64 - 2.0;
-                Self::from_c64(C64::new(small(noise), small(noise >> 64)))
+                whole(noise, if Self::KIND.complex { 1 } else { 2 })
+            }
+
+            fn input(op: ReduceOp, noise: u128) -> Self {
+                match op {
+                    ReduceOp::Min | ReduceOp::Max => Self::from_noise(noise),
+                    ReduceOp::Sum | ReduceOp::Product => Self::exact(noise),
+                    // Sums of these are exact in f32, but not in a half type.
+                    _ => whole(noise, 2000),
+                }
+            }
+
+            fn reduce(op: ReduceOp, values: &[Self]) -> Option<Self> {
+                round_once(op, values).or_else(|| fold(op, values))
             }
 
             fn apply(op: ReduceOp, a: Self, b: Self) -> Option<Self> {
@@ -123,8 +182,8 @@ macro_rules! scalars {
 
             fn canonical(self, op: ReduceOp) -> Self {
                 match op {
-                    // The sign of a zero part of a complex product depends on the order.
-                    ReduceOp::Product => Self::from_c64(self.to_c64() + C64::new(0.0, 0.0)),
+                    // The sign of a zero that comes from products depends on the order.
+                    ReduceOp::Product | ReduceOp::PreMulSum(_) => Self::from_c64(self.to_c64() + C64::new(0.0, 0.0)),
                     _ if self.to_c64().is_nan() => Self::from_real(f64::NAN),
                     _ => self,
                 }
@@ -144,4 +203,21 @@ fn apply_to_scalars<T: Scalar>(op: ReduceOp, a: T, b: T) -> Option<T> {
         _ if x.re.total_cmp(&y.re).is_lt() == (op == ReduceOp::Min) => a,
         _ => b,
     })
+}
+
+/// A value with whole parts from `-bound` to `bound`.
+fn whole<T: Scalar>(noise: u128, bound: u64) -> T {
+    let part = |noise: u64| (noise % (2 * bound + 1)) as f64 - bound as f64;
+    T::from_c64(C64::new(part(noise as u64), part((noise >> 64) as u64)))
+}
+
+/// The exact result, rounded, if `op` promises that.
+fn round_once<T: Scalar>(op: ReduceOp, values: &[T]) -> Option<T> {
+    let wide = values.iter().map(|value| value.to_c64());
+    Some(T::from_c64(match op {
+        ReduceOp::WideSum => wide.sum(),
+        ReduceOp::Mean => wide.sum::<C64>() / values.len() as f64,
+        ReduceOp::PreMulSum(_) => wide.enumerate().map(|(rank, value)| value * factor(rank)).sum(),
+        _ => return None,
+    }))
 }

@@ -14,7 +14,7 @@ use crate::{ElementKind, Error, Precision, Result, ScalarKind, ensure, error};
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
 pub enum ReduceOp {
-    /// The sum. Half types round after each step.
+    /// The sum. Half types may round after each step.
     Sum,
     /// The sum. Half types accumulate in f32 and round once.
     WideSum,
@@ -54,7 +54,7 @@ impl ReduceOp {
 
     /// An error unless this operation is defined for `kind`.
     #[doc(hidden)]
-    #[inline]
+    #[inline(always)]
     pub fn check(self, kind: ElementKind) -> Result<()> {
         match (self, kind) {
             (Self::Min | Self::Max, ElementKind::Scalar(ScalarKind { complex: true, .. })) => {

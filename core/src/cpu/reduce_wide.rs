@@ -57,9 +57,10 @@ impl Accumulation {
         }
     }
 
-    /// Whether the values are of a half type.
-    pub fn is_half(&self) -> bool {
-        half_of(self.kind).is_some()
+    /// Whether [`combine_blocks`](Self::combine_blocks) takes values of type `kind`.
+    #[inline]
+    pub fn is_half(kind: ElementKind) -> bool {
+        half_of(kind).is_some()
     }
 
     /// What this rank's values are multiplied by.

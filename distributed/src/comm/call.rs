@@ -44,6 +44,9 @@ pub(super) enum Target<'a> {
 }
 
 /// One rank's part in a message or a collective.
+///
+/// Code that is not inlined takes it by value: once its address escapes, the compiler forgets
+/// which of its fields are constants.
 #[derive(Clone, Copy)]
 pub(super) struct Call<'a> {
     pub pattern: Pattern<'a>,
@@ -68,7 +71,7 @@ pub(super) enum Side<'a> {
 
 /// A call, with buffers that are known to fit it.
 pub(super) struct Bound<'a> {
-    call: &'a Call<'a>,
+    call: Call<'a>,
     /// `None` if the result replaces the input.
     send: Option<&'a [u8]>,
     recv: &'a mut [u8],
@@ -98,12 +101,12 @@ impl<'a> Call<'a> {
     }
 
     /// Whether the result can replace the input.
-    #[inline]
+    #[inline(always)]
     pub fn works_in_place(&self) -> bool {
         matches!(self.pattern, Pattern::Broadcast { .. } | Pattern::Reduce(Target::All, _))
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn root(&self) -> Option<usize> {
         match self.pattern {
             Pattern::Broadcast { root }
@@ -115,7 +118,7 @@ impl<'a> Call<'a> {
     }
 
     /// The other end and the tag, unless this is a collective.
-    #[inline]
+    #[inline(always)]
     pub fn message(&self) -> Option<(usize, u16)> {
         match self.pattern {
             Pattern::Send { to: peer, tag } | Pattern::Receive { from: peer, tag } => {
@@ -125,7 +128,7 @@ impl<'a> Call<'a> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn is_uneven(&self) -> bool {
         match self.pattern {
             Pattern::Gather { counts, .. }
@@ -138,7 +141,7 @@ impl<'a> Call<'a> {
     }
 
     /// Whether the ranks' arguments are meant to differ, so that one alone may well be wrong.
-    #[inline]
+    #[inline(always)]
     pub fn may_fail_alone(&self) -> bool {
         let scales =
             matches!(self.pattern, Pattern::Reduce(_, Operation::BuiltIn(ReduceOp::PreMulSum(_))));
@@ -146,7 +149,7 @@ impl<'a> Call<'a> {
     }
 
     /// How many values `side` has for or from `peer`.
-    #[inline]
+    #[inline(always)]
     pub fn count(&self, side: Side, peer: usize) -> Option<usize> {
         match side {
             Side::Ignored => None,
@@ -185,7 +188,7 @@ impl<'a> Call<'a> {
 
     /// Checks all that this rank can check alone.
     #[inline(always)]
-    pub fn bind(&'a self, send: Option<&'a [u8]>, recv: &'a mut [u8]) -> Result<Bound<'a>> {
+    pub fn bind(self, send: Option<&'a [u8]>, recv: &'a mut [u8]) -> Result<Bound<'a>> {
         assert!(send.is_some() || self.works_in_place());
         if let Some(root) = self.root() {
             check_rank("root", root, self.size)?;
@@ -227,17 +230,17 @@ impl<'a> Call<'a> {
 impl<'a> Bound<'a> {
     /// An ignored buffer comes back empty.
     #[inline(always)]
-    pub fn into_parts(self) -> (&'a Call<'a>, Option<&'a [u8]>, &'a mut [u8]) {
+    pub fn into_parts(self) -> (Call<'a>, Option<&'a [u8]>, &'a mut [u8]) {
         (self.call, self.send, self.recv)
     }
 
     #[inline(always)]
-    pub fn call(&self) -> &'a Call<'a> {
+    pub fn call(&self) -> Call<'a> {
         self.call
     }
 
     /// Any collective on one rank.
-    #[inline]
+    #[inline(always)]
     pub fn run_alone(self) {
         if let Some(send) = self.send {
             self.recv.copy_from_slice(&send[..self.recv.len()]);
@@ -251,7 +254,7 @@ impl<'a> Bound<'a> {
     }
 }
 
-#[inline]
+#[inline(always)]
 pub(super) fn check_rank(role: &str, rank: usize, size: usize) -> Result<()> {
     ensure!(rank < size, InvalidInput, "{role} {rank} is not one of the {size} ranks");
     Ok(())

@@ -37,6 +37,13 @@ pub(super) fn is_on() -> bool {
     ON.load(Ordering::Relaxed) && !COMPARING.get()
 }
 
+fn comparing(compare: impl FnOnce() -> Result<()>) -> Result<()> {
+    COMPARING.set(true);
+    let result = compare();
+    COMPARING.set(false);
+    result
+}
+
 const ASPECTS: [&str; 5] = ["collective", "type", "root", "operation", "count"];
 
 /// What all ranks must agree on, in the order of [`ASPECTS`].
@@ -89,15 +96,22 @@ impl Communicator {
         blocking: bool,
         mistake: Option<&Error>,
     ) -> Result<()> {
-        COMPARING.set(true);
         let own =
             mistake.map_or(Ok(()), |error| Err(error.clone().at(format!("rank {}", call.rank))));
-        let result = self
-            .compare_signatures(signature(call, blocking))
-            .and_then(|()| self.agree(own))
-            .and_then(|()| self.compare_counts(call));
-        COMPARING.set(false);
-        result
+        comparing(|| {
+            self.compare_signatures(signature(call, blocking))?;
+            self.agree(own)?;
+            self.compare_counts(call)
+        })
+    }
+
+    /// In checked mode, an error unless all ranks are in the collective `name`, which has no
+    /// arguments to agree on.
+    pub(super) fn compare_name(&self, name: &str) -> Result<()> {
+        if self.size() == 1 || !is_on() {
+            return Ok(());
+        }
+        comparing(|| self.compare_signatures([name, "", "", "", ""].map(String::from)))
     }
 
     fn compare_signatures(&self, own: [String; ASPECTS.len()]) -> Result<()> {

@@ -12,7 +12,8 @@ use super::mpi::{Link, abort_job};
 /// A group of ranks that communicate. Its clones are handles to the same group.
 ///
 /// Every rank must make the same collective calls in the same order. A wrong root or buffer
-/// length is an error on the rank that passes it, before anything is sent.
+/// length is an error on the rank that passes it, before anything is sent. It is one on every rank
+/// in the blocking `_uneven` calls, and in the [checked mode](super::set_checked).
 ///
 /// Dropping a communicator never waits for other ranks: it is freed when its members next make
 /// one, or by [`close`](Self::close). If a panic drops one of several ranks, the job ends.
@@ -68,6 +69,7 @@ impl Communicator {
 
     /// The same ranks, with messages that never meet this communicator's. Collective.
     pub fn duplicate(&self) -> Result<Self> {
+        self.compare_name("duplicate")?;
         return_if_linked!(self, |link| link.duplicate().map(Self::over));
         Ok(Self::solo())
     }
@@ -94,6 +96,7 @@ impl Communicator {
 
     /// The ranks that share memory with this one, in the same order. Collective.
     pub fn split_by_node(&self) -> Result<Self> {
+        self.compare_name("split_by_node")?;
         return_if_linked!(self, |link| link.split_by_node().map(Self::over));
         Ok(Self::solo())
     }

@@ -19,6 +19,7 @@ impl Communicator {
     }
 
     /// Combines the `send` of all ranks element by element, into every `recv`. Collective.
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn all_reduce<T: MpiType>(
         &self,
         send: &[T],
@@ -29,6 +30,7 @@ impl Communicator {
     }
 
     /// As [`all_reduce`](Self::all_reduce), with the result replacing the input. Collective.
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn all_reduce_in_place<T: MpiType>(
         &self,
         values: &mut [T],

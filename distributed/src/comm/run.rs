@@ -10,7 +10,7 @@ use super::{Communicator, MpiType, checked};
 
 impl Communicator {
     /// In place if there is no `send`. `len` is [`Call::len`].
-    #[inline]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn run<T: MpiType>(
         &self,
         pattern: Pattern,
@@ -19,7 +19,11 @@ impl Communicator {
         recv: &mut [T],
     ) -> Result<()> {
         let call = self.call(pattern, &T::WIRE.item, len);
-        receive_into(recv, |recv| self.run_bytes(&call, send.map(cast_slice), recv))
+        receive_into(
+            recv,
+            #[inline(always)]
+            |recv| self.run_bytes(call, send.map(cast_slice), recv),
+        )
     }
 
     #[inline]
@@ -27,16 +31,27 @@ impl Communicator {
         Call { pattern, item, len, rank: self.rank(), size: self.size() }
     }
 
-    pub(super) fn run_bytes(
-        &self,
-        call: &Call,
-        send: Option<&[u8]>,
-        recv: &mut [u8],
-    ) -> Result<()> {
-        let bound = self.admit(call, call.bind(send, recv), true)?;
-        if let Some((_, tag)) = call.message().filter(|&(peer, _)| peer == call.rank) {
-            return self.mailbox.run(tag, bound);
+    /// Inlined into each typed call, where the pattern, the datatype and the operation are
+    /// constants, little remains of this but the MPI call.
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    pub(super) fn run_bytes(&self, call: Call, send: Option<&[u8]>, recv: &mut [u8]) -> Result<()> {
+        if checked::is_on() || call.may_fail_alone() || call.message().is_some() {
+            return self.admit_and_run(call, send, recv);
         }
+        self.carry_out(call.bind(send, recv)?)
+    }
+
+    #[inline(never)]
+    fn admit_and_run(&self, call: Call, send: Option<&[u8]>, recv: &mut [u8]) -> Result<()> {
+        let bound = self.admit(&call, call.bind(send, recv), true)?;
+        match call.message() {
+            Some((peer, tag)) if peer == call.rank => self.mailbox.run(tag, bound),
+            _ => self.carry_out(bound),
+        }
+    }
+
+    #[inline(always)]
+    fn carry_out(&self, bound: Bound) -> Result<()> {
         return_if_linked!(self, |link| super::staged::run(link, bound));
         bound.run_alone();
         Ok(())
@@ -44,7 +59,7 @@ impl Communicator {
 
     /// Lets a call go ahead, if this rank's arguments are right and, where the ranks compare
     /// them, everyone's.
-    #[inline(always)]
+    #[inline]
     pub(super) fn admit<'a>(
         &self,
         call: &Call,

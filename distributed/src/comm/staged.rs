@@ -2,7 +2,7 @@
 //!
 //! In general the values become terms, MPI sums those, and the sums become values. Large blocking
 //! calls on half types keep half on the wire instead: each rank collects one block of everyone's
-//! values, adds them wide, and passes the result on.
+//! values, adds them wide, and passes the result on. That is faster for a plain sum too.
 
 use biloba_core::cpu::{Accumulation, Simd};
 use biloba_core::{Result, memory};
@@ -36,28 +36,32 @@ impl Scratch {
     }
 }
 
-/// The work around the sum, and whom the sum goes to, if `call` is staged.
-#[inline(always)]
-fn plan<'a>(call: &Call<'a>) -> Option<(Accumulation, Target<'a>)> {
-    let Pattern::Reduce(target, Operation::BuiltIn(op)) = call.pattern else { return None };
-    let element = call.item.element.filter(|&element| op.is_staged(element))?;
-    Some((Accumulation::new(Simd::best(), element, op, call.size), target))
-}
-
 /// Any blocking call on several ranks.
 #[inline(always)]
 pub(super) fn run(link: &Link, bound: Bound) -> Result<()> {
-    match plan(bound.call()) {
-        None => link.run(bound),
-        Some((work, target)) => run_staged(link, work, target, bound),
+    let call = bound.call();
+    match (call.pattern, call.item.element) {
+        (Pattern::Reduce(target, Operation::BuiltIn(op)), Some(element))
+            if op.is_staged(element) || op == ReduceOp::Sum && suits_half_wire(call, target) =>
+        {
+            run_staged(link, Accumulation::new(Simd::best(), element, op, call.size), target, bound)
+        }
+        _ => link.run(bound),
     }
+}
+
+#[inline(always)]
+fn suits_half_wire(call: Call, target: Target) -> bool {
+    let values = || call.total("send", call.sides()[0]).unwrap_or(0);
+    call.item.element.is_some_and(Accumulation::is_half)
+        && !matches!(target, Target::Prefix { .. })
+        && values() * call.item.bytes >= LARGE_BLOCK * call.size
 }
 
 #[inline(never)]
 fn run_staged(link: &Link, work: Accumulation, target: Target, bound: Bound) -> Result<()> {
     let (call, send, recv) = bound.into_parts();
-    let is_large = send.unwrap_or(recv).len() >= LARGE_BLOCK * call.size;
-    if work.is_half() && is_large && !matches!(target, Target::Prefix { .. }) {
+    if suits_half_wire(call, target) {
         return HalfWire::new(link, work, call)?.run(target, send, recv);
     }
     let mut stage = Stage::default();
@@ -83,8 +87,16 @@ impl Stage {
         bound: Bound,
         issue: &mut dyn FnMut(Bound) -> Result<()>,
     ) -> Result<()> {
-        let Some((work, target)) = plan(bound.call()) else { return issue(bound) };
+        let (target, op, element) = match (bound.call().pattern, bound.call().item.element) {
+            (Pattern::Reduce(target, Operation::BuiltIn(op)), Some(element))
+                if op.is_staged(element) =>
+            {
+                (target, op, element)
+            }
+            _ => return issue(bound),
+        };
         let (call, send, recv) = bound.into_parts();
+        let work = Accumulation::new(Simd::best(), element, op, call.size);
         let (term, per_value) = work.terms();
         let item = Item::of(term);
         let room_for =
@@ -114,7 +126,7 @@ impl Stage {
             target
         };
         let pattern = Pattern::Reduce(target, Operation::BuiltIn(ReduceOp::Sum));
-        issue(Call { pattern, item: &item, len: call.len * per_value, ..*call }.bind(send, recv)?)
+        issue(Call { pattern, item: &item, len: call.len * per_value, ..call }.bind(send, recv)?)
     }
 
     /// Completes the result, once MPI's call is done.
@@ -129,24 +141,24 @@ impl Stage {
 struct HalfWire<'a> {
     link: &'a Link,
     work: Accumulation,
-    call: &'a Call<'a>,
+    call: Call<'a>,
     factors: Vec<f32>,
 }
 
 impl<'a> HalfWire<'a> {
-    fn new(link: &'a Link, work: Accumulation, call: &'a Call<'a>) -> Result<Self> {
+    fn new(link: &'a Link, work: Accumulation, call: Call<'a>) -> Result<Self> {
         let own = [work.factor() as f32];
         let mut factors = vec![own[0]; call.size];
         if let Pattern::Reduce(_, Operation::BuiltIn(ReduceOp::PreMulSum(_))) = call.pattern {
             let pattern = Pattern::AllGather { counts: None };
-            let share = Call { pattern, item: &f32::WIRE.item, len: 1, ..*call };
+            let share = Call { pattern, item: &f32::WIRE.item, len: 1, ..call };
             link.run(share.bind(Some(cast_slice(&own)), cast_slice_mut(&mut factors))?)?;
         }
         Ok(Self { link, work, call, factors })
     }
 
     fn run(&self, target: Target, send: Option<&[u8]>, recv: &mut [u8]) -> Result<()> {
-        let Call { item, len, rank, size, .. } = *self.call;
+        let Call { item, len, rank, size, .. } = self.call;
         if let (Target::Blocks(counts), Some(send)) = (target, send) {
             let counts: Vec<_> =
                 (0..size).filter_map(|peer| self.call.count(Side::Blocks(counts), peer)).collect();
@@ -183,7 +195,7 @@ impl<'a> HalfWire<'a> {
         blocks: &mut Scratch,
         result: &mut [u8],
     ) -> Result<()> {
-        let Call { rank, size, .. } = *self.call;
+        let Call { rank, size, .. } = self.call;
         let (blocks, own) = (&mut blocks.bytes()[..size * result.len()], counts[rank]);
         self.exchange(
             Pattern::AllToAll { counts: Some(counts), recv_counts: None },
@@ -196,6 +208,6 @@ impl<'a> HalfWire<'a> {
     }
 
     fn exchange(&self, pattern: Pattern, len: usize, send: &[u8], recv: &mut [u8]) -> Result<()> {
-        self.link.run(Call { pattern, len, ..*self.call }.bind(Some(send), recv)?)
+        self.link.run(Call { pattern, len, ..self.call }.bind(Some(send), recv)?)
     }
 }

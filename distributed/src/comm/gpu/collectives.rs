@@ -221,7 +221,7 @@ impl GpuCommunicator {
             Ok((Some(&input.bytes()?[..send.bytes()]), &mut result.bytes()?[..recv.bytes()]))
         };
         let (from, into) = self.comm.agree(fetch())?;
-        self.comm.run_bytes(call, from, into)?;
+        self.comm.run_bytes(*call, from, into)?;
         staging[1].as_ref().expect("just filled").upload(recv)
     }
 

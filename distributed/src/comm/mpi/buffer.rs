@@ -9,7 +9,7 @@ use crate::comm::MpiType;
 
 /// Lets `receive` write the bytes of `values`. If that leaves one that is no `T`, as a 2 is no
 /// `bool`, all are zeroed and the result is an error.
-#[inline]
+#[cfg_attr(not(debug_assertions), inline(always))]
 pub(in crate::comm) fn receive_into<T: MpiType>(
     values: &mut [T],
     receive: impl FnOnce(&mut [u8]) -> Result<()>,

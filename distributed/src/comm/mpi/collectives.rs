@@ -6,7 +6,6 @@
 
 use std::ffi::{c_int, c_void};
 use std::iter;
-use std::mem::MaybeUninit;
 use std::ops::Range;
 use std::ptr;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -17,26 +16,23 @@ use mpi::ffi;
 use super::datatype::datatype;
 use super::link::Link;
 use super::runtime::{Permit, call};
-use super::transfers::{Role, Transfers, received_bytes};
-use crate::comm::call::{Bound, Call, MAX_TAG, Pattern, Target};
+use super::transfers::{Role, Transfers};
+use crate::comm::call::{Bound, Call, Pattern, Target};
 use crate::comm::op::Operation;
 use crate::comm::staged::Scratch;
 use crate::comm::wire::Item;
-
-/// The tag of the messages that make up a collective. They match because they keep their order.
-const BLOCK_TAG: u16 = MAX_TAG + 1;
 
 /// Well below 2^31, because MPI libraries also keep sizes in bytes in an `int`.
 pub(in crate::comm) static CHUNK_BYTES: AtomicUsize = AtomicUsize::new(1 << 30);
 
 #[inline]
-fn chunk_bytes() -> usize {
+pub(super) fn chunk_bytes() -> usize {
     CHUNK_BYTES.load(Ordering::Relaxed)
 }
 
 /// Cuts `len` bytes into whole chunks of items and a shorter, perhaps empty, one that marks the end.
 #[inline(always)]
-fn chunks(len: usize, item_bytes: usize) -> impl Iterator<Item = Range<usize>> {
+pub(super) fn chunks(len: usize, item_bytes: usize) -> impl Iterator<Item = Range<usize>> {
     let most = chunk_bytes();
     let step = if len < most { most } else { (most / item_bytes).max(1) * item_bytes };
     iter::successors(Some(0..len.min(step)), move |last| {
@@ -55,11 +51,13 @@ const _: () =
 /// refuses two buffers at one address. So empty buffers point here, and are never touched.
 static NOTHING: [u8; 2] = [0; 2];
 
-fn source(buffer: &[u8]) -> *const c_void {
+#[inline]
+pub(super) fn source(buffer: &[u8]) -> *const c_void {
     if buffer.is_empty() { &raw const NOTHING[0] } else { buffer.as_ptr() }.cast()
 }
 
-fn target(buffer: &mut [u8]) -> *mut c_void {
+#[inline]
+pub(super) fn target(buffer: &mut [u8]) -> *mut c_void {
     if buffer.is_empty() { (&raw const NOTHING[1]).cast_mut() } else { buffer.as_mut_ptr() }.cast()
 }
 
@@ -101,27 +99,6 @@ impl Link {
     ) -> Result<()> {
         let call = Call { pattern, item, len: item.count(recv), rank: self.rank, size: self.size };
         self.run(call.bind(send, recv)?)
-    }
-
-    /// Receives chunks up to the one that marks the end.
-    pub fn receive_unsized(&self, from: usize, tag: u16) -> Result<Vec<u8>> {
-        let (_permit, from, tag, comm) = (self.permit()?, from as c_int, tag.into(), self.raw());
-        let mut bytes = Vec::new();
-        loop {
-            let (mut status, start) = (MaybeUninit::uninit(), bytes.len());
-            // SAFETY: the permit allows the calls, and keeps other threads from taking the message.
-            // A successful probe writes the status, and the buffer has room for `len` bytes.
-            unsafe {
-                call!(MPI_Probe(from, tag, comm, status.as_mut_ptr()))?;
-                let len = received_bytes(status.as_ptr())?;
-                bytes.resize(start + len, 0);
-                let (room, ignore) = (target(&mut bytes[start..]), ffi::RSMPI_STATUS_IGNORE);
-                call!(MPI_Recv(room, len as c_int, ffi::RSMPI_UINT8_T, from, tag, comm, ignore))?;
-            }
-            if bytes.len() - start < chunk_bytes() {
-                return Ok(bytes);
-            }
-        }
     }
 }
 
@@ -226,7 +203,7 @@ impl Poster<'_> {
 
     unsafe fn reduce_scatter(
         &mut self,
-        call: &Call,
+        call: Call,
         op: Operation,
         send: &[u8],
         recv: &mut [u8],
@@ -261,7 +238,8 @@ impl Poster<'_> {
         }
     }
 
-    unsafe fn move_blocks(&mut self, call: &Call, send: &[u8], recv: &mut [u8]) -> Result<()> {
+    #[inline(always)]
+    unsafe fn move_blocks(&mut self, call: Call, send: &[u8], recv: &mut [u8]) -> Result<()> {
         let all_blocks = match call.pattern {
             Pattern::AllGather { .. } => recv.len(),
             _ if call.is_uneven() || call.message().is_some() => usize::MAX,
@@ -301,57 +279,5 @@ impl Poster<'_> {
                 ),
             }
         }
-    }
-
-    /// Posts a message for every part, also an empty one, so that a wrong count is seen.
-    unsafe fn exchange(&mut self, call: &Call, send: &[u8], mut recv: &mut [u8]) -> Result<()> {
-        let [sends, receives] = call.sides();
-        let tag = call.message().map_or(BLOCK_TAG, |(_, tag)| tag).into();
-        // SAFETY: these are constants.
-        let (byte, mut request) = unsafe { (ffi::RSMPI_UINT8_T, ffi::RSMPI_REQUEST_NULL) };
-        let (comm, mut own_room) = (self.link.raw(), None);
-        for (from, part) in call.parts(receives) {
-            let mut room = recv.split_off_mut(..part.len()).expect("the call is bound");
-            if from == call.rank {
-                own_room = Some(room);
-                continue;
-            }
-            for bytes in chunks(part.len(), 1).map(|chunk| chunk.len()) {
-                let into = target(room.split_off_mut(..bytes).expect("the chunks add up"));
-                // SAFETY: the permit allows the call, and the caller keeps the buffer.
-                unsafe {
-                    call!(MPI_Irecv(
-                        into,
-                        bytes as c_int,
-                        byte,
-                        from as c_int,
-                        tag,
-                        comm,
-                        &mut request
-                    ))?
-                };
-                self.transfers.push(request, Role::Receive { from, bytes });
-            }
-        }
-        let mut own_block = None;
-        for (to, part) in call.parts(sends) {
-            let block = &send[part];
-            if to == call.rank {
-                own_block = Some(block);
-                continue;
-            }
-            for chunk in chunks(block.len(), 1) {
-                let (bytes, from) = (chunk.len() as c_int, source(&block[chunk]));
-                // SAFETY: as for the receives.
-                unsafe {
-                    call!(MPI_Isend(from, bytes, byte, to as c_int, tag, comm, &mut request))?
-                };
-                self.transfers.push(request, Role::Send);
-            }
-        }
-        if let (Some(room), Some(block)) = (own_room, own_block) {
-            room.copy_from_slice(block);
-        }
-        Ok(())
     }
 }

@@ -8,6 +8,7 @@ use mpi::ffi;
 
 use super::link::Link;
 use super::runtime::{Permit, call};
+use crate::comm::call::MAX_TAG;
 
 impl Link {
     /// Unlike other calls on a link, several threads may make this one at once, for different lists.
@@ -53,7 +54,7 @@ impl Link {
 }
 
 /// What tells this group from others being built at the same time: a hash (FNV-1a) of the list,
-/// over the whole range of tags.
+/// over the tags that no message uses.
 fn tag(_: &Permit, members: &[c_int]) -> Result<c_int> {
     let (mut bound, mut found) = (ptr::null::<c_int>(), 0);
     // SAFETY: the permit allows the call, and this attribute's value points to an `int`.
@@ -63,5 +64,7 @@ fn tag(_: &Permit, members: &[c_int]) -> Result<c_int> {
         bound.as_ref().map_or(i16::MAX.into(), |&bound| bound)
     };
     let mix = |hash: u64, &rank: &c_int| (hash ^ rank as u64).wrapping_mul(0x100_0000_01b3);
-    Ok((members.iter().fold(0xcbf2_9ce4_8422_2325, mix) % largest as u64) as c_int)
+    let first = if largest > 1 << 16 { 1 << 15 } else { c_int::from(MAX_TAG) + 2 };
+    Ok(first
+        + (members.iter().fold(0xcbf2_9ce4_8422_2325, mix) % (largest - first) as u64) as c_int)
 }

@@ -15,6 +15,8 @@ mod group;
 #[cfg(feature = "mpi")]
 mod link;
 #[cfg(feature = "mpi")]
+mod messages;
+#[cfg(feature = "mpi")]
 mod op;
 mod request;
 #[cfg(feature = "mpi")]

@@ -37,6 +37,7 @@ pub(super) struct Transfers {
 }
 
 impl Transfers {
+    #[inline]
     pub fn push(&mut self, request: ffi::MPI_Request, role: Role) {
         let transfer = Transfer { request: Handle(request), role };
         match self.first {

@@ -23,7 +23,8 @@ const OPEN_MPI_DEFAULTS: [(&str, &str); 8] = [
     ("OMPI_MCA_hwloc_base_binding_policy", "none"),
     ("OMPI_MCA_mpi_yield_when_idle", "1"),
     ("OMPI_MCA_pml", "ob1"),
-    ("OMPI_MCA_btl", "^tcp"),
+    // Looking for network hardware would add over a second to each launch.
+    ("OMPI_MCA_btl", "^tcp,ofi,openib,uct"),
 ];
 
 thread_local! {
