@@ -33,7 +33,8 @@ pub use biloba_core::{
 };
 pub use biloba_distributed::{
     Assembly, Attempt, Context, ContextBuilder, DeviceKind, Matrix, MatrixNorm, Method, Norm,
-    Partition, Precond, Rows, Solver, Symmetry, Vector, comm, io, problems,
+    NullSpace, Operator, Partition, Precond, Progress, Rows, Solver, Symmetry, Vector, View, comm,
+    io, problems,
 };
 pub use half::{bf16, f16};
 pub use num_complex::Complex;

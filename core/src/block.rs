@@ -143,6 +143,20 @@ impl Block {
         self.update(C64::ONE, x, C64::ZERO)
     }
 
+    /// `self = x`, where `x` may be on the host if `self` is not, or the reverse. Then both have
+    /// one type.
+    pub fn transfer(&mut self, x: &Self) -> Result<()> {
+        if self.is_on(&x.device) {
+            return self.assign(x);
+        }
+        self.expect_kind(x.kind)?;
+        match (&mut self.memory, &x.memory) {
+            (Memory::Device(target), _) => target.upload(x.bytes()?),
+            (Memory::Host(target), Memory::Device(source)) => source.download(target.view_mut()),
+            (Memory::Host(_), Memory::Host(_)) => unreachable!("the host is one device"),
+        }
+    }
+
     /// `self = alpha x + beta self`.
     pub fn update(&mut self, alpha: C64, x: &Self, beta: C64) -> Result<()> {
         self.expect_columns(x)?;

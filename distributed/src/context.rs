@@ -5,7 +5,7 @@ use std::str::FromStr;
 use std::sync::Arc;
 
 use biloba_core::cpu::{Cpu, Simd};
-use biloba_core::{Device, Error, Reduction, Result, ScaledSquares, ensure, memory, parse_name};
+use biloba_core::{Device, Error, Result, ScaledSquares, ensure, memory, parse_name};
 use bytemuck::{Pod, TransparentWrapper, Zeroable};
 use strum::VariantArray;
 
@@ -219,10 +219,6 @@ impl Context {
         Ok(incoming)
     }
 
-    pub(crate) fn reduction(&self) -> Arc<dyn Reduction> {
-        Arc::new(Ranks(self.clone()))
-    }
-
     /// Replaces each partial norm with the whole one. Collective.
     pub(crate) fn merge_squares(&self, squares: &mut [ScaledSquares]) -> Result<()> {
         self.comm().all_reduce_in_place(Squares::wrap_slice_mut(squares), &self.0.merge_squares)
@@ -240,20 +236,3 @@ impl fmt::Debug for Context {
 struct Squares(ScaledSquares);
 
 impl MpiType for Squares {}
-
-/// A context as the Krylov methods see it.
-struct Ranks(Context);
-
-impl Reduction for Ranks {
-    fn sum(&self, values: &mut [f64]) -> Result<()> {
-        self.0.comm().all_reduce_in_place(values, ReduceOp::Sum)
-    }
-
-    fn merge_squares(&self, squares: &mut [ScaledSquares]) -> Result<()> {
-        self.0.merge_squares(squares)
-    }
-
-    fn agree(&self, local: Result<()>) -> Result<()> {
-        self.0.comm().agree(local)
-    }
-}

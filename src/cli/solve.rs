@@ -135,14 +135,15 @@ fn solve<T: Scalar>(
         writer.vector(&x.convert::<T::Wide>()?)?;
         writer.finish()?;
     }
+    let view = solver.view();
     Ok(Summary {
         converged: report.converged(),
         reason: report.reason,
         iterations: report.iterations,
         true_residual: report.true_residual,
-        solver: solver.method_name(),
-        precond: solver.precond_name(),
-        precond_entries: solver.precond_entries(),
+        solver: view.name.clone(),
+        precond: view.parts[0].name.clone(),
+        precond_entries: view.entries,
         precision: options.precision,
         complex: T::KIND.complex,
         rows: a.shape().0,

@@ -150,7 +150,6 @@ fn mistakes_reach_every_rank(context: &Context) {
         |last| distribute(&partition, &DMatrix::from_diagonal(&nalgebra::dvector![1.0, 2.0, last]));
     let jacobi = Method::cg().precond(Precond::jacobi());
     assert_fails(jacobi.build(&diagonal(0.0)), Numerical, "zero on the diagonal in row 2");
-    assert_eq!(Method::auto().build(&diagonal(0.0)).unwrap().precond_name(), "none");
     let narrow = Method::cg().precond(Precond::jacobi().precision(Precision::F16));
     assert_fails(narrow.build(&diagonal(1e-9)), Overflow, "row 2");
     assert_fails(Method::cg().rtol(f64::NAN).build(&diagonal(1.0)), InvalidInput, "rtol");

@@ -31,7 +31,10 @@ rank_test!(a_gpu_that_fails_between_solves, [3], |comm| {
         let builder = Context::builder().stand_in(emulator.clone(), mpi_reads_it);
         let a = problems::poisson::<f64>(&builder.build(comm).unwrap(), &[9, 9]).unwrap();
         let b = Vector::from_fn(a.row_partition(), |_| 1.0).unwrap();
-        let (mut x, mut solver) = (b.duplicate().unwrap(), Method::cg().build(&a).unwrap());
+        let (mut x, mut solver) = (
+            b.duplicate().unwrap(),
+            Method::cg().precond(biloba::Precond::jacobi()).build(&a).unwrap(),
+        );
         solver.solve(&b, &mut x).unwrap();
         emulator.state.lock().unwrap().broken = comm.rank() == comm.size() / 2;
         assert_fails(a.apply(&b, &mut x), ErrorKind::Device, "broken");

@@ -14,7 +14,7 @@ use crate::Result;
 pub struct Cg;
 
 impl Method for Cg {
-    fn iterate(&self, s: &mut Space<'_>, x: Var, r: Var) -> Result<()> {
+    fn iterate(&mut self, s: &mut Space<'_>, x: Var, r: Var) -> Result<()> {
         let [p, q] = s.vectors()?;
         let z = s.precondition(r, q);
         s.copy(p, z);

@@ -37,6 +37,10 @@ pub struct System<'a> {
     pub preconditioner: Option<&'a dyn LinOp>,
 }
 
+/// Is told of each iteration's number and estimated relative residual, and may end the solve. It
+/// must answer the same on every rank.
+pub type Watch<'a> = &'a mut dyn FnMut(usize, f64) -> Option<Reason>;
+
 /// A method with its vectors.
 pub struct Engine {
     method: Box<dyn Method>,
@@ -78,22 +82,113 @@ impl Engine {
         &mut self,
         system: System<'_>,
         stop: Stop,
+        watch: Watch<'_>,
         b: &Block,
         x: &mut Block,
     ) -> Result<Report> {
         x.expect_columns(b)?;
         let mut report = Report { reason: Reason::Converged, iterations: 0, true_residual: 0.0 };
-        // Equal batches, so that the workspace serves them all.
-        let width = b.columns().div_ceil(b.columns().div_ceil(BATCH).max(1)).max(1);
+        let width = batch_width(b.columns());
         for first in (0..b.columns()).step_by(width) {
             self.work.reset(width);
             let blocks = Blocks::take(&mut self.work, x.kind())?;
             let columns = width.min(b.columns() - first);
-            Batch { engine: self, system, stop, b, x, first, columns, blocks }
+            Batch { engine: self, system, stop, watch, b, x, first, columns, blocks }
                 .solve(&mut report)?;
         }
         Ok(report)
     }
+
+    /// Sets `y` to what one run of the method, in vectors of `kind`, makes of `A y = b`. Nothing is
+    /// checked or reported: this is for preconditioners. Collective.
+    pub fn approximate(
+        &mut self,
+        system: System<'_>,
+        stop: Stop,
+        kind: ScalarKind,
+        b: &Block,
+        y: &mut Block,
+    ) -> Result<()> {
+        let width = batch_width(b.columns());
+        for first in (0..b.columns()).step_by(width) {
+            self.work.reset(width);
+            let (correction, residual) = (self.work.take(kind)?, self.work.take(kind)?);
+            let (columns, mut norms) =
+                (width.min(b.columns() - first), [[ScaledSquares::default(); BATCH]]);
+            for (norm, column) in norms[0][..columns].iter_mut().zip(first..) {
+                *norm = self.work.defer(b.scaled_squares(column));
+            }
+            self.work.merge(&mut norms)?;
+            let mut progress = [Progress::ABSENT; BATCH];
+            for (j, (progress, &b_norm)) in
+                progress.iter_mut().zip(&norms[0]).enumerate().take(columns)
+            {
+                let standing = Standing { b: b_norm, residual: b_norm, ended: None };
+                progress.ended = standing.verdict(stop, 0);
+                progress.target = standing.target(stop, kind, false);
+                let shrink = if progress.ended.is_none() { b_norm.scale().recip() } else { 0.0 };
+                let source = Column::new(self.work.blocks.len(), first + j);
+                self.work.run(&start(correction, residual, j, shrink, source), &[b]);
+            }
+            self.run_method(system, stop, &mut |_, _| None, [correction, residual], &mut progress)?;
+            for (j, b_norm) in norms[0].iter().enumerate().take(columns) {
+                let step =
+                    Step::assign(Column::new(0, first + j), b_norm.scale(), Column::new(1, j));
+                let outcome = y.write(step, &[&self.work.blocks[correction]]);
+                self.work.defer(outcome);
+            }
+            self.work.settle()?;
+        }
+        Ok(())
+    }
+
+    /// Drops what the method has learnt of the operators, which have changed.
+    pub fn forget(&mut self) {
+        self.method.forget();
+    }
+
+    /// Returns why the watch ended it, if it did.
+    fn run_method(
+        &mut self,
+        system: System<'_>,
+        stop: Stop,
+        watch: Watch<'_>,
+        [correction, residual]: [usize; 2],
+        progress: &mut [Progress; BATCH],
+    ) -> Result<Option<Reason>> {
+        let Self { method, work, queue } = self;
+        let (taken, kind) = (work.taken, work.blocks[correction].kind());
+        queue.clear();
+        let (System { a, preconditioner, .. }, max_iterations) = (system, stop.max_iterations);
+        let mut space = Space {
+            work,
+            queue,
+            a,
+            preconditioner,
+            kind,
+            max_iterations,
+            progress,
+            watch,
+            interrupted: None,
+        };
+        method.iterate(&mut space, Var(correction), Var(residual))?;
+        space.flush();
+        space.work.taken = taken;
+        Ok(space.interrupted)
+    }
+}
+
+/// Equal batches, so that the workspace serves them all.
+fn batch_width(columns: usize) -> usize {
+    columns.div_ceil(columns.div_ceil(BATCH).max(1)).max(1)
+}
+
+/// Sets column `j` of the residual to `shrink` times `source`, and of the correction to zero.
+fn start(correction: usize, residual: usize, j: usize, shrink: f64, source: Column) -> [Step; 2] {
+    [
+        Step::assign(Column::new(residual, j), shrink, source),
+        Step::Fill { y: Column::new(correction, j), value: C64::ZERO },
+    ]
 }
 
 impl Blocks {
@@ -112,6 +207,7 @@ struct Batch<'a> {
     engine: &'a mut Engine,
     system: System<'a>,
     stop: Stop,
+    watch: Watch<'a>,
     b: &'a Block,
     x: &'a mut Block,
     first: usize,
@@ -122,20 +218,22 @@ struct Batch<'a> {
 impl Batch<'_> {
     fn solve(mut self, report: &mut Report) -> Result<()> {
         let mut standings = self.begin()?;
-        let mut progress =
-            [Progress { target: 0.0, iterations: 0, ended: Some(Reason::Converged) }; BATCH];
-        let mut restarted = false;
+        let mut progress = [Progress::ABSENT; BATCH];
+        let (mut restarted, mut interrupted) = (false, None);
         loop {
             for (standing, progress) in standings.iter_mut().zip(&mut progress).take(self.columns) {
-                standing.ended =
-                    standing.ended.or(standing.verdict(self.stop, progress.iterations));
+                standing.ended = standing
+                    .ended
+                    .or(standing.verdict(self.stop, progress.iterations))
+                    .or(interrupted);
+                progress.to_relative = standing.b.norm_over(standing.residual.scale()).recip();
                 progress.ended = standing.ended;
                 progress.target = standing.target(self.stop, self.x.kind(), restarted);
             }
             if progress.iter().all(|progress| progress.ended.is_some()) {
                 break;
             }
-            self.iterate(&standings, &mut progress)?;
+            interrupted = self.iterate(&standings, &mut progress)?;
             self.judge(&mut standings, &progress)?;
             restarted = true;
         }
@@ -196,32 +294,26 @@ impl Batch<'_> {
         &mut self,
         standings: &[Standing; BATCH],
         progress: &mut [Progress; BATCH],
-    ) -> Result<()> {
+    ) -> Result<Option<Reason>> {
         let Blocks { correction, residual, wide_residual, .. } = self.blocks;
         for (j, standing) in standings.iter().enumerate().take(self.columns) {
             let shrink =
                 if standing.ended.is_none() { standing.residual.scale().recip() } else { 0.0 };
-            self.engine.work.run(
-                &[
-                    Step::assign(Column::new(residual, j), shrink, Column::new(wide_residual, j)),
-                    Step::Fill { y: Column::new(correction, j), value: C64::ZERO },
-                ],
-                &[],
-            );
+            self.engine
+                .work
+                .run(&start(correction, residual, j, shrink, Column::new(wide_residual, j)), &[]);
         }
-        let Engine { method, work, queue } = self.engine;
-        let taken = work.taken;
-        queue.clear();
-        let System { a, preconditioner, .. } = self.system;
-        let (kind, max_iterations) = (self.x.kind(), self.stop.max_iterations);
-        let mut space = Space { work, queue, a, preconditioner, kind, max_iterations, progress };
-        method.iterate(&mut space, Var(correction), Var(residual))?;
-        space.flush();
-        work.taken = taken;
+        let interrupted = self.engine.run_method(
+            self.system,
+            self.stop,
+            self.watch,
+            [correction, residual],
+            progress,
+        )?;
         for (j, standing) in standings.iter().enumerate().take(self.columns) {
             self.import(correction, j, Caller::X, standing.residual.scale().into());
         }
-        Ok(())
+        Ok(interrupted)
     }
 
     /// Keeps each candidate that deserves it, and ends the right-hand sides that made no headway.
@@ -243,7 +335,13 @@ impl Batch<'_> {
                 Some(Reason::Converged) | None => Reason::Stagnated,
                 Some(reason) => reason,
             };
-            if finite && (gain < 1.0 || reason == Reason::MaxIterations) {
+            if finite
+                && (gain < 1.0
+                    || matches!(
+                        reason,
+                        Reason::MaxIterations | Reason::TimeLimit | Reason::Stopped
+                    ))
+            {
                 let step = Step::assign(Column::new(0, self.first + j), 1.0, Column::new(1, j));
                 let outcome =
                     self.x.write(step, &[&self.engine.work.blocks[self.blocks.correction]]);

@@ -11,7 +11,7 @@ mod space;
 mod workspace;
 
 pub use cg::Cg;
-pub use engine::{Engine, Stop, System};
+pub use engine::{Engine, Stop, System, Watch};
 pub use per_column::PerColumn;
 pub use report::{Reason, Report};
 pub use space::{Space, Term, Var};
@@ -22,5 +22,8 @@ use crate::Result;
 pub trait Method: Send + Sync {
     /// Improves `x`, which starts at zero, until `space` says that it has finished. `r` may be
     /// overwritten. An error is the same on every rank.
-    fn iterate(&self, space: &mut Space<'_>, x: Var, r: Var) -> Result<()>;
+    fn iterate(&mut self, space: &mut Space<'_>, x: Var, r: Var) -> Result<()>;
+
+    /// Drops what it has learnt of the operators, which have changed.
+    fn forget(&mut self) {}
 }

@@ -12,7 +12,11 @@ pub enum Reason {
     Converged,
     /// The iteration limit was reached.
     MaxIterations,
-    /// The true residual stopped falling: the tolerance is below what the precision allows.
+    /// The time limit was reached.
+    TimeLimit,
+    /// The application's callback asked for it.
+    Stopped,
+    /// The true residual stopped falling: the tolerance is below what the precision or the method allows.
     Stagnated,
     /// The method had to divide by a vanishing quantity. The matrix may be singular.
     Breakdown,
@@ -28,6 +32,8 @@ impl Reason {
         match self {
             Self::Converged => "the true residual meets the tolerance",
             Self::MaxIterations => "the iteration limit was reached",
+            Self::TimeLimit => "the time limit was reached",
+            Self::Stopped => "the callback stopped it",
             Self::Stagnated => "the true residual stopped falling at this precision",
             Self::Breakdown => "the method broke down; the matrix may be singular",
             Self::Indefinite => "the matrix or the preconditioner is not definite",

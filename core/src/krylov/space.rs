@@ -7,7 +7,8 @@ use arrayvec::ArrayVec;
 
 use super::per_column::BATCH;
 use super::workspace::Workspace;
-use super::{PerColumn, Reason};
+use super::{PerColumn, Reason, Watch};
+use crate::pass::larger_modulus;
 use crate::{C64, Column, FusedDot, LinOp, MAX_STEPS, Operand, Pass, Result, ScalarKind, Step};
 
 /// One of a method's vectors.
@@ -42,10 +43,18 @@ pub(super) struct Update {
 pub(super) struct Progress {
     /// The residual norm to reach.
     pub(super) target: f64,
+    /// What turns a residual norm into one relative to `b`.
+    pub(super) to_relative: f64,
     /// The iterations so far, including those of earlier calls.
     pub(super) iterations: usize,
     /// Here `Converged` is only the method's own estimate.
     pub(super) ended: Option<Reason>,
+}
+
+impl Progress {
+    /// For the columns past the last right-hand side.
+    pub(super) const ABSENT: Self =
+        Self { target: 0.0, to_relative: 0.0, iterations: 0, ended: Some(Reason::Converged) };
 }
 
 /// The operator, the preconditioner, the vectors and the stopping rule, as a method sees them.
@@ -59,6 +68,9 @@ pub struct Space<'a> {
     pub(super) kind: ScalarKind,
     pub(super) max_iterations: usize,
     pub(super) progress: &'a mut [Progress; BATCH],
+    pub(super) watch: Watch<'a>,
+    /// Why the watch ended the solve.
+    pub(super) interrupted: Option<Reason>,
 }
 
 impl Space<'_> {
@@ -156,13 +168,24 @@ impl Space<'_> {
 
     /// Counts an iteration that left these residual norms, and says whether all have ended.
     pub fn finished(&mut self, residual: PerColumn) -> bool {
-        for progress in self.progress.iter_mut().filter(|progress| progress.ended.is_none()) {
+        let (mut iteration, mut worst) = (0, 0.0);
+        for (j, progress) in
+            self.progress.iter_mut().enumerate().filter(|(_, it)| it.ended.is_none())
+        {
             progress.iterations += 1;
+            iteration = iteration.max(progress.iterations);
+            worst = larger_modulus(worst, residual[j].re * progress.to_relative);
+        }
+        if iteration > 0 {
+            self.interrupted = (self.watch)(iteration, worst);
         }
         let (progress, limit) = (*self.progress, self.max_iterations);
         self.stop_if(Reason::NotFinite, |j| !residual[j].is_finite());
         self.stop_if(Reason::Converged, |j| residual[j].re <= progress[j].target);
         self.stop_if(Reason::MaxIterations, |j| progress[j].iterations >= limit);
+        if let Some(reason) = self.interrupted {
+            self.stop_if(reason, |_| true);
+        }
         self.progress.iter().all(|progress| progress.ended.is_some())
     }
 

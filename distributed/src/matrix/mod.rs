@@ -1,5 +1,6 @@
 //! Distributed sparse matrices.
 
+mod hints;
 mod interop;
 mod multiplier;
 mod product;
@@ -11,6 +12,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 
 use biloba_core::{Result, Scalar};
 
+use self::hints::Hints;
 use self::multiplier::Multiplier;
 pub(crate) use self::product::MatrixOp;
 pub use self::properties::{MatrixNorm, Symmetry};
@@ -26,6 +28,7 @@ use crate::{Context, Partition, Rows, narrow};
 pub struct Matrix<T: Scalar> {
     structure: Arc<Structure>,
     values: Arc<Values<T>>,
+    pub(crate) hints: Hints,
 }
 
 /// A matrix's values, and what is derived from them.
@@ -53,7 +56,7 @@ impl<T: Scalar> Matrix<T> {
 
     fn from_parts(structure: Arc<Structure>, local: Vec<T>, halo: Vec<T>) -> Self {
         let values = Values { local, halo, multiplier: Mutex::new(None), adjoint: OnceLock::new() };
-        Self { structure, values: Arc::new(values) }
+        Self { structure, values: Arc::new(values), hints: Hints::default() }
     }
 
     /// The same entries in another scalar type, sharing the pattern. A value that overflows it is
@@ -62,13 +65,16 @@ impl<T: Scalar> Matrix<T> {
         if let Some(same) = (self as &dyn std::any::Any).downcast_ref::<Matrix<U>>() {
             return Ok(same.clone());
         }
-        let Self { structure, values } = self;
+        let Self { structure, values, .. } = self;
         let converted =
             narrow::convert(&values.local, |at| structure.local_place(at)).and_then(|local| {
                 Ok((local, narrow::convert(&values.halo, |at| structure.halo_place(at))?))
             });
         let (local, halo) = self.context().comm().agree(converted)?;
-        Ok(Matrix::from_parts(structure.clone(), local, halo))
+        Ok(Matrix {
+            hints: self.hints.clone(),
+            ..Matrix::from_parts(structure.clone(), local, halo)
+        })
     }
 
     /// How the rows, and the results of products, are divided.
@@ -101,7 +107,7 @@ impl<T: Scalar> Matrix<T> {
     /// # Panics
     /// If this rank has no row number `local_row`.
     pub fn row(&self, local_row: usize) -> impl Iterator<Item = (u64, T)> + '_ {
-        let Self { structure, values } = self;
+        let Self { structure, values, .. } = self;
         let global =
             |at: usize| structure.columns.to_global(structure.local.columns()[at] as usize);
         let mut local = structure
@@ -117,6 +123,17 @@ impl<T: Scalar> Matrix<T> {
             let next_ghost = halo.last().map_or(u64::MAX, |&(column, _)| column);
             local.next_if(|&(column, _)| column < next_ghost).or_else(|| halo.pop())
         })
+    }
+
+    /// Whether both have the same partitions and stored entries. Collective.
+    pub(crate) fn has_pattern_of(&self, other: &Self) -> Result<bool> {
+        let (ours, theirs) = (&*self.structure, &*other.structure);
+        let mut same = [std::ptr::eq(ours, theirs)
+            || (&ours.rows, &ours.columns) == (&theirs.rows, &theirs.columns)
+                && (&ours.local, &ours.halo) == (&theirs.local, &theirs.halo)
+                && (&ours.halo_rows, &ours.ghosts) == (&theirs.halo_rows, &theirs.ghosts)];
+        self.context().comm().all_reduce_in_place(&mut same, crate::comm::ReduceOp::Min)?;
+        Ok(same[0])
     }
 
     /// This rank's `(row, column, value)` triplets, in global numbers.

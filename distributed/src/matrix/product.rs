@@ -1,8 +1,10 @@
 //! Products with a matrix and with its adjoint.
 
-use std::sync::PoisonError;
+use std::sync::{Arc, PoisonError};
 
-use biloba_core::{Block, CsrView, FusedDot, LinOp, Product, Result, Scalar, Storage};
+use biloba_core::{
+    Block, CsrView, FusedDot, LinOp, Precision, Product, Result, Scalar, Storage, with_scalar,
+};
 use num_traits::{One, Zero};
 
 use super::{Matrix, Multiplier};
@@ -62,8 +64,20 @@ impl<T: Scalar> Matrix<T> {
         self.with_multiplier(|matrix| Ok(matrix.storage()))
     }
 
+    pub(crate) fn operator(&self) -> Arc<dyn LinOp> {
+        Arc::new(MatrixOp(self.clone()))
+    }
+
+    /// The matrix rounded to `precision`, for products alone. Collective.
+    pub(crate) fn operator_in(&self, precision: Precision) -> Result<Arc<dyn LinOp>> {
+        with_scalar!(T::KIND.with(precision), |U| {
+            let rounded = self.convert::<U>()?;
+            rounded.storage().map(|_| rounded.operator())
+        })
+    }
+
     fn with_multiplier<R>(&self, work: impl FnOnce(&mut Multiplier) -> Result<R>) -> Result<R> {
-        let Self { structure, values } = self;
+        let Self { structure, values, .. } = self;
         match &mut *values.multiplier.lock().unwrap_or_else(PoisonError::into_inner) {
             Some(multiplier) => work(multiplier),
             empty => {

@@ -42,7 +42,7 @@ impl<T: Scalar> Matrix<T> {
     }
 
     pub(crate) fn local_diagonal(&self) -> Result<Vec<T>> {
-        let Self { structure, values } = self;
+        let Self { structure, values, .. } = self;
         let mut diagonal = memory::with_capacity(structure.local.height())?;
         diagonal.extend(structure.rows.owned().enumerate().map(|(local, row)| {
             match structure.columns.to_local(row) {
@@ -54,13 +54,31 @@ impl<T: Scalar> Matrix<T> {
         Ok(diagonal)
     }
 
+    /// Each local row's diagonal entry, and the sum of the moduli of its others. The matrix is square.
+    pub(crate) fn diagonal_and_rest(&self) -> impl Iterator<Item = (T, f64)> + '_ {
+        let Self { structure, values, .. } = self;
+        let mut halo = structure.halo_rows.iter().enumerate().peekable();
+        (0..structure.local.height()).map(move |row| {
+            let ghosts = halo.next_if(|&(_, &listed)| listed as usize == row);
+            let ghosts = ghosts.map_or(0..0, |(listed, _)| structure.halo.span(listed));
+            let (mut entry, mut rest) =
+                (T::zero(), values.halo[ghosts].iter().map(|value| value.modulus()).sum());
+            for (&column, &value) in
+                structure.local.row(row).iter().zip(&values.local[structure.local.span(row)])
+            {
+                if column as usize == row { entry = value } else { rest += value.modulus() }
+            }
+            (entry, rest)
+        })
+    }
+
     /// A norm, accumulated in f64. Collective.
     pub fn norm(&self, norm: MatrixNorm) -> Result<f64> {
         match norm {
             MatrixNorm::Frobenius => self.frobenius_norm(),
             MatrixNorm::One => self.column_sums()?.norm(Norm::Max),
             MatrixNorm::Infinity => {
-                let Self { structure, values } = self;
+                let Self { structure, values, .. } = self;
                 let sum = |row: usize| -> f64 {
                     let entries = values.local[structure.local.span(row)]
                         .iter()
@@ -86,7 +104,7 @@ impl<T: Scalar> Matrix<T> {
     }
 
     fn column_sums(&self) -> Result<Vector<f64>> {
-        let Self { structure, values } = self;
+        let Self { structure, values, .. } = self;
         let sums = |pattern: &Pattern, values: &[T]| {
             let mut sums = vec![0.0; pattern.width()];
             pattern

@@ -1,28 +1,34 @@
 //! How to solve, as a plain value that is bound to a matrix later.
 
 use std::str::FromStr;
+use std::time::Duration;
 
 use biloba_core::krylov::Stop;
 use biloba_core::{Error, Precision, Result, Scalar, ensure, parse_name};
 use serde::{Deserialize, Serialize};
 use strum::VariantArray;
 
-use super::{Precond, Solver};
-use crate::Matrix;
+use super::{Solver, config};
+use crate::{Matrix, Operator, Precond};
 
-/// A solver's configuration. It parses from a name such as `"cg"`.
+/// A solver's configuration. It parses from a name such as `"cg"`, or [from TOML](Self::from_toml).
+///
+/// A setting that the method does not have, such as a restart for CG, is an error when it is built.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 #[must_use = "a method does nothing until it is built"]
 pub struct Method {
-    pub(super) solver: Algorithm,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    rtol: Option<f64>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    atol: Option<f64>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    max_iters: Option<usize>,
-    pub(super) precond: Precond,
+    pub(crate) solver: Algorithm,
+    pub(crate) rtol: Option<f64>,
+    pub(super) atol: Option<f64>,
+    pub(crate) max_iters: Option<usize>,
+    pub(super) max_seconds: Option<f64>,
+    pub(super) reorder: Option<bool>,
+    pub(super) restart: Option<usize>,
+    pub(super) basis_precision: Option<Precision>,
+    pub(super) shadows: Option<usize>,
+    pub(super) spectrum: Option<[f64; 2]>,
+    pub(crate) precond: Precond,
 }
 
 #[derive(
@@ -30,21 +36,78 @@ pub struct Method {
 )]
 #[serde(rename_all = "kebab-case")]
 #[strum(serialize_all = "kebab-case")]
-pub(super) enum Algorithm {
+pub(crate) enum Algorithm {
     #[default]
     Auto,
     Cg,
+    Pipecg,
+    Fcg,
+    Minres,
+    Bicgstab,
+    Cgs,
+    Gmres,
+    Fgmres,
+    Gcr,
+    Idr,
+    Chebyshev,
+    Ir,
+}
+
+impl Algorithm {
+    /// Whether it needs a Hermitian matrix, and a definite preconditioner.
+    pub(crate) fn needs_symmetry(self) -> bool {
+        matches!(self, Self::Cg | Self::Pipecg | Self::Fcg | Self::Minres | Self::Chebyshev)
+    }
+
+    fn settings(self) -> &'static [&'static str] {
+        match self {
+            Self::Gmres | Self::Fgmres => &["restart", "basis_precision"],
+            Self::Gcr => &["restart"],
+            Self::Idr => &["shadows"],
+            Self::Chebyshev => &["spectrum"],
+            _ => &[],
+        }
+    }
+}
+
+macro_rules! methods {
+    ($($(#[$doc:meta])+ $name:ident => $algorithm:ident,)+) => {$(
+        $(#[$doc])+
+        pub fn $name() -> Self {
+            Self::of(Algorithm::$algorithm)
+        }
+    )+};
 }
 
 impl Method {
-    /// Lets biloba choose.
-    pub fn auto() -> Self {
-        Self::default()
-    }
-
-    /// Conjugate gradients, for Hermitian definite matrices.
-    pub fn cg() -> Self {
-        Self::of(Algorithm::Cg)
+    methods! {
+        /// Lets biloba choose, and move on to a stronger method if progress stalls.
+        auto => Auto,
+        /// Conjugate gradients, for Hermitian definite matrices.
+        cg => Cg,
+        /// CG whose one reduction overlaps the product, for many ranks.
+        pipecg => Pipecg,
+        /// CG for a preconditioner that varies.
+        fcg => Fcg,
+        /// MINRES, for Hermitian matrices with a definite preconditioner.
+        minres => Minres,
+        /// BiCGStab, for any matrix in little memory.
+        bicgstab => Bicgstab,
+        /// Conjugate gradients squared.
+        cgs => Cgs,
+        /// Restarted GMRES, for any matrix.
+        gmres => Gmres,
+        /// GMRES for a preconditioner that varies.
+        fgmres => Fgmres,
+        /// Restarted GCR, which also allows a preconditioner that varies.
+        gcr => Gcr,
+        /// IDR(s), for matrices on which BiCGStab struggles.
+        idr => Idr,
+        /// Chebyshev iteration, for Hermitian definite matrices.
+        chebyshev => Chebyshev,
+        /// Iterative refinement: adds the preconditioned residual, again and again. See
+        /// [`Precond::solver`] for an inner solver in a lower precision.
+        ir => Ir,
     }
 
     fn of(solver: Algorithm) -> Self {
@@ -67,28 +130,89 @@ impl Method {
         Self { max_iters: Some(max_iters), ..self }
     }
 
+    /// Gives up once a solve has taken this long on any rank.
+    pub fn max_time(self, limit: Duration) -> Self {
+        Self { max_seconds: Some(limit.as_secs_f64()), ..self }
+    }
+
+    /// Whether to solve in an order and a partition of biloba's own, chosen for locality. The
+    /// caller's vectors keep theirs. By default only `auto` does, if the rows are scattered.
+    pub fn reorder(self, reorder: bool) -> Self {
+        Self { reorder: Some(reorder), ..self }
+    }
+
+    /// The iterations between restarts of GMRES, FGMRES or GCR. The default is 30.
+    pub fn restart(self, iterations: usize) -> Self {
+        Self { restart: Some(iterations), ..self }
+    }
+
+    /// The precision in which GMRES or FGMRES stores its basis. The default is the solve's.
+    pub fn basis_precision(self, precision: Precision) -> Self {
+        Self { basis_precision: Some(precision), ..self }
+    }
+
+    /// The `s` of IDR(s). The default is 4.
+    pub fn shadows(self, s: usize) -> Self {
+        Self { shadows: Some(s), ..self }
+    }
+
+    /// Bounds on the eigenvalues of the preconditioned matrix, which Chebyshev otherwise estimates.
+    pub fn spectrum(self, least: f64, greatest: f64) -> Self {
+        Self { spectrum: Some([least, greatest]), ..self }
+    }
+
     /// The preconditioner. The default is [`Precond::auto`].
     pub fn precond(self, precond: Precond) -> Self {
         Self { precond, ..self }
     }
 
-    /// Prepares to solve with `a`: chooses its format, and builds the preconditioner. Collective.
-    pub fn build<T: Scalar>(&self, a: &Matrix<T>) -> Result<Solver<T>> {
-        Solver::new(self, a)
+    /// The preconditioner that is set.
+    pub fn current_precond(&self) -> &Precond {
+        &self.precond
     }
 
-    pub(super) fn stop(&self, precision: Precision) -> Result<Stop> {
-        let default_rtol =
-            if precision == Precision::F64 { 1e-8 } else { precision.epsilon().sqrt() };
-        let (rtol, atol) = (self.rtol.unwrap_or(default_rtol), self.atol.unwrap_or(0.0));
-        for (name, value) in [("rtol", rtol), ("atol", atol)] {
+    /// Prepares to solve with `a`: chooses its format, and builds the preconditioner. Collective.
+    pub fn build<T: Scalar>(&self, a: &Matrix<T>) -> Result<Solver<T>> {
+        Solver::new(self, a.into(), None)
+    }
+
+    /// As [`build`](Self::build), for any operator, and perhaps a preconditioner of your own in
+    /// place of the configured one. Collective.
+    pub fn build_with<T: Scalar>(
+        &self,
+        a: impl Into<Operator<T>>,
+        preconditioner: Option<Operator<T>>,
+    ) -> Result<Solver<T>> {
+        Solver::new(self, a.into(), preconditioner)
+    }
+
+    /// An error for a setting that is out of range or out of place, at any depth.
+    pub(crate) fn check(&self) -> Result<()> {
+        const COMMON: &[&str] =
+            &["solver", "rtol", "atol", "max_iters", "max_seconds", "reorder", "precond"];
+        config::expect_only(self, self.solver, &[COMMON, self.solver.settings()])?;
+        let sizes = [("rtol", self.rtol), ("atol", self.atol), ("max_seconds", self.max_seconds)];
+        config::expect_sizes(&sizes)?;
+        config::expect_counts(&[("restart", self.restart), ("shadows", self.shadows)], 1000)?;
+        if let Some([least, greatest]) = self.spectrum {
             ensure!(
-                value.is_finite() && value >= 0.0,
+                least <= greatest
+                    && (least > 0.0 || greatest < 0.0)
+                    && (greatest - least).is_finite(),
                 InvalidInput,
-                "{name} must be finite and not negative, but is {value}"
+                "the spectrum must be an interval without zero, not {least} to {greatest}"
             );
         }
-        Ok(Stop { rtol, atol, max_iterations: self.max_iters.unwrap_or(10_000) })
+        self.precond.check()
+    }
+
+    pub(crate) fn stop(&self, precision: Precision) -> Stop {
+        let rtol = if precision == Precision::F64 { 1e-8 } else { precision.epsilon().sqrt() };
+        Stop {
+            rtol: self.rtol.unwrap_or(rtol),
+            atol: self.atol.unwrap_or(0.0),
+            max_iterations: self.max_iters.unwrap_or(10_000),
+        }
     }
 }
 

@@ -1,30 +1,36 @@
-//! Solvers: a [`Method`] bound to a matrix.
+//! Solvers: a [`Method`] bound to an operator.
 
-mod jacobi;
+pub(crate) mod auto;
+pub(crate) mod config;
+mod driver;
+mod facts;
+mod iteration;
 mod method;
-mod precond;
+mod ranks;
+mod stage;
+mod view;
+mod watch;
 
 use std::fmt;
+use std::marker::PhantomData;
+use std::ops::ControlFlow;
 
-use biloba_core::krylov::{Cg, Engine, Report, Stop, System};
+use biloba_core::krylov::Report;
 use biloba_core::{Block, LinOp, Result, Scalar, ensure};
 
-use self::method::Algorithm;
+use self::driver::{Driver, Problem};
 pub use self::method::Method;
-pub use self::precond::Precond;
-use crate::matrix::MatrixOp;
-use crate::{Matrix, Vector};
+pub use self::view::View;
+pub use self::watch::Progress;
+use crate::{Matrix, Operator, Partition, Vector};
 
-/// Solves `A x = b` for one matrix, as often as needed. After the first, a solve with as many
-/// right-hand sides allocates nothing.
+/// Solves `A x = b` for one operator, as often as needed. After the first, a solve with as many
+/// right-hand sides and no more iterations allocates nothing.
 ///
 /// "Converged" means that `b - A x`, recomputed in f64, meets the tolerance.
 pub struct Solver<T: Scalar> {
-    a: MatrixOp<T>,
-    algorithm: Algorithm,
-    preconditioner: precond::Built,
-    stop: Stop,
-    engine: Engine,
+    driver: Driver<T::Wide>,
+    scalar: PhantomData<T>,
 }
 
 /// A solve that may not have converged.
@@ -37,18 +43,24 @@ pub struct Attempt {
 }
 
 impl<T: Scalar> Solver<T> {
-    fn new(method: &Method, a: &Matrix<T>) -> Result<Self> {
-        let context = a.context();
-        let stop = context.comm().agree(method.stop(T::KIND.precision))?;
-        a.expect_square("a solver")?;
-        let preconditioner = method.precond.build(a)?;
-        a.storage()?;
-        let (algorithm, iteration) = match method.solver {
-            Algorithm::Auto | Algorithm::Cg => (Algorithm::Cg, Box::new(Cg)),
+    fn new(method: &Method, a: Operator<T>, preconditioner: Option<Operator<T>>) -> Result<Self> {
+        a.partition.context().comm().agree(method.check())?;
+        a.expect_square()?;
+        if let Some(preconditioner) = &preconditioner {
+            preconditioner.expect_square()?;
+            a.partition.expect(&preconditioner.partition, "the preconditioner")?;
+        }
+        let matrix =
+            a.matrix.as_ref().map(|a| a.storage().and_then(|_| a.convert())).transpose()?;
+        let problem = Problem {
+            rows: a.partition,
+            a: a.op,
+            matrix,
+            null_space: a.null_space.map(|null_space| null_space.0),
+            preconditioner: preconditioner.map(|preconditioner| preconditioner.op),
+            vectors: T::KIND.precision,
         };
-        let rows = a.row_partition().local_len();
-        let engine = Engine::new(iteration, context.device().clone(), context.reduction(), rows);
-        Ok(Self { a: MatrixOp(a.clone()), algorithm, preconditioner, stop, engine })
+        Ok(Self { driver: Driver::new(method, problem)?, scalar: PhantomData })
     }
 
     /// Solves for each column of `b`, starting from `x`. Collective.
@@ -63,7 +75,7 @@ impl<T: Scalar> Solver<T> {
 
     /// As [`solve`](Self::solve), but only the report says whether it converged. Collective.
     pub fn try_solve(&mut self, b: &Vector<T>, x: &mut Vector<T>) -> Result<Attempt> {
-        self.a.0.row_partition().expect(b.partition(), "the right-hand side")?;
+        self.partition().expect(b.partition(), "the right-hand side")?;
         self.run(None, &b.block, x)
     }
 
@@ -76,36 +88,79 @@ impl<T: Scalar> Solver<T> {
         x: &mut Vector<T>,
     ) -> Result<Attempt> {
         exact.expect_square("a solver")?;
-        self.a.0.row_partition().expect(exact.row_partition(), "the exact matrix")?;
-        self.a.0.row_partition().expect(b.partition(), "the right-hand side")?;
-        self.run(Some(&MatrixOp(exact.clone())), &b.block, x)
+        self.partition().expect(exact.row_partition(), "the exact matrix")?;
+        self.partition().expect(b.partition(), "the right-hand side")?;
+        self.run(Some(&crate::matrix::MatrixOp(exact.clone())), &b.block, x)
     }
 
     fn run(&mut self, exact: Option<&dyn LinOp>, b: &Block, x: &mut Vector<T>) -> Result<Attempt> {
-        self.a.0.row_partition().expect(x.partition(), "the solution")?;
-        let preconditioner = self.preconditioner.op.as_deref();
-        let system = System { a: &self.a, exact: exact.unwrap_or(&self.a), preconditioner };
-        self.engine.solve(system, self.stop, b, &mut x.block).map(|report| Attempt { report })
+        self.partition().expect(x.partition(), "the solution")?;
+        self.driver.solve(exact, b, &mut x.block).map(|report| Attempt { report })
     }
 
-    /// The name of the method in use, which `auto` has resolved to.
-    pub fn method_name(&self) -> String {
-        self.algorithm.to_string()
+    /// Solves with `a` from now on, and keeps the preconditioner as it is. `a` has the pattern of
+    /// the matrix before it. Collective.
+    pub fn set_matrix(&mut self, a: &Matrix<T>) -> Result<()> {
+        self.replace(a, false)
     }
 
-    /// The name of the preconditioner in use, which `auto` has resolved to.
-    pub fn precond_name(&self) -> String {
-        self.preconditioner.kind.to_string()
+    /// As [`set_matrix`](Self::set_matrix), and brings the preconditioner up to date, reusing all
+    /// that depends on the pattern alone. Collective.
+    pub fn refresh(&mut self, a: &Matrix<T>) -> Result<()> {
+        self.replace(a, true)
     }
 
-    /// The number of values that the preconditioner stores, over all ranks.
-    pub fn precond_entries(&self) -> u64 {
-        self.preconditioner.entries
+    fn replace(&mut self, a: &Matrix<T>, refresh: bool) -> Result<()> {
+        let problem = &mut self.driver.problem;
+        let wide = a.convert::<T::Wide>()?;
+        let same = problem.matrix.as_ref().map_or(Ok(false), |old| old.has_pattern_of(&wide))?;
+        ensure!(
+            same,
+            InvalidInput,
+            "the new matrix lacks the pattern that the solver was built for"
+        );
+        a.storage()?;
+        problem.null_space =
+            a.null_space().map(|null_space| null_space.0).or(problem.null_space.take());
+        (problem.a, problem.matrix) = (a.operator(), Some(wide));
+        self.driver.update(refresh)
+    }
+
+    /// Calls `callback` after each iteration. If it breaks on any rank, the solve ends on all, as
+    /// [`Stopped`](biloba_core::krylov::Reason::Stopped). Not collective: some ranks may have none.
+    pub fn on_iteration(
+        &mut self,
+        callback: impl FnMut(Progress) -> ControlFlow<()> + Send + 'static,
+    ) {
+        self.driver.watch.callback = Some(Box::new(callback));
+    }
+
+    /// The [estimated residual](Progress::residual) after each iteration of the last solve. More
+    /// than 8 right-hand sides are solved in batches, whose histories follow each other.
+    pub fn history(&self) -> &[f64] {
+        &self.driver.watch.history
+    }
+
+    /// The solver as it stands, with what `auto` chose and why. Its one part is the
+    /// preconditioner. Not collective.
+    pub fn view(&self) -> View {
+        self.driver.view()
+    }
+
+    /// How its vectors are divided.
+    pub fn partition(&self) -> &Partition {
+        &self.driver.problem.rows
     }
 }
 
 impl<T: Scalar> fmt::Debug for Solver<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Solver({} with {} on {:?})", self.algorithm, self.preconditioner.kind, self.a.0)
+        write!(
+            f,
+            "Solver for {} rows of {}: {}",
+            self.partition().global_len(),
+            T::KIND,
+            self.view()
+        )
     }
 }

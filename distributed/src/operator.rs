@@ -1,0 +1,141 @@
+//! Anything linear that can be applied to a vector: a matrix, a closure, a preconditioner, a solver.
+
+use std::fmt;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use biloba_core::{Block, LinOp, Result, Scalar, ensure};
+
+use crate::precond::{self, Purpose};
+use crate::{Matrix, NullSpace, Partition, Precond, Solver, Vector};
+
+/// A square linear operator. Clones are cheap handles.
+///
+/// Make one [from a closure](Self::from_fn), with [`Precond::build`], or `from` a [`Matrix`] or a
+/// [`Solver`]. Any can be the operator or the preconditioner in
+/// [`Method::build_with`](crate::Method::build_with).
+#[derive(Clone)]
+pub struct Operator<T: Scalar> {
+    pub(crate) partition: Partition,
+    pub(crate) op: Arc<dyn LinOp>,
+    pub(crate) matrix: Option<Matrix<T>>,
+    pub(crate) null_space: Option<NullSpace<T>>,
+}
+
+impl<T: Scalar> Operator<T> {
+    /// The operator for which `apply(x, y)` sets `y = A x`, in every column. Not collective.
+    ///
+    /// All ranks call `apply` together, so it may communicate. If it fails on some, it must still
+    /// take part in its own messages; the error then reaches all ranks. A solver judges
+    /// convergence by what `apply` gives, in the precision of `T`.
+    pub fn from_fn(
+        partition: &Partition,
+        apply: impl FnMut(&Vector<T>, &mut Vector<T>) -> Result<()> + Send + 'static,
+    ) -> Self {
+        let state = Mutex::new((Box::new(apply) as Box<Apply<T>>, None));
+        Self::of(partition, Arc::new(Closure { partition: partition.clone(), state }))
+    }
+
+    fn of(partition: &Partition, op: Arc<dyn LinOp>) -> Self {
+        Self { partition: partition.clone(), op, matrix: None, null_space: None }
+    }
+
+    /// As [`Matrix::with_null_space`]. Not collective.
+    pub fn with_null_space(self, null_space: &NullSpace<T>) -> Result<Self> {
+        self.partition.expect(null_space.partition(), "the null space")?;
+        let matrix = self.matrix.map(|a| a.with_null_space(null_space)).transpose()?;
+        Ok(Self { matrix, null_space: Some(null_space.clone()), ..self })
+    }
+
+    /// How the vectors that it takes and gives are divided.
+    pub fn partition(&self) -> &Partition {
+        &self.partition
+    }
+
+    /// `y = A x`. Collective.
+    pub fn apply(&self, x: &Vector<T>, y: &mut Vector<T>) -> Result<()> {
+        self.expect_square()?;
+        self.partition.expect(x.partition(), "x")?;
+        self.partition.expect(y.partition(), "y")?;
+        y.block.expect_columns(&x.block)?;
+        self.partition.context().comm().agree(self.op.apply(&x.block, &mut y.block))
+    }
+
+    pub(crate) fn expect_square(&self) -> Result<()> {
+        self.matrix.iter().try_for_each(|a| a.expect_square("an operator or a solver"))
+    }
+}
+
+impl<T: Scalar> From<&Matrix<T>> for Operator<T> {
+    fn from(a: &Matrix<T>) -> Self {
+        let null_space = a.null_space();
+        Self { matrix: Some(a.clone()), null_space, ..Self::of(a.row_partition(), a.operator()) }
+    }
+}
+
+impl<T: Scalar> From<&Self> for Operator<T> {
+    fn from(operator: &Self) -> Self {
+        operator.clone()
+    }
+}
+
+/// The inverse of the solver's operator. Each application starts from zero, and is an error unless
+/// it converges or reaches the iteration limit.
+impl<T: Scalar> From<Solver<T>> for Operator<T> {
+    fn from(mut solver: Solver<T>) -> Self {
+        Self::from_fn(&solver.partition().clone(), move |b, x| {
+            x.fill(T::zero())?;
+            let report = solver.try_solve(b, x)?.report;
+            let limited = report.reason == biloba_core::krylov::Reason::MaxIterations;
+            ensure!(report.converged() || limited, NotConverged, "an inner solve has {report}");
+            Ok(())
+        })
+    }
+}
+
+impl Precond {
+    /// The preconditioner of `a` on its own, for a solver of some other operator. Collective.
+    pub fn build<T: Scalar>(&self, a: &Matrix<T>) -> Result<Operator<T>> {
+        a.context().comm().agree(self.check())?;
+        a.expect_square("a preconditioner")?;
+        let wide = a.convert::<T::Wide>()?;
+        let purpose = Purpose { vectors: T::KIND.precision, symmetric: false };
+        Ok(match precond::build(self, &wide, purpose)? {
+            Some(built) => Operator::of(a.row_partition(), Arc::from(built as Box<dyn LinOp>)),
+            None => Operator::from_fn(a.row_partition(), |x, y| y.copy_from(x)),
+        })
+    }
+}
+
+impl<T: Scalar> fmt::Debug for Operator<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Operator({} rows of {})", self.partition.global_len(), T::KIND)
+    }
+}
+
+type Apply<T> = dyn FnMut(&Vector<T>, &mut Vector<T>) -> Result<()> + Send;
+
+/// The closure, and the vectors that it is shown.
+type State<T> = (Box<Apply<T>>, Option<[Vector<T>; 2]>);
+
+struct Closure<T: Scalar> {
+    partition: Partition,
+    state: Mutex<State<T>>,
+}
+
+impl<T: Scalar> LinOp for Closure<T> {
+    fn apply(&self, x: &Block, y: &mut Block) -> Result<()> {
+        let (apply, vectors) = &mut *self.state.lock().unwrap_or_else(PoisonError::into_inner);
+        let fresh = || Vector::zeros_with_columns(&self.partition, x.columns());
+        let [own_x, own_y] = match vectors {
+            Some(vectors) if vectors[0].columns() == x.columns() => vectors,
+            _ => vectors.insert([fresh()?, fresh()?]),
+        };
+        own_x.block.assign(x).and(apply(own_x, own_y))?;
+        let shape = |block: &Block| (block.kind(), block.rows(), block.columns());
+        if shape(y) == shape(&own_y.block) && y.is_on(own_y.block.device()) {
+            std::mem::swap(y, &mut own_y.block);
+            return Ok(());
+        }
+        y.assign(&own_y.block)
+    }
+}

@@ -1,0 +1,58 @@
+//! Applies an operator to vectors of another precision, or on another device, than it takes.
+
+use std::sync::{Mutex, PoisonError};
+
+use biloba_core::{Block, Device, Result, ScalarKind};
+
+/// The buffers that stand between a caller's vectors and an operator's.
+pub(crate) struct Adapter {
+    device: Device,
+    kind: ScalarKind,
+    /// For `x` and `y`, in the operator's type and then in the caller's, on the operator's device.
+    buffers: Mutex<Vec<[Block; 2]>>,
+}
+
+impl Adapter {
+    /// For an operator that takes `kind` on `device`.
+    pub fn new(device: &Device, kind: ScalarKind) -> Self {
+        Self { device: device.clone(), kind, buffers: Mutex::default() }
+    }
+
+    /// Calls `apply(x, y)`, on copies if the vectors do not suit it. It is called even after a
+    /// failed copy, since other ranks may wait for it.
+    pub fn apply(
+        &self,
+        x: &Block,
+        y: &mut Block,
+        apply: impl FnOnce(&Block, &mut Block) -> Result<()>,
+    ) -> Result<()> {
+        if x.kind() == self.kind && x.is_on(&self.device) {
+            return apply(x, y);
+        }
+        let mut buffers = self.buffers.lock().unwrap_or_else(PoisonError::into_inner);
+        if buffers.last().is_none_or(|[last, _]| last.columns() != x.columns()) {
+            buffers.clear();
+        }
+        let mut find = |kind| -> Result<usize> {
+            if let Some(found) = buffers.iter().position(|[known, _]| known.kind() == kind) {
+                return Ok(found);
+            }
+            let block =
+                |like: &Block| Block::zeros(&self.device, kind, like.rows(), like.columns());
+            buffers.push([block(x)?, block(y)?]);
+            Ok(buffers.len() - 1)
+        };
+        let own = find(self.kind)?;
+        if x.is_on(&self.device) || x.kind() == self.kind {
+            let [own_x, own_y] = &mut buffers[own];
+            own_x.transfer(x).and(apply(own_x, own_y))?;
+            return y.transfer(own_y);
+        }
+        let moved = find(x.kind())?;
+        let [[own_x, own_y], [moved_x, moved_y]] =
+            buffers.get_disjoint_mut([own, moved]).expect("two types");
+        moved_x.transfer(x).and(own_x.assign(moved_x)).and(apply(own_x, own_y))?;
+        moved_y.assign(own_y)?;
+        y.transfer(moved_y)
+    }
+}

@@ -1,0 +1,178 @@
+//! Which preconditioner to use, as a plain value.
+
+use std::str::FromStr;
+
+use biloba_core::{Error, Precision, Result, ensure, parse_name};
+use serde::{Deserialize, Serialize};
+use strum::VariantArray;
+
+use crate::Method;
+use crate::solver::config;
+
+/// A preconditioner's configuration. It parses from a name such as `"jacobi"`.
+///
+/// A setting that the preconditioner does not have is an error when it is built.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[must_use]
+pub struct Precond {
+    #[serde(rename = "type")]
+    pub(crate) kind: Kind,
+    pub(crate) precision: Option<Precision>,
+    pub(super) block_size: Option<usize>,
+    pub(super) drop_tolerance: Option<f64>,
+    pub(super) fill: Option<f64>,
+    pub(super) matching: Option<bool>,
+    pub(crate) memory_limit_mb: Option<usize>,
+    pub(super) overlap: Option<usize>,
+    pub(super) restricted: Option<bool>,
+    pub(super) local: Option<Box<Precond>>,
+    pub(super) method: Option<Box<Method>>,
+}
+
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, strum::Display, VariantArray,
+)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
+pub(crate) enum Kind {
+    #[default]
+    Auto,
+    None,
+    Jacobi,
+    BlockJacobi,
+    Ic,
+    Ilu,
+    Ilut,
+    Lu,
+    Cholesky,
+    Schwarz,
+    Solver,
+}
+
+impl Kind {
+    fn settings(self) -> &'static [&'static str] {
+        match self {
+            Self::BlockJacobi => &["block_size"],
+            Self::Ilu => &["matching"],
+            Self::Ilut => &["drop_tolerance", "fill", "matching"],
+            Self::Auto | Self::Lu | Self::Cholesky => &["memory_limit_mb"],
+            Self::Schwarz => &["overlap", "restricted", "local"],
+            Self::Solver => &["method"],
+            _ => &[],
+        }
+    }
+}
+
+macro_rules! preconditioners {
+    ($($(#[$doc:meta])+ $name:ident => $kind:ident,)+) => {$(
+        $(#[$doc])+
+        pub fn $name() -> Self {
+            Self::of(Kind::$kind)
+        }
+    )+};
+}
+
+impl Precond {
+    preconditioners! {
+        /// Lets biloba choose, and move on to a stronger one if progress stalls.
+        auto => Auto,
+        /// No preconditioner.
+        none => None,
+        /// The inverse of the diagonal.
+        jacobi => Jacobi,
+        /// The inverses of blocks on the diagonal, each as narrow as its conditioning allows.
+        block_jacobi => BlockJacobi,
+        /// Incomplete Cholesky with no fill, of each rank's own rows and columns.
+        ic => Ic,
+        /// Incomplete LU with no fill, of each rank's own rows and columns.
+        ilu => Ilu,
+        /// Incomplete LU that drops by size, of each rank's own rows and columns.
+        ilut => Ilut,
+        /// Sparse LU of the whole matrix, which is gathered on one rank.
+        lu => Lu,
+        /// Sparse Cholesky of the whole matrix, which is gathered on one rank.
+        cholesky => Cholesky,
+    }
+
+    /// Applies `local` to each rank's rows and those near them, as a matrix of their own.
+    pub fn schwarz(local: Self) -> Self {
+        Self { local: Some(Box::new(local)), ..Self::of(Kind::Schwarz) }
+    }
+
+    /// An inner solve, in the preconditioner's [`precision`](Self::precision). It stops by its
+    /// own estimate, by default at a tolerance of 0.01. Use it under `ir` or a flexible method.
+    pub fn solver(method: Method) -> Self {
+        Self { method: Some(Box::new(method)), ..Self::of(Kind::Solver) }
+    }
+
+    pub(crate) fn of(kind: Kind) -> Self {
+        Self { kind, ..Self::default() }
+    }
+
+    /// The precision that it is stored in. The default is its own choice.
+    pub fn precision(self, precision: Precision) -> Self {
+        Self { precision: Some(precision), ..self }
+    }
+
+    /// The rows of each block of block Jacobi. The default is the matrix's block size, or 4.
+    pub fn block_size(self, rows: usize) -> Self {
+        Self { block_size: Some(rows), ..self }
+    }
+
+    /// ILUT drops entries below this share of their row's norm.
+    pub fn drop_tolerance(self, tolerance: f64) -> Self {
+        Self { drop_tolerance: Some(tolerance), ..self }
+    }
+
+    /// ILUT keeps at most this many times the matrix's entries.
+    pub fn fill(self, ratio: f64) -> Self {
+        Self { fill: Some(ratio), ..self }
+    }
+
+    /// Whether ILU or ILUT first permutes large entries onto the diagonal, and scales them to 1.
+    /// By default it does if the diagonal is too weak to factor.
+    pub fn matching(self, matching: bool) -> Self {
+        Self { matching: Some(matching), ..self }
+    }
+
+    /// The megabytes that a direct factorisation may take, also one that `auto` ends at. The
+    /// default is 2000.
+    pub fn memory_limit_mb(self, megabytes: usize) -> Self {
+        Self { memory_limit_mb: Some(megabytes), ..self }
+    }
+
+    /// The layers of neighbouring rows that Schwarz adds to each rank's own. The default is 1.
+    pub fn overlap(self, layers: usize) -> Self {
+        Self { overlap: Some(layers), ..self }
+    }
+
+    /// Whether Schwarz discards its results in the overlap. That is faster but not symmetric, so
+    /// it is the default except under methods that need symmetry.
+    pub fn restricted(self, restricted: bool) -> Self {
+        Self { restricted: Some(restricted), ..self }
+    }
+
+    pub(crate) fn check(&self) -> Result<()> {
+        config::expect_only(self, self.kind, &[&["type", "precision"], self.kind.settings()])?;
+        config::expect_sizes(&[("drop_tolerance", self.drop_tolerance), ("fill", self.fill)])?;
+        config::expect_counts(&[("block_size", self.block_size)], 64)?;
+        if let Some(method) = &self.method {
+            ensure!(
+                !method.has_outer_settings(),
+                InvalidInput,
+                "an inner solver cannot have a time limit or an order of its own"
+            );
+            method.check()?;
+        }
+        self.local.as_deref().map_or(Ok(()), Self::check)
+    }
+}
+
+impl FromStr for Precond {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        parse_name("preconditioner", name, Kind::VARIANTS).map(Self::of)
+    }
+}

@@ -1,0 +1,58 @@
+//! A solver as a preconditioner, perhaps in a lower precision.
+
+use std::sync::{Arc, Mutex, PoisonError};
+
+use biloba_core::krylov::{Engine, Stop, System};
+use biloba_core::{Block, LinOp, Precision, Result, WideScalar};
+
+use super::{Built, Precond, Preconditioner, Purpose};
+use crate::solver::auto;
+use crate::{Matrix, Method, View};
+
+const DEFAULT_RTOL: f64 = 0.01;
+
+pub(super) struct InnerSolver<W: WideScalar> {
+    method: Method,
+    precision: Precision,
+    a: Arc<dyn LinOp>,
+    preconditioner: Option<Built<W>>,
+    engine: Mutex<Engine>,
+}
+
+impl<W: WideScalar> InnerSolver<W> {
+    pub fn new(config: &Precond, a: &Matrix<W>, purpose: Purpose) -> Result<Self> {
+        let precision = config.precision.unwrap_or(purpose.vectors);
+        let mut method = config.method.as_deref().cloned().unwrap_or_default();
+        method.rtol.get_or_insert(DEFAULT_RTOL);
+        let (method, preconditioner) = auto::first_stage(&method, a, precision)?;
+        let engine = Mutex::new(method.engine(a.row_partition())?);
+        Ok(Self { a: a.operator_in(precision)?, method, precision, preconditioner, engine })
+    }
+
+    fn stop(&self) -> Stop {
+        self.method.stop(self.precision)
+    }
+}
+
+impl<W: WideScalar> LinOp for InnerSolver<W> {
+    fn apply(&self, x: &Block, y: &mut Block) -> Result<()> {
+        let preconditioner = self.preconditioner.as_deref().map(|op| op as &dyn LinOp);
+        let system = System { a: &*self.a, exact: &*self.a, preconditioner };
+        let mut engine = self.engine.lock().unwrap_or_else(PoisonError::into_inner);
+        engine.approximate(system, self.stop(), W::KIND.with(self.precision), x, y)
+    }
+}
+
+impl<W: WideScalar> Preconditioner<W> for InnerSolver<W> {
+    fn refresh(&mut self, a: &Matrix<W>) -> Result<()> {
+        self.a = a.operator_in(self.precision)?;
+        // What a method has learnt of the spectrum is out of date.
+        self.engine = Mutex::new(self.method.engine(a.row_partition())?);
+        self.preconditioner.iter_mut().try_for_each(|preconditioner| preconditioner.refresh(a))
+    }
+
+    fn view(&self) -> View {
+        let inner = self.preconditioner.iter().map(|preconditioner| preconditioner.view());
+        View::new("solver", 0).part(inner.fold(self.method.view(self.precision), View::part))
+    }
+}

@@ -1,0 +1,52 @@
+//! Preconditioners: a [`Precond`] bound to a matrix.
+//!
+//! All are built from a matrix in f64 or complex f64, so each compiles twice and not eight times.
+
+#[allow(dead_code)]
+mod adapter;
+mod config;
+mod inner;
+mod jacobi;
+
+use biloba_core::{LinOp, Precision, Result, WideScalar, error};
+
+pub(crate) use self::config::Kind;
+pub use self::config::Precond;
+use crate::{Matrix, View};
+
+/// An approximate inverse of a square matrix. It takes vectors of the precision that it was built
+/// [for](Purpose), with any number of columns, on the matrix's device. Applying it again allocates
+/// nothing.
+pub(crate) trait Preconditioner<W: WideScalar>: LinOp {
+    /// Follows new values on the same pattern, with no symbolic work. Collective.
+    fn refresh(&mut self, a: &Matrix<W>) -> Result<()>;
+
+    /// Not collective, so counts over all ranks are made while building.
+    fn view(&self) -> View;
+}
+
+pub(crate) type Built<W> = Box<dyn Preconditioner<W>>;
+
+/// What a preconditioner is built for.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Purpose {
+    /// The precision of the vectors.
+    pub vectors: Precision,
+    /// Whether the method needs it to be Hermitian and definite.
+    pub symmetric: bool,
+}
+
+/// `None` stands for the identity. `config` has been checked. Collective.
+pub(crate) fn build<W: WideScalar>(
+    config: &Precond,
+    a: &Matrix<W>,
+    purpose: Purpose,
+) -> Result<Option<Built<W>>> {
+    Ok(Some(match config.kind {
+        Kind::Auto => return crate::solver::auto::first_that_builds(config, a, purpose),
+        Kind::None => return Ok(None),
+        Kind::Jacobi => Box::new(jacobi::Jacobi::new(config, a, purpose)?),
+        Kind::Solver => Box::new(inner::InnerSolver::new(config, a, purpose)?),
+        other => return Err(error!(Limit, "{other} is not available")),
+    }))
+}

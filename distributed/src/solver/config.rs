@@ -1,0 +1,72 @@
+//! Configurations as TOML, and the checks that all of them share.
+
+use std::fmt::Display;
+
+use biloba_core::{Error, Result, ensure, error};
+use serde::Serialize;
+
+use super::Method;
+
+impl Method {
+    /// Reads a configuration, whose keys are named like the methods that set them. An unknown key
+    /// is an error that suggests the nearest. Not collective.
+    ///
+    /// ```
+    /// # use biloba_distributed::{Method, Precond};
+    /// let text = "solver = 'gmres'\nrestart = 50\n[precond]\ntype = 'ilut'";
+    /// assert_eq!(Method::from_toml(text)?, Method::gmres().restart(50).precond(Precond::ilut()));
+    /// # Ok::<(), biloba_core::Error>(())
+    /// ```
+    pub fn from_toml(text: &str) -> Result<Self> {
+        let method: Self = toml::from_str(text).map_err(|cause| explain(text, &cause))?;
+        method.check().map(|()| method)
+    }
+
+    /// The text that [`from_toml`](Self::from_toml) reads back.
+    pub fn to_toml(&self) -> Result<String> {
+        toml::to_string(self).map_err(|cause| error!(InvalidInput, "{cause}"))
+    }
+}
+
+fn explain(text: &str, cause: &toml::de::Error) -> Error {
+    let message = cause.message();
+    // serde quotes the unknown name, and then each valid one, in backticks.
+    let mut names = message.split('`').skip(1).step_by(2);
+    let nearest = names.next().filter(|_| message.starts_with("unknown")).and_then(|unknown| {
+        let likeness = |name: &&str| strsim::jaro_winkler(&unknown.to_lowercase(), name);
+        names.max_by(|a, b| likeness(a).total_cmp(&likeness(b))).filter(|name| likeness(name) > 0.7)
+    });
+    let hint = nearest.map_or(String::new(), |name| format!(". Did you mean `{name}`?"));
+    let before = &text.as_bytes()[..cause.span().map_or(0, |span| span.start)];
+    let line = 1 + before.iter().filter(|&&byte| byte == b'\n').count();
+    error!(Format, "line {line}: {}{hint}", message.replacen("unknown field", "unknown key", 1))
+}
+
+/// An error if `config`, which configures `owner`, has a setting outside the lists.
+pub(crate) fn expect_only(
+    config: &impl Serialize,
+    owner: impl Display,
+    allowed: &[&[&str]],
+) -> Result<()> {
+    let table = toml::Table::try_from(config).map_err(|cause| error!(InvalidInput, "{cause}"))?;
+    let stray = table.keys().find(|key| !allowed.concat().contains(&key.as_str()));
+    stray.map_or(Ok(()), |key| Err(error!(InvalidInput, "{owner} has no setting `{key}`")))
+}
+
+/// An error unless each that is set is finite and not negative.
+pub(crate) fn expect_sizes(settings: &[(&str, Option<f64>)]) -> Result<()> {
+    for (name, value) in settings.iter().filter_map(|&(name, value)| Some((name, value?))) {
+        let valid = value.is_finite() && value >= 0.0;
+        ensure!(valid, InvalidInput, "{name} must be finite and not negative, but is {value}");
+    }
+    Ok(())
+}
+
+/// An error unless each that is set is from 1 to `most`.
+pub(crate) fn expect_counts(settings: &[(&str, Option<usize>)], most: usize) -> Result<()> {
+    for (name, value) in settings.iter().filter_map(|&(name, value)| Some((name, value?))) {
+        let valid = (1..=most).contains(&value);
+        ensure!(valid, InvalidInput, "{name} must be from 1 to {most}, but is {value}");
+    }
+    Ok(())
+}

@@ -1,0 +1,101 @@
+//! What `auto` looks at. All of it costs about as much as two products.
+
+use biloba_core::{LinOp, Result, WideScalar};
+
+use crate::comm::ReduceOp;
+use crate::{Matrix, Norm, Partition, Vector};
+
+/// The same on every rank.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Facts {
+    pub rows: u64,
+    pub hermitian: bool,
+    /// `None` for an operator that is not a matrix.
+    pub diagonal: Option<Diagonal>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Diagonal {
+    /// In each row it is at least 1.05 times the sum of the rest, so Jacobi converges quickly.
+    Dominant,
+    /// Real parts of one sign, and in no row below a tenth of the sum of the rest.
+    Strong,
+    /// Real parts of one sign, as in a definite matrix.
+    OneSign,
+    /// Both signs, but no zero.
+    Mixed,
+    HasZeros,
+}
+
+impl Facts {
+    /// `noise` is the relative error of one of `op`'s products. Collective.
+    pub fn of<W: WideScalar>(
+        rows: &Partition,
+        op: &dyn LinOp,
+        noise: f64,
+        a: Option<&Matrix<W>>,
+    ) -> Result<Self> {
+        Ok(Self {
+            rows: rows.global_len(),
+            hermitian: looks_hermitian::<W>(rows, op, noise)?,
+            diagonal: a.map(Diagonal::of).transpose()?,
+        })
+    }
+
+    pub fn may_be_definite(self) -> bool {
+        use Diagonal::{HasZeros, Mixed};
+        self.hermitian && !matches!(self.diagonal, Some(Mixed | HasZeros))
+    }
+
+    pub fn describe(self) -> String {
+        let diagonal = match self.diagonal {
+            None => "no entries to look at",
+            Some(Diagonal::Dominant) => "a dominant diagonal",
+            Some(Diagonal::Strong) => "a strong diagonal of one sign",
+            Some(Diagonal::OneSign) => "a weak diagonal of one sign",
+            Some(Diagonal::Mixed) => "both signs on the diagonal",
+            Some(Diagonal::HasZeros) => "zeros on the diagonal",
+        };
+        let symmetry = if self.hermitian { "Hermitian" } else { "not Hermitian" };
+        format!("{} rows, {symmetry}, with {diagonal}", self.rows)
+    }
+}
+
+/// Compares `<x, A y>` with `<A x, y>` for two irregular vectors. A wrong answer costs only time,
+/// since the methods that it leads to give way to others.
+fn looks_hermitian<W: WideScalar>(rows: &Partition, op: &dyn LinOp, noise: f64) -> Result<bool> {
+    let comm = rows.context().comm();
+    // Few digits, so that an operator of any precision sees these very values.
+    let irregular = |seed: u64| {
+        let hash =
+            |i: u64| (i ^ i >> 7).wrapping_mul(seed).rotate_left(29).wrapping_mul(seed) >> 57;
+        Vector::from_fn(rows, |i| W::from_real((hash(i + 1) as f64 - 63.0) / 128.0))
+    };
+    let (x, y) = (irregular(0x9e37_79b9_7f4a_7c15)?, irregular(0xbf58_476d_1ce4_e5b9)?);
+    let mut product = Vector::<W>::zeros(rows)?;
+    comm.agree(op.apply(&y.block, &mut product.block))?;
+    let (one_way, size) = (x.conj_dot(&product)?, product.norm(Norm::Two)?);
+    comm.agree(op.apply(&x.block, &mut product.block))?;
+    let difference = (one_way - product.conj_dot(&y)?).modulus();
+    Ok(difference <= (4.0 * noise).max(1e-11) * size)
+}
+
+impl Diagonal {
+    fn of<W: WideScalar>(a: &Matrix<W>) -> Result<Self> {
+        let mut seen = [false; 5];
+        for (entry, rest) in a.diagonal_and_rest() {
+            let (size, sign) = (entry.modulus(), entry.to_c64().re);
+            let holds =
+                [size == 0.0, sign > 0.0, sign <= 0.0, size < 0.1 * rest, size < 1.05 * rest];
+            seen.iter_mut().zip(holds).for_each(|(seen, holds)| *seen |= holds);
+        }
+        a.context().comm().all_reduce_in_place(&mut seen, ReduceOp::Max)?;
+        Ok(match seen {
+            [true, ..] => Self::HasZeros,
+            [_, true, true, ..] => Self::Mixed,
+            [.., true, _] => Self::OneSign,
+            [.., true] => Self::Strong,
+            _ => Self::Dominant,
+        })
+    }
+}
