@@ -1,6 +1,7 @@
 //! `biloba bench`.
 
 mod collectives;
+mod vectors;
 
 use std::fmt;
 
@@ -9,13 +10,15 @@ use biloba::{Context, Precision, Result, Scalar, Vector};
 use clap::{Args, Subcommand};
 use serde::Serialize;
 
-use crate::output::{self, timed};
+use crate::output::{self, Machine, timed};
 use crate::source::{MatrixOptions, Source, in_precision};
 
 #[derive(Subcommand)]
 pub enum Command {
     /// Time a product, a dot and an axpy: medians of one call, between barriers
     Kernels(KernelOptions),
+    /// Time a copy, a dot, a norm and an axpy, and show their bandwidth
+    Vectors(vectors::Options),
     /// Time collectives by size and type, beside the raw MPI calls
     Collectives(collectives::Options),
 }
@@ -27,6 +30,12 @@ pub struct KernelOptions {
     /// Storage of the matrix and vectors: f64, f32, f16 or bf16
     #[arg(long, value_name = "P", default_value = "f64")]
     precision: Precision,
+    #[command(flatten)]
+    timing: Timing,
+}
+
+#[derive(Args)]
+struct Timing {
     /// The calls to take each median of
     #[arg(long, value_name = "N", default_value = "30")]
     repeats: std::num::NonZero<usize>,
@@ -41,13 +50,14 @@ struct KernelTimes {
     dot_s: f64,
     axpy_s: f64,
     format: String,
-    ranks: usize,
-    threads: usize,
+    #[serde(flatten)]
+    machine: Machine,
 }
 
 pub fn run(context: &Context, command: &Command) -> Result<()> {
     match command {
         Command::Kernels(options) => run_kernels(context, options),
+        Command::Vectors(options) => vectors::run(context, options),
         Command::Collectives(options) => collectives::run(context.comm(), options),
     }
 }
@@ -57,6 +67,14 @@ fn median(mut times: Vec<f64>) -> f64 {
     times[times.len() / 2]
 }
 
+impl Timing {
+    /// The median seconds of `work`, until the device has finished it. Collective.
+    fn median(&self, context: &Context, mut work: impl FnMut() -> Result<()>) -> Result<f64> {
+        let mut once = || timed(context.comm(), || work().and_then(|()| context.synchronize()));
+        (0..self.repeats.get()).map(|_| Ok(once()?.1)).collect::<Result<_>>().map(median)
+    }
+}
+
 fn run_kernels(context: &Context, options: &KernelOptions) -> Result<()> {
     let source = options.source.open(context, ReadOptions::new())?;
     let times = in_precision!(
@@ -64,7 +82,7 @@ fn run_kernels(context: &Context, options: &KernelOptions) -> Result<()> {
         source.is_complex(),
         time_kernels(context, options, &source)
     )?;
-    output::print(context.comm(), options.json, &times)
+    output::print(context.comm(), options.timing.json, &times)
 }
 
 fn time_kernels<T: Scalar>(
@@ -77,17 +95,12 @@ fn time_kernels<T: Scalar>(
     let varied = |partition| Vector::from_fn(partition, |i| T::from_real((i % 101) as f64 / 101.0));
     let (x, z, mut y) =
         (varied(a.column_partition())?, varied(a.row_partition())?, varied(a.row_partition())?);
-    let time = |work: &mut dyn FnMut() -> Result<()>| {
-        let times = (0..options.repeats.get()).map(|_| Ok(timed(context.comm(), &mut *work)?.1));
-        times.collect::<Result<_>>().map(median)
-    };
     Ok(KernelTimes {
-        spmv_s: time(&mut || a.apply(&x, &mut y))?,
-        dot_s: time(&mut || z.conj_dot(&y).map(drop))?,
-        axpy_s: time(&mut || y.axpy(T::Wide::from_real(0.5), &z))?,
+        spmv_s: options.timing.median(context, || a.apply(&x, &mut y))?,
+        dot_s: options.timing.median(context, || z.conj_dot(&y).map(drop))?,
+        axpy_s: options.timing.median(context, || y.axpy(T::Wide::from_real(0.5), &z))?,
         format: format!("{} in {}", storage.format, storage.precision),
-        ranks: context.comm().size(),
-        threads: context.threads(),
+        machine: Machine::of(context),
     })
 }
 

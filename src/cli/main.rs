@@ -3,6 +3,7 @@
 mod bench;
 mod convert;
 mod info;
+mod method;
 mod output;
 mod solve;
 mod source;
@@ -36,7 +37,7 @@ Exit status: 0 done or converged, 1 not converged, 2 bad input or an unavailable
 #[derive(Subcommand)]
 enum Command {
     /// Solve A x = b, and check the answer
-    Solve(solve::Options),
+    Solve(Box<solve::Options>),
     /// Write any readable file as .mtx, .mtx.gz or .petsc
     Convert(convert::Options),
     /// Describe a matrix: size, symmetry, diagonal, values and halos

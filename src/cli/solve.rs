@@ -5,13 +5,14 @@ use std::path::PathBuf;
 
 use biloba::io::{ReadOptions, Reader, Writer};
 use biloba::{
-    Context, Error, ErrorKind, Matrix, Method, Precision, Precond, Reason, Report, Result, Scalar,
-    Vector,
+    Context, Error, ErrorKind, Matrix, Method, Precision, Reason, Report, Result, Scalar, Vector,
+    View,
 };
 use clap::Args;
 use serde::Serialize;
 
 use crate::Status;
+use crate::method::MethodOptions;
 use crate::output::{self, Machine, count, timed};
 use crate::source::{MatrixOptions, Source, in_precision};
 
@@ -29,36 +30,23 @@ pub struct Options {
     /// Where to write the solution, converged or not
     #[arg(long, value_name = "FILE")]
     output: Option<PathBuf>,
-    /// auto or cg
-    #[arg(long, value_name = "NAME", default_value = "auto")]
-    solver: Method,
-    /// auto, none or jacobi
-    #[arg(long, value_name = "NAME", default_value = "auto")]
-    precond: Precond,
     /// Storage of the matrix and vectors: f64, f32, f16 or bf16
     #[arg(long, value_name = "P", default_value = "f64")]
     precision: Precision,
-    /// Storage of the preconditioner [default: its own choice]
-    #[arg(long, value_name = "P")]
-    precond_precision: Option<Precision>,
-    /// Stop at |b - A x| <= R |b| [default: 1e-8 in f64, else the square root of epsilon]
-    #[arg(long, value_name = "R", allow_negative_numbers = true)]
-    rtol: Option<f64>,
-    /// Also stop at |b - A x| <= A
-    #[arg(long, value_name = "A", default_value_t = 0.0, allow_negative_numbers = true)]
-    atol: f64,
-    /// Give up after N iterations
-    #[arg(long, value_name = "N", default_value_t = 10_000)]
-    max_iters: usize,
     /// Unknowns at each mesh node
-    #[arg(long, value_name = "K", default_value = "1")]
-    block_size: std::num::NonZero<u64>,
+    #[arg(long, value_name = "K", default_value_t = 1)]
+    block_size: usize,
     /// Solve once before the timed solve, so that a GPU's kernels are compiled
     #[arg(long)]
     warm_up: bool,
     /// Print one line of JSON
     #[arg(long)]
     json: bool,
+    /// Also print the solver as it was built, with what auto chose and why
+    #[arg(long)]
+    view: bool,
+    #[command(flatten)]
+    method: MethodOptions,
 }
 
 /// The files of a system, of which only the headers have been read.
@@ -94,18 +82,21 @@ struct Summary {
     read_s: f64,
     setup_s: f64,
     solve_s: f64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    view: Option<View>,
     #[serde(skip)]
     report: Report,
 }
 
 pub fn run(context: &Context, options: &Options) -> Result<Status> {
+    let method = options.method.method(context.comm())?;
     let (inputs, open_s) = timed(context.comm(), || Inputs::open(context, options))?;
     // An output that cannot be written should fail now, not after the solve.
     let writer = options.output.as_ref().map(|path| Writer::create(context, path)).transpose()?;
     let mut summary = in_precision!(
         options.precision,
         inputs.is_complex(),
-        solve(context, options, &inputs, writer)
+        solve(context, options, &method, &inputs, writer)
     )?;
     summary.read_s += open_s;
     output::print(context.comm(), options.json, &summary)?;
@@ -115,6 +106,7 @@ pub fn run(context: &Context, options: &Options) -> Result<Status> {
 fn solve<T: Scalar>(
     context: &Context,
     options: &Options,
+    method: &Method,
     inputs: &Inputs,
     writer: Option<Writer>,
 ) -> Result<Summary> {
@@ -122,7 +114,7 @@ fn solve<T: Scalar>(
     let (System { a, b, guess }, read_s) =
         timed(comm, || inputs.read::<T::Wide>(context, options))?;
     let ((mut solver, mut x), setup_s) = timed(comm, || {
-        let solver = a.convert::<T>().and_then(|rounded| options.method().build(&rounded));
+        let solver = a.convert::<T>().and_then(|rounded| method.build(&rounded));
         let x = guess.convert::<T>().map_err(|error| error.at("the guess"))?;
         drop(guess);
         Ok((solver.map_err(|error| error.at(options.source.matrix.display()))?, x))
@@ -153,17 +145,9 @@ fn solve<T: Scalar>(
         read_s,
         setup_s,
         solve_s,
+        view: options.view.then_some(view),
         report,
     })
-}
-
-impl Options {
-    fn method(&self) -> Method {
-        let precond =
-            self.precond_precision.into_iter().fold(self.precond.clone(), Precond::precision);
-        let method = self.solver.clone().precond(precond).atol(self.atol).max_iters(self.max_iters);
-        self.rtol.into_iter().fold(method, Method::rtol)
-    }
 }
 
 impl Inputs {
@@ -186,17 +170,14 @@ impl Inputs {
             Err(Error::new(ErrorKind::InvalidInput, cause).at(path.display()))
         };
         let a = self.matrix.matrix::<W>(context)?;
-        let ((rows, columns), partition, size) = (a.shape(), a.row_partition(), options.block_size);
+        let a = a
+            .with_block_size(options.block_size)
+            .map_err(|error| error.at(options.source.matrix.display()))?;
+        let ((rows, columns), partition) = (a.shape(), a.row_partition());
         if rows != columns {
             return refuse(
                 &options.source.matrix,
                 format!("a {rows} x {columns} matrix is not square"),
-            );
-        }
-        if rows % size.get() != 0 {
-            return refuse(
-                &options.source.matrix,
-                format!("{rows} rows are no multiple of the block size {size}"),
             );
         }
         let b = match (&self.rhs, &self.matrix) {
@@ -247,6 +228,7 @@ impl fmt::Display for Summary {
         writeln!(f, "method   {solver}, preconditioner {precond}, in {field}{precision}")?;
         writeln!(f, "machine  {}", self.machine)?;
         writeln!(f, "time     read {read_s:.3} s, set-up {setup_s:.3} s, solve {solve_s:.3} s")?;
-        writeln!(f, "result   {report}")
+        writeln!(f, "result   {report}")?;
+        self.view.iter().try_for_each(|view| write!(f, "\n{view}"))
     }
 }

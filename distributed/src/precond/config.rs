@@ -16,7 +16,7 @@ use crate::solver::config;
 #[serde(default, deny_unknown_fields)]
 #[must_use]
 pub struct Precond {
-    #[serde(rename = "type")]
+    #[serde(rename = "type", deserialize_with = "config::any_case")]
     pub(crate) kind: Kind,
     pub(crate) precision: Option<Precision>,
     pub(super) block_size: Option<usize>,

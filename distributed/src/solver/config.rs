@@ -3,7 +3,8 @@
 use std::fmt::Display;
 
 use biloba_core::{Error, Result, ensure, error};
-use serde::Serialize;
+use serde::de::IntoDeserializer;
+use serde::{Deserialize, Deserializer, Serialize};
 
 use super::Method;
 
@@ -40,6 +41,13 @@ fn explain(text: &str, cause: &toml::de::Error) -> Error {
     let before = &text.as_bytes()[..cause.span().map_or(0, |span| span.start)];
     let line = 1 + before.iter().filter(|&&byte| byte == b'\n').count();
     error!(Format, "line {line}: {}{hint}", message.replacen("unknown field", "unknown key", 1))
+}
+
+/// Reads a name in any letter case.
+pub(crate) fn any_case<'de, D: Deserializer<'de>, N: Deserialize<'de>>(
+    text: D,
+) -> Result<N, D::Error> {
+    N::deserialize(String::deserialize(text)?.to_lowercase().into_deserializer())
 }
 
 /// An error if `config`, which configures `owner`, has a setting outside the lists.

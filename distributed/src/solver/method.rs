@@ -18,6 +18,7 @@ use crate::{Matrix, Operator, Precond};
 #[serde(default, deny_unknown_fields)]
 #[must_use = "a method does nothing until it is built"]
 pub struct Method {
+    #[serde(deserialize_with = "config::any_case")]
     pub(crate) solver: Algorithm,
     pub(crate) rtol: Option<f64>,
     pub(super) atol: Option<f64>,
@@ -186,8 +187,9 @@ impl Method {
         Solver::new(self, a.into(), preconditioner)
     }
 
-    /// An error for a setting that is out of range or out of place, at any depth.
-    pub(crate) fn check(&self) -> Result<()> {
+    /// An error for a setting that is out of range or out of place, at any depth. Building checks
+    /// this too. Not collective.
+    pub fn check(&self) -> Result<()> {
         const COMMON: &[&str] =
             &["solver", "rtol", "atol", "max_iters", "max_seconds", "reorder", "precond"];
         config::expect_only(self, self.solver, &[COMMON, self.solver.settings()])?;
