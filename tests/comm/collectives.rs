@@ -95,25 +95,24 @@ fn more_values_than_an_int_can_count() {
     on_ranks(&[2], |comm| {
         const LEN: usize = (1 << 31) + 4098;
         let me = comm.rank();
-        // The pages between the marks are never written by this test.
         let marks = [0, (1 << 30) - 1, 1 << 30, (1 << 31) - 1, 1 << 31, LEN - 1];
-        let mut values = vec![0_u8; LEN];
-        let mark = |values: &mut [u8], step: u8| {
+        let mut values = vec![0_i8; LEN];
+        let mark = |values: &mut [i8], step: i8| {
             (1..).zip(marks).for_each(|(number, index)| values[index] = number * step);
         };
-        let assert_marked = |values: &[u8], step: u8| {
+        let assert_marked = |values: &[i8], step: i8| {
             assert_eq!(marks.map(|index| values[index]), [1, 2, 3, 4, 5, 6].map(|it| it * step));
         };
 
-        mark(&mut values, me as u8 + 1);
-        comm.all_reduce_in_place(&mut values, ReduceOp::Sum).unwrap();
-        assert_marked(&values, 3);
+        mark(&mut values, me as i8 + 1);
+        comm.all_reduce_in_place(&mut values, ReduceOp::Max).unwrap();
+        assert_marked(&values, 2);
 
-        mark(&mut values, me as u8 + 4);
+        mark(&mut values, me as i8 + 4);
         values = comm.start_broadcast(values, 1).unwrap().wait().unwrap();
         assert_marked(&values, 5);
 
-        mark(&mut values, me as u8 + 6);
+        mark(&mut values, me as i8 + 6);
         if me == 0 {
             comm.gather_uneven(&[], &mut values, &[0, LEN], 0).unwrap();
         } else {

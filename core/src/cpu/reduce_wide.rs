@@ -158,40 +158,50 @@ fn sum_blocks<S: Real>(
     result: &mut [S],
 ) {
     let len = result.len();
-    let (whole, tail) = result.as_chunks_mut();
+    let (whole, tail) = result.as_chunks_mut::<TILE>();
     for (index, sums) in whole.iter_mut().enumerate() {
-        *sums = sum_lanes(
-            isa,
-            factors,
-            divisor,
-            #[inline(always)]
-            |rank| {
-                *blocks[rank * len + index * LANES..].first_chunk().expect("the blocks are as long")
-            },
-        );
+        sum_tile(isa, &blocks[index * TILE..], len, factors, divisor, sums);
     }
-    let rest = tail.len();
-    let sums =
-        sum_lanes(isa, factors, divisor, |rank| padded(&blocks[(rank + 1) * len - rest..][..rest]));
-    tail.copy_from_slice(&sums[..rest]);
+    if !tail.is_empty() {
+        let (mut tails, mut sums) = (vec![S::zero(); factors.len() * TILE], [S::zero(); TILE]);
+        for (padded, block) in tails.chunks_mut(TILE).zip(blocks.chunks(len)) {
+            padded[..tail.len()].copy_from_slice(&block[len - tail.len()..]);
+        }
+        sum_tile(isa, &tails, TILE, factors, divisor, &mut sums);
+        tail.copy_from_slice(&sums[..tail.len()]);
+    }
 }
 
+/// How many sums stay in registers while the ranks' values are added to them.
+const TILE: usize = 8 * LANES;
+
+/// Each rank's values begin `stride` after those of the one before.
 #[inline(always)]
-fn sum_lanes<S: Real>(
+fn sum_tile<S: Real>(
     isa: impl Isa,
+    values: &[S],
+    stride: usize,
     factors: &[f32],
     divisor: f32,
-    values_of: impl Fn(usize) -> [S; LANES],
-) -> [S; LANES] {
+    result: &mut [S; TILE],
+) {
     // Only -0 leaves every term as it is.
-    let mut sums = [-0.0; LANES];
-    for (rank, factor) in factors.iter().enumerate() {
-        let terms: [f32; LANES] = S::to_lanes(isa, values_of(rank));
-        // These are already a register. This keeps the compiler from vectorising across ranks.
+    let mut sums = [[-0.0; LANES]; TILE / LANES];
+    for (rank, &factor) in factors.iter().enumerate() {
+        let (values, _) = values[rank * stride..][..TILE].as_chunks();
+        for (sums, &values) in sums.iter_mut().zip(values) {
+            let terms: [f32; LANES] = S::to_lanes(isa, values);
+            *sums = lanes!(|i| sums[i] + factor * terms[i]);
+        }
+        // These are already registers. This keeps the compiler from vectorising across ranks.
         std::hint::black_box(());
-        sums = lanes!(|i| sums[i] + factor * terms[i]);
     }
-    S::from_f32_lanes(isa, if divisor == 1.0 { sums } else { lanes!(|i| sums[i] / divisor) })
+    for (result, sums) in result.as_chunks_mut().0.iter_mut().zip(&sums) {
+        *result = S::from_f32_lanes(
+            isa,
+            if divisor == 1.0 { *sums } else { lanes!(|i| sums[i] / divisor) },
+        );
+    }
 }
 
 #[inline(always)]
