@@ -4,6 +4,8 @@
 //! calls on half types keep half on the wire instead: each rank collects one block of everyone's
 //! values, adds them wide, and passes the result on. That is faster for a plain sum too.
 
+use std::cell::Cell;
+
 use biloba_core::cpu::{Accumulation, Simd};
 use biloba_core::{Result, memory};
 use bytemuck::{cast_slice, cast_slice_mut};
@@ -18,6 +20,11 @@ use super::{MpiType, ReduceOp};
 const LARGE_BLOCK: usize = 4 << 10;
 /// The most bytes that a rank adds up at a time, so that they are still in its cache.
 const CACHED_BYTES: usize = 512 << 10;
+
+thread_local! {
+    /// The room of the last such sum. Fresh pages would cost about as much as the sum itself.
+    static KEPT: Cell<Scratch> = Cell::default();
+}
 
 /// Bytes that are aligned for every built-in type.
 #[derive(Default)]
@@ -162,29 +169,33 @@ impl<'a> HalfWire<'a> {
         if let (Target::Blocks(counts), Some(send)) = (target, send) {
             let counts: Vec<_> =
                 (0..size).filter_map(|peer| self.call.count(Side::Blocks(counts), peer)).collect();
-            return self.reduce_scatter(send, &counts, &mut Scratch::new(size * recv.len())?, recv);
+            return self.reduce_scatter(
+                send,
+                &counts,
+                Scratch::new(size * recv.len())?.bytes(),
+                recv,
+            );
         }
         let longest_block =
             ((CACHED_BYTES / size).max(LARGE_BLOCK) / item.bytes).min(len.div_ceil(size));
-        let mut blocks = Scratch::new(size * longest_block * item.bytes)?;
-        let mut result = Scratch::new(longest_block * item.bytes)?;
+        let mut room = KEPT.take();
+        if room.len < (size + 1) * longest_block * item.bytes {
+            room = Scratch::new((size + 1) * longest_block * item.bytes)?;
+        }
+        let (result, blocks) = room.bytes().split_at_mut(longest_block * item.bytes);
         for start in (0..len).step_by(size * longest_block) {
             let values = (len - start).min(size * longest_block);
             let bytes = start * item.bytes..(start + values) * item.bytes;
             let counts: Vec<_> = (0..size).map(|peer| (values + peer) / size).collect();
-            let result = &mut result.bytes()[..counts[rank] * item.bytes];
-            self.reduce_scatter(
-                &send.unwrap_or(recv)[bytes.clone()],
-                &counts,
-                &mut blocks,
-                result,
-            )?;
+            let result = &mut result[..counts[rank] * item.bytes];
+            self.reduce_scatter(&send.unwrap_or(recv)[bytes.clone()], &counts, blocks, result)?;
             let pattern = match target {
                 Target::Root(root) => Pattern::Gather { root, counts: Some(&counts) },
                 _ => Pattern::AllGather { counts: Some(&counts) },
             };
             self.exchange(pattern, counts[rank], result, recv.get_mut(bytes).unwrap_or_default())?;
         }
+        KEPT.set(room);
         Ok(())
     }
 
@@ -192,11 +203,11 @@ impl<'a> HalfWire<'a> {
         &self,
         send: &[u8],
         counts: &[usize],
-        blocks: &mut Scratch,
+        blocks: &mut [u8],
         result: &mut [u8],
     ) -> Result<()> {
         let Call { rank, size, .. } = self.call;
-        let (blocks, own) = (&mut blocks.bytes()[..size * result.len()], counts[rank]);
+        let (blocks, own) = (&mut blocks[..size * result.len()], counts[rank]);
         self.exchange(
             Pattern::AllToAll { counts: Some(counts), recv_counts: None },
             own,
