@@ -10,11 +10,20 @@ pub trait Reduction: Send + Sync {
     /// Replaces each value with its sum over all processes, in one message.
     fn sum(&self, values: &mut [f64]) -> Result<()>;
 
+    /// As [`sum`](Self::sum), and runs `work`, which may communicate, while the message travels.
+    fn sum_during(&self, values: &mut Vec<f64>, work: &mut dyn FnMut()) -> Result<()>;
+
     /// Replaces each partial norm with the whole one, in one message.
     fn merge_squares(&self, squares: &mut [ScaledSquares]) -> Result<()>;
 
     /// Gives every process the error of the first that has one.
     fn agree(&self, local: Result<()>) -> Result<()>;
+
+    /// The rows of all processes together. Not collective.
+    fn global_rows(&self) -> u64;
+
+    /// Visits the global index of each of this process's rows, in order. Not collective.
+    fn for_each_row(&self, visit: &mut dyn FnMut(u64));
 }
 
 /// A sum of squares held as `scale^2 * squares`, where `scale` is a power of two near the largest

@@ -1,12 +1,12 @@
 //! Conjugate gradients.
 
-use super::{Method, Reason, Space, Var};
+use super::{Method, Space, Var};
 use crate::Result;
 
 /// Conjugate gradients, for Hermitian definite matrices and preconditioners.
 ///
 /// Stores 2 vectors besides `x` and `r`. An iteration is one product and two reductions, and
-/// moves 13 vectors with a diagonal preconditioner.
+/// moves 13 vectors with a diagonal preconditioner. Any other costs a third reduction.
 ///
 /// Hestenes and Stiefel, "Methods of conjugate gradients for solving linear systems", J. Res.
 /// Nat. Bur. Standards 49(6), 1952.
@@ -23,15 +23,13 @@ impl Method for Cg {
         loop {
             let curvature = s.multiply_and_dot(p, q, p)?.re();
             let alpha = s.quotient(rho, curvature);
-            let sign = *first_alpha.get_or_insert(alpha);
-            s.stop_if(Reason::Indefinite, |j| (alpha[j].re < 0.0) != (sign[j].re < 0.0));
+            s.expect_sign(alpha, &mut first_alpha);
             s.axpy(r, -alpha, q);
-            let z = s.precondition(r, q);
-            let [next_rho, squares] = s.dots([(r.into(), z), (r.into(), r.into())])?;
-            s.axpy(x, alpha, p);
-            if s.finished(squares.sqrt()) {
-                return Ok(());
-            }
+            let stepping = s.running();
+            let next = s.precondition_unless_finished(r, q, [r])?;
+            // This late, it shares its pass with the new direction.
+            s.within(stepping, |s| s.axpy(x, alpha, p));
+            let Some((z, [next_rho])) = next else { return Ok(()) };
             let beta = s.quotient(next_rho.re(), rho);
             s.xpby(p, z, beta);
             rho = next_rho.re();

@@ -7,7 +7,8 @@
 use std::sync::Arc;
 
 use super::per_column::BATCH;
-use super::space::{Progress, Update};
+use super::progress::Progress;
+use super::space::Update;
 use super::workspace::Workspace;
 use super::{Method, Reason, Report, Space, Var};
 use crate::{
@@ -170,8 +171,11 @@ impl Engine {
             progress,
             watch,
             interrupted: None,
+            chosen: None,
         };
-        method.iterate(&mut space, Var(correction), Var(residual))?;
+        if space.running().any() {
+            method.iterate(&mut space, Var(correction), Var(residual))?;
+        }
         space.flush();
         space.work.taken = taken;
         Ok(space.interrupted)

@@ -3,16 +3,44 @@
 //! A [`Method`] only iterates: it reduces a well-scaled residual, from a zero guess, in a
 //! [`Space`]. The [`Engine`] around it scales, recomputes `b - A x`, restarts and reports.
 
+mod arnoldi;
+mod basis;
+mod bicgstab;
 mod cg;
+mod cgs;
+mod chebyshev;
 mod engine;
+mod fcg;
+mod fgmres;
+mod gcr;
+mod gmres;
+mod idr;
+mod minres;
+mod operators;
 mod per_column;
+mod pipecg;
+mod progress;
+mod refinement;
 mod report;
 mod space;
+mod spectrum;
+mod triangle;
 mod workspace;
 
+pub use bicgstab::Bicgstab;
 pub use cg::Cg;
+pub use cgs::Cgs;
+pub use chebyshev::Chebyshev;
 pub use engine::{Engine, Stop, System, Watch};
-pub use per_column::PerColumn;
+pub use fcg::FlexibleCg;
+pub use fgmres::Fgmres;
+pub use gcr::Gcr;
+pub use gmres::Gmres;
+pub use idr::Idr;
+pub use minres::Minres;
+pub use per_column::{Columns, PerColumn};
+pub use pipecg::PipelinedCg;
+pub use refinement::Refinement;
 pub use report::{Reason, Report};
 pub use space::{Space, Term, Var};
 

@@ -1,6 +1,6 @@
 //! The scalars of a recurrence, one for each right-hand side.
 
-use std::ops::{Add, Div, Index, IndexMut, Mul, Neg, Sub};
+use std::ops::{Add, BitAnd, BitOr, Div, Index, IndexMut, Mul, Neg, Not, Sub};
 
 use crate::{C64, WideScalar};
 
@@ -35,8 +35,32 @@ impl PerColumn {
         Self::from_fn(|j| self[j].re.sqrt())
     }
 
+    /// The complex conjugates.
+    #[must_use]
+    pub fn conj(self) -> Self {
+        Self::from_fn(|j| self[j].conj())
+    }
+
+    /// The moduli.
+    #[must_use]
+    pub fn abs(self) -> Self {
+        Self::from_fn(|j| self[j].norm())
+    }
+
+    /// `sqrt(|self|^2 + |other|^2)`, with no overflow on the way.
+    #[must_use]
+    pub fn hypot(self, other: Self) -> Self {
+        Self::from_fn(|j| self[j].norm().hypot(other[j].norm()))
+    }
+
     pub(super) fn first_mut(&mut self, columns: usize) -> &mut [C64] {
         &mut self.0[..columns]
+    }
+}
+
+impl From<f64> for PerColumn {
+    fn from(value: f64) -> Self {
+        Self([value.into(); BATCH])
     }
 }
 
@@ -63,8 +87,8 @@ impl Neg for PerColumn {
 }
 
 macro_rules! operators {
-    ($($operator:ident::$method:ident = $each:path),+) => {$(
-        impl $operator for PerColumn {
+    ($type:ty: $($operator:ident::$method:ident = $each:path),+) => {$(
+        impl $operator for $type {
             type Output = Self;
 
             fn $method(self, other: Self) -> Self {
@@ -74,4 +98,49 @@ macro_rules! operators {
     )+};
 }
 
-operators!(Add::add = C64::add, Sub::sub = C64::sub, Mul::mul = C64::mul, Div::div = C64::divide);
+operators!(PerColumn: Add::add = C64::add, Sub::sub = C64::sub);
+operators!(PerColumn: Mul::mul = C64::mul, Div::div = C64::divide);
+
+/// A set of right-hand sides.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Columns([bool; BATCH]);
+
+impl Columns {
+    /// Those for which `holds(j)`.
+    pub fn from_fn(holds: impl FnMut(usize) -> bool) -> Self {
+        Self(std::array::from_fn(holds))
+    }
+
+    /// The first of them.
+    pub fn first(self) -> Option<usize> {
+        self.0.iter().position(|&held| held)
+    }
+
+    /// Whether there is one.
+    pub fn any(self) -> bool {
+        self.first().is_some()
+    }
+
+    /// `inside` in these columns, and `outside` in the others.
+    pub fn select(self, inside: PerColumn, outside: PerColumn) -> PerColumn {
+        PerColumn::from_fn(|j| if self[j] { inside[j] } else { outside[j] })
+    }
+}
+
+impl Index<usize> for Columns {
+    type Output = bool;
+
+    fn index(&self, column: usize) -> &bool {
+        &self.0[column]
+    }
+}
+
+impl Not for Columns {
+    type Output = Self;
+
+    fn not(self) -> Self {
+        Self::from_fn(|j| !self[j])
+    }
+}
+
+operators!(Columns: BitAnd::bitand = bool::bitand, BitOr::bitor = bool::bitor);

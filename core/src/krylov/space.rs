@@ -6,10 +6,10 @@
 use arrayvec::ArrayVec;
 
 use super::per_column::BATCH;
+use super::progress::Progress;
 use super::workspace::Workspace;
-use super::{PerColumn, Reason, Watch};
-use crate::pass::larger_modulus;
-use crate::{C64, Column, FusedDot, LinOp, MAX_STEPS, Operand, Pass, Result, ScalarKind, Step};
+use super::{Columns, PerColumn, Reason, Watch};
+use crate::{C64, Column, LinOp, MAX_STEPS, Operand, Pass, Precision, Result, ScalarKind, Step};
 
 /// One of a method's vectors.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -18,8 +18,8 @@ pub struct Var(pub(super) usize);
 /// Something to read: a vector, or a diagonal preconditioner's view of one, which follows it.
 #[derive(Clone, Copy, Debug)]
 pub struct Term {
-    vector: Var,
-    weighted: bool,
+    pub(super) vector: Var,
+    pub(super) weighted: bool,
 }
 
 impl From<Var> for Term {
@@ -28,33 +28,20 @@ impl From<Var> for Term {
     }
 }
 
-/// `y = alpha x + beta y`, in the columns that were running when it was asked for.
+/// `y = alpha x + beta y`, or `y = 0` without an `x`, in the columns that it was asked for.
 #[derive(Clone, Copy)]
 pub(super) struct Update {
     y: Var,
     alpha: PerColumn,
-    x: Term,
+    x: Option<Term>,
     beta: PerColumn,
-    columns: [bool; BATCH],
+    columns: Columns,
 }
 
-/// How one right-hand side is doing within a call of a method.
-#[derive(Clone, Copy)]
-pub(super) struct Progress {
-    /// The residual norm to reach.
-    pub(super) target: f64,
-    /// What turns a residual norm into one relative to `b`.
-    pub(super) to_relative: f64,
-    /// The iterations so far, including those of earlier calls.
-    pub(super) iterations: usize,
-    /// Here `Converged` is only the method's own estimate.
-    pub(super) ended: Option<Reason>,
-}
-
-impl Progress {
-    /// For the columns past the last right-hand side.
-    pub(super) const ABSENT: Self =
-        Self { target: 0.0, to_relative: 0.0, iterations: 0, ended: Some(Reason::Converged) };
+impl Update {
+    fn changes(&self, j: usize) -> bool {
+        self.columns[j] && (self.alpha[j], self.beta[j]) != (C64::ZERO, C64::ONE)
+    }
 }
 
 /// The operator, the preconditioner, the vectors and the stopping rule, as a method sees them.
@@ -71,6 +58,8 @@ pub struct Space<'a> {
     pub(super) watch: Watch<'a>,
     /// Why the watch ended the solve.
     pub(super) interrupted: Option<Reason>,
+    /// The columns that updates act on, if not those that are running.
+    pub(super) chosen: Option<Columns>,
 }
 
 impl Space<'_> {
@@ -78,17 +67,58 @@ impl Space<'_> {
     pub fn vectors<const N: usize>(&mut self) -> Result<[Var; N]> {
         let mut vectors = [Var(0); N];
         for vector in &mut vectors {
-            *vector = Var(self.work.take(self.kind)?);
+            *vector = self.vector_in(self.precision())?;
         }
         Ok(vectors)
     }
 
-    /// `y = x`.
-    pub fn copy(&mut self, y: Var, x: impl Into<Term>) {
-        self.update(y, PerColumn::ONE, x, PerColumn::ZERO);
+    /// A vector with stale contents. Operators take only those of the solve's own precision.
+    pub fn vector_in(&mut self, precision: Precision) -> Result<Var> {
+        self.work.take(self.kind.with(precision)).map(Var)
     }
 
-    /// `y += alpha x`.
+    /// The precision of the solve's vectors.
+    pub fn precision(&self) -> Precision {
+        self.kind.precision
+    }
+
+    /// The length of a vector, over all ranks.
+    pub fn dimension(&self) -> usize {
+        self.work.reduction.global_rows().try_into().unwrap_or(usize::MAX)
+    }
+
+    /// Lets the updates in `work` act on `columns`, whether or not those have ended.
+    pub fn within<R>(&mut self, columns: Columns, work: impl FnOnce(&mut Self) -> R) -> R {
+        let outer = self.chosen.replace(columns);
+        let result = work(self);
+        self.chosen = outer;
+        result
+    }
+
+    /// `y = 0`.
+    pub fn clear(&mut self, y: Var) {
+        let (zero, columns) = (PerColumn::ZERO, self.updated());
+        self.queue.push(Update { y, alpha: zero, x: None, beta: zero, columns });
+    }
+
+    /// Fills `y` with numbers between -1 and 1 that depend only on `seed` and the global row.
+    pub fn randomize(&mut self, y: Var, seed: usize) {
+        self.flush();
+        let outcome = self.work.randomize(y.0, self.updated(), seed);
+        self.work.defer(outcome);
+    }
+
+    /// `y = alpha x`.
+    pub fn assign(&mut self, y: Var, alpha: PerColumn, x: impl Into<Term>) {
+        self.update(y, alpha, x, PerColumn::ZERO);
+    }
+
+    /// `y = x`.
+    pub fn copy(&mut self, y: Var, x: impl Into<Term>) {
+        self.assign(y, PerColumn::ONE, x);
+    }
+
+    /// `y += alpha x`. Where `alpha` is zero, `x` is not read.
     pub fn axpy(&mut self, y: Var, alpha: PerColumn, x: impl Into<Term>) {
         self.update(y, alpha, x, PerColumn::ONE);
     }
@@ -100,93 +130,63 @@ impl Space<'_> {
 
     /// `y = alpha x + beta y`.
     pub fn update(&mut self, y: Var, alpha: PerColumn, x: impl Into<Term>, beta: PerColumn) {
-        let columns = self.progress.map(|progress| progress.ended.is_none());
-        self.queue.push(Update { y, alpha, x: x.into(), beta, columns });
+        let columns = self.updated();
+        self.queue.push(Update { y, alpha, x: Some(x.into()), beta, columns });
     }
 
-    /// `M r`. It is stored in `z` only if the preconditioner is more than a diagonal.
-    pub fn precondition(&mut self, r: Var, z: Var) -> Term {
-        match self.preconditioner {
-            None => r.into(),
-            Some(m) if m.as_diagonal().is_some() => Term { vector: r, weighted: true },
-            Some(m) => {
-                self.flush();
-                let (source, target) = self.work.pair(r.0, z.0);
-                let outcome = m.apply(source, target);
-                self.work.defer(outcome);
-                z.into()
-            }
-        }
+    fn updated(&self) -> Columns {
+        self.chosen.unwrap_or_else(|| self.running())
     }
 
-    /// `y = A x`, and the dot of `with` and `y`.
-    pub fn multiply_and_dot(&mut self, x: Var, y: Var, with: Var) -> Result<PerColumn> {
-        self.flush();
-        let mut dot = [PerColumn::ZERO];
-        let sums = dot[0].first_mut(self.work.columns);
-        let (before, rest) = self.work.blocks.split_at_mut(y.0);
-        let (target, after) = rest.split_first_mut().expect("a vector of this space");
-        let source = |v: Var| before.get(v.0).unwrap_or_else(|| &after[v.0 - y.0 - 1]);
-        let outcome =
-            self.a.apply_with_dot(source(x), target, FusedDot { with: source(with), sums });
-        self.work.defer(outcome);
-        self.work.sum(&mut dot)?;
-        Ok(dot[0])
+    /// The 2-norm.
+    pub fn norm(&mut self, x: Var) -> Result<PerColumn> {
+        self.dot(x, x).map(PerColumn::sqrt)
     }
 
     /// The sum of `conj(x) y`.
     pub fn dot(&mut self, x: impl Into<Term>, y: impl Into<Term>) -> Result<PerColumn> {
-        self.dots([(x.into(), y.into())]).map(|[dot]| dot)
+        self.dots([(x, y)]).map(|[dot]| dot)
     }
 
     /// Several dots, in one pass and one message.
-    pub fn dots<const N: usize>(&mut self, pairs: [(Term, Term); N]) -> Result<[PerColumn; N]> {
+    pub fn dots<const N: usize>(
+        &mut self,
+        pairs: [(impl Into<Term>, impl Into<Term>); N],
+    ) -> Result<[PerColumn; N]> {
         let mut dots = [PerColumn::ZERO; N];
-        self.sweep(&pairs, &mut dots);
+        self.sweep(&pairs.map(|(x, y)| (x.into(), y.into())), &mut dots);
         self.work.sum(&mut dots)?;
         Ok(dots)
     }
 
-    /// `numerator / denominator`, ending the right-hand sides for which that is not finite.
-    pub fn quotient(&mut self, numerator: PerColumn, denominator: PerColumn) -> PerColumn {
-        let quotient = numerator / denominator;
-        self.stop_if(Reason::NotFinite, |j| {
-            !numerator[j].is_finite() || !denominator[j].is_finite()
-        });
-        self.stop_if(Reason::Breakdown, |j| !quotient[j].is_finite());
-        quotient
+    /// As [`dots`](Self::dots), for any number of them, which replace the contents of `dots`.
+    pub fn many_dots(
+        &mut self,
+        pairs: impl IntoIterator<Item = (Var, Var)>,
+        dots: &mut Vec<PerColumn>,
+    ) -> Result<()> {
+        let mut list = std::mem::take(&mut self.work.pairs);
+        list.clear();
+        list.extend(pairs.into_iter().map(|(x, y)| (Term::from(x), Term::from(y))));
+        dots.clear();
+        dots.resize(list.len(), PerColumn::ZERO);
+        self.sweep(&list, dots);
+        self.work.pairs = list;
+        self.work.sum(dots)
     }
 
-    /// Ends each running right-hand side `j` for which `condition(j)` holds.
-    pub fn stop_if(&mut self, reason: Reason, condition: impl Fn(usize) -> bool) {
-        for (column, progress) in self.progress.iter_mut().enumerate() {
-            if progress.ended.is_none() && condition(column) {
-                progress.ended = Some(reason);
-            }
-        }
-    }
-
-    /// Counts an iteration that left these residual norms, and says whether all have ended.
-    pub fn finished(&mut self, residual: PerColumn) -> bool {
-        let (mut iteration, mut worst) = (0, 0.0);
-        for (j, progress) in
-            self.progress.iter_mut().enumerate().filter(|(_, it)| it.ended.is_none())
-        {
-            progress.iterations += 1;
-            iteration = iteration.max(progress.iterations);
-            worst = larger_modulus(worst, residual[j].re * progress.to_relative);
-        }
-        if iteration > 0 {
-            self.interrupted = (self.watch)(iteration, worst);
-        }
-        let (progress, limit) = (*self.progress, self.max_iterations);
-        self.stop_if(Reason::NotFinite, |j| !residual[j].is_finite());
-        self.stop_if(Reason::Converged, |j| residual[j].re <= progress[j].target);
-        self.stop_if(Reason::MaxIterations, |j| progress[j].iterations >= limit);
-        if let Some(reason) = self.interrupted {
-            self.stop_if(reason, |_| true);
-        }
-        self.progress.iter().all(|progress| progress.ended.is_some())
+    /// As [`dots`](Self::dots), but `work` runs while the message travels. It must take no dots.
+    pub fn dots_during<const N: usize>(
+        &mut self,
+        pairs: [(Term, Term); N],
+        mut work: impl FnMut(&mut Self),
+    ) -> Result<[PerColumn; N]> {
+        let mut dots = [PerColumn::ZERO; N];
+        self.sweep(&pairs, &mut dots);
+        let (reduction, mut message) = (self.work.reduction.clone(), self.work.pack(&mut dots));
+        reduction.sum_during(&mut message, &mut || work(self))?;
+        self.work.unpack(message, &mut dots)?;
+        Ok(dots)
     }
 
     /// Runs the queued updates.
@@ -195,7 +195,7 @@ impl Space<'_> {
     }
 
     /// Runs the queued updates and then the local part of the dots, a column at a time.
-    fn sweep(&mut self, pairs: &[(Term, Term)], dots: &mut [PerColumn]) {
+    pub(super) fn sweep(&mut self, pairs: &[(Term, Term)], dots: &mut [PerColumn]) {
         let diagonal = self.preconditioner.and_then(LinOp::as_diagonal);
         let weights = Column::new(self.work.blocks.len(), 0);
         for j in 0..self.work.columns {
@@ -203,9 +203,13 @@ impl Space<'_> {
                 values: Column::new(term.vector.0, j),
                 weights: term.weighted.then_some(weights),
             };
-            let updates = self.queue.iter().filter(|update| update.columns[j]).map(|update| {
-                let (y, x) = (Column::new(update.y.0, j), operand(update.x));
-                Step::Update { y, alpha: update.alpha[j], x, beta: update.beta[j] }
+            let updates = self.queue.iter().filter(|update| update.changes(j)).map(|update| {
+                let (y, alpha, beta) =
+                    (Column::new(update.y.0, j), update.alpha[j], update.beta[j]);
+                match update.x {
+                    Some(x) => Step::Update { y, alpha, x: operand(x), beta },
+                    None => Step::Fill { y, value: C64::ZERO },
+                }
             });
             let pairs = if self.progress[j].ended.is_none() { pairs } else { &[] };
             let summing = pairs.iter().map(|&(x, y)| Step::Dot {

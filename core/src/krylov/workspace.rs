@@ -4,15 +4,17 @@ use std::sync::Arc;
 
 use bytemuck::cast_slice;
 
-use super::per_column::{BATCH, PerColumn};
+use super::per_column::BATCH;
+use super::{Columns, PerColumn, Term};
 use crate::{
-    Block, Device, Error, MAX_STEPS, Pass, Reduction, Result, ScalarKind, ScaledSquares, Step,
+    Block, Column, Device, Error, MAX_STEPS, Pass, Reduction, Result, Scalar, ScalarKind,
+    ScaledSquares, Step, memory,
 };
 
 /// What a solver keeps between solves, so that a repeated one allocates nothing.
 pub(super) struct Workspace {
     device: Device,
-    reduction: Arc<dyn Reduction>,
+    pub(super) reduction: Arc<dyn Reduction>,
     rows: usize,
     pub(super) columns: usize,
     pub(super) blocks: Vec<Block>,
@@ -21,6 +23,10 @@ pub(super) struct Workspace {
     /// A failure on this rank, which rides on the next reduction.
     failure: Option<Error>,
     message: Vec<f64>,
+    /// Room for a long list of dots.
+    pub(super) pairs: Vec<(Term, Term)>,
+    /// Room for a random column, on the host and on the device.
+    noise: Option<(Vec<f32>, Block)>,
 }
 
 impl Workspace {
@@ -35,6 +41,8 @@ impl Workspace {
             taken: 0,
             failure: None,
             message,
+            pairs: Vec::new(),
+            noise: None,
         }
     }
 
@@ -74,12 +82,25 @@ impl Workspace {
 
     /// Sums `values` over the ranks, in one message.
     pub(super) fn sum(&mut self, values: &mut [PerColumn]) -> Result<()> {
-        self.message.clear();
-        self.message.push(self.failure.is_some().into());
-        for value in values.iter_mut() {
-            self.message.extend_from_slice(cast_slice(value.first_mut(self.columns)));
+        let mut message = self.pack(values);
+        self.reduction.sum(&mut message)?;
+        self.unpack(message, values)
+    }
+
+    /// The message that carries `values`, after whether this rank has failed.
+    pub(super) fn pack(&mut self, values: &mut [PerColumn]) -> Vec<f64> {
+        let mut message = std::mem::take(&mut self.message);
+        message.clear();
+        message.push(self.failure.is_some().into());
+        for value in values {
+            message.extend_from_slice(cast_slice(value.first_mut(self.columns)));
         }
-        self.reduction.sum(&mut self.message)?;
+        message
+    }
+
+    /// Reads the sum of the ranks' messages.
+    pub(super) fn unpack(&mut self, message: Vec<f64>, values: &mut [PerColumn]) -> Result<()> {
+        self.message = message;
         if self.message[0] != 0.0 {
             return self.settle();
         }
@@ -87,6 +108,24 @@ impl Workspace {
             value.first_mut(self.columns).copy_from_slice(cast_slice(sums));
         }
         Ok(())
+    }
+
+    /// Gives each of the `columns` of a block the same random values. Not collective.
+    pub(super) fn randomize(&mut self, block: usize, columns: Columns, seed: usize) -> Result<()> {
+        let (values, noise) = match &mut self.noise {
+            Some(room) => room,
+            room => room.insert((
+                memory::with_capacity(self.rows)?,
+                Block::zeros(&self.device, f32::KIND, self.rows, 1)?,
+            )),
+        };
+        values.clear();
+        self.reduction.for_each_row(&mut |row| values.push(random(seed, row)));
+        noise.upload(values)?;
+        (0..self.columns).filter(|&j| columns[j]).try_for_each(|j| {
+            let step = Step::assign(Column::new(0, j), 1.0, Column::new(1, 0));
+            self.blocks[block].write(step, &[noise])
+        })
     }
 
     /// Joins partial norms over the ranks.
@@ -105,4 +144,12 @@ impl Workspace {
         let [source, target] = self.blocks.get_disjoint_mut([source, target]).expect("two blocks");
         (source, target)
     }
+}
+
+/// A number between -1 and 1, by the mixing function of SplitMix64.
+fn random(seed: usize, row: u64) -> f32 {
+    let mut bits = (row + 1).wrapping_add((seed as u64) << 48).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+    bits = (bits ^ (bits >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+    bits = (bits ^ (bits >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
+    (bits as i64 >> 40) as f32 / (1 << 23) as f32
 }

@@ -1,0 +1,109 @@
+//! An orthogonal basis that grows by classical Gram-Schmidt.
+//!
+//! A new vector costs two passes over the basis, with one reduction each. The second pass measures
+//! the length that the first predicted by Pythagoras. They differ as far as orthogonality has been
+//! lost, and only then is the vector orthogonalised again.
+
+use super::{Columns, PerColumn, Space, Var};
+use crate::{Precision, Result};
+
+/// Orthogonal vectors of about one length. Their exact lengths are kept, so no pass is spent on
+/// scaling, and the length can be one that suits a half type.
+#[derive(Debug)]
+pub(super) struct Basis {
+    precision: Precision,
+    nominal_length: PerColumn,
+    /// Those past the last length are spare.
+    vectors: Vec<Var>,
+    lengths: Vec<PerColumn>,
+    /// The newest vector as it was given, in terms of the normalised basis, which includes it.
+    pub coordinates: Vec<PerColumn>,
+    dots: Vec<PerColumn>,
+}
+
+impl Basis {
+    pub fn new() -> Self {
+        Self {
+            precision: Precision::F64,
+            nominal_length: PerColumn::ONE,
+            vectors: Vec::new(),
+            lengths: Vec::new(),
+            coordinates: Vec::new(),
+            dots: Vec::new(),
+        }
+    }
+
+    /// Starts anew, in a space whose vectors it has not seen.
+    pub fn begin(&mut self, precision: Precision, nominal_length: PerColumn) {
+        (self.precision, self.nominal_length) = (precision, nominal_length);
+        self.vectors.clear();
+        self.clear();
+    }
+
+    pub fn clear(&mut self) {
+        self.lengths.clear();
+    }
+
+    /// Vector `i`, with its length.
+    pub fn get(&self, i: usize) -> (Var, PerColumn) {
+        (self.vectors[i], self.lengths[i])
+    }
+
+    /// Where the next vector will be stored.
+    pub fn next(&mut self, s: &mut Space<'_>) -> Result<Var> {
+        if self.vectors.len() == self.lengths.len() {
+            self.vectors.push(s.vector_in(self.precision)?);
+        }
+        Ok(self.vectors[self.lengths.len()])
+    }
+
+    /// Adds the part of `w` that is orthogonal to the basis, and leaves that in `w` too, as it was
+    /// stored. `w` may be [`next`](Self::next). The dots of `pairs` are taken at the end.
+    pub fn extend<const N: usize>(
+        &mut self,
+        s: &mut Space<'_>,
+        w: Var,
+        pairs: [(Var, Var); N],
+    ) -> Result<[PerColumn; N]> {
+        let (stored, known) = (self.next(s)?, self.lengths.len());
+        self.coordinates.clear();
+        self.coordinates.resize(known, PerColumn::ZERO);
+        let epsilon = self.precision.epsilon().max(s.precision().epsilon());
+        let tolerance = epsilon.cbrt();
+        // What `w` now holds, times `unit`, is what is left of the vector given.
+        let (mut unit, mut length, mut unsure) = (PerColumn::ONE, PerColumn::ONE, s.running());
+        // Twice is enough (Kahan and Parlett).
+        for _ in 0..2 {
+            let basis = &self.vectors[..known];
+            s.many_dots(basis.iter().chain([&w]).map(|&v| (v, w)), &mut self.dots)?;
+            let squares = self.dots[known].re();
+            let mut left = squares;
+            for (i, &v) in basis.iter().enumerate() {
+                let along = unsure.select(self.dots[i] / self.lengths[i], PerColumn::ZERO);
+                s.axpy(w, -along / self.lengths[i], v);
+                self.coordinates[i] = self.coordinates[i] + unit * along;
+                left = left - along * along.conj();
+            }
+            let scale = PerColumn::from_fn(|j| match left[j].re.max(epsilon * squares[j].re) {
+                left if unsure[j] && left > 0.0 => self.nominal_length[j].re / left.sqrt(),
+                _ => 1.0,
+            });
+            s.assign(stored, scale, w);
+            if stored != w {
+                s.copy(w, stored);
+            }
+            s.many_dots(pairs.into_iter().chain([(w, w)]), &mut self.dots)?;
+            (unit, length) = (unit / scale, self.dots[N].sqrt());
+
+            let measured = self.dots[N].re() / scale / scale;
+            let doubt = |j: usize| (measured[j].re - left[j].re).abs() + epsilon * squares[j].re;
+            unsure = unsure & Columns::from_fn(|j| doubt(j) > tolerance * measured[j].re);
+            if !unsure.any() {
+                break;
+            }
+        }
+        self.lengths.push(length);
+        self.coordinates.push(unit * length);
+        Ok(std::array::from_fn(|i| self.dots[i]))
+    }
+}

@@ -1,0 +1,104 @@
+//! The operator and the preconditioner, as methods apply them.
+
+use arrayvec::ArrayVec;
+
+use super::{PerColumn, Space, Term, Var};
+use crate::{FusedDot, LinOp, Result};
+
+impl Space<'_> {
+    /// `y = A x`.
+    pub fn multiply(&mut self, x: Var, y: Var) {
+        self.apply(self.a, x, y);
+        // Nothing scales an ended column, so a chain of products would overflow there.
+        self.within(!self.running(), |s| s.clear(y));
+    }
+
+    /// `y = A x`, and the dot of `with` and `y`.
+    pub fn multiply_and_dot(&mut self, x: Var, y: Var, with: Var) -> Result<PerColumn> {
+        self.flush();
+        let mut dot = [PerColumn::ZERO];
+        let sums = dot[0].first_mut(self.work.columns);
+        let (before, rest) = self.work.blocks.split_at_mut(y.0);
+        let (target, after) = rest.split_first_mut().expect("a vector of this space");
+        let source = |v: Var| before.get(v.0).unwrap_or_else(|| &after[v.0 - y.0 - 1]);
+        let outcome =
+            self.a.apply_with_dot(source(x), target, FusedDot { with: source(with), sums });
+        self.work.defer(outcome);
+        self.work.sum(&mut dot)?;
+        Ok(dot[0])
+    }
+
+    /// Whether there is a preconditioner.
+    pub fn is_preconditioned(&self) -> bool {
+        self.preconditioner.is_some()
+    }
+
+    /// Whether the preconditioner is at most a diagonal, and so needs no pass and no vector.
+    pub fn preconditions_in_passing(&self) -> bool {
+        self.preconditioner.is_none_or(|m| m.as_diagonal().is_some())
+    }
+
+    /// `M r`. It is stored in `z` only if the preconditioner is more than a diagonal.
+    pub fn precondition(&mut self, r: Var, z: Var) -> Term {
+        match self.preconditioner {
+            None => r.into(),
+            Some(m) if m.as_diagonal().is_some() => Term { vector: r, weighted: true },
+            Some(m) => {
+                self.apply(m, r, z);
+                z.into()
+            }
+        }
+    }
+
+    /// `z = M r`.
+    pub fn precondition_into(&mut self, r: Var, z: Var) {
+        let term = self.precondition(r, z);
+        if self.preconditions_in_passing() {
+            self.copy(z, term);
+        }
+    }
+
+    /// `y = A M r`. Returns the vector that holds `M r`: `z`, or `r` if there is no preconditioner.
+    pub fn multiply_preconditioned(&mut self, r: Var, z: Var, y: Var) -> Var {
+        let z = if self.is_preconditioned() { z } else { r };
+        if z != r {
+            self.precondition_into(r, z);
+        }
+        self.multiply(z, y);
+        z
+    }
+
+    /// Counts an iteration that left the residual `r`. Unless all have [finished](Self::finished),
+    /// returns [`M r`](Self::precondition), and the dot of each of `with` and that.
+    ///
+    /// A costly preconditioner waits for the verdict. A diagonal one shares its reduction.
+    pub fn precondition_unless_finished<const N: usize>(
+        &mut self,
+        r: Var,
+        z: Var,
+        with: [Var; N],
+    ) -> Result<Option<(Term, [PerColumn; N])>> {
+        if !self.preconditions_in_passing() {
+            let norm = self.norm(r)?;
+            if self.finished(norm) {
+                return Ok(None);
+            }
+            let z = self.precondition(r, z);
+            return Ok(Some((z, self.dots(with.map(|with| (with, z)))?)));
+        }
+        let z = self.precondition(r, z);
+        let pairs = with.iter().map(|&with| (with.into(), z)).chain([(r.into(), r.into())]);
+        let pairs: ArrayVec<(Term, Term), 4> = pairs.collect();
+        let mut dots = [PerColumn::ZERO; 4];
+        self.sweep(&pairs, &mut dots);
+        self.work.sum(&mut dots[..=N])?;
+        Ok((!self.finished(dots[N].sqrt())).then(|| (z, std::array::from_fn(|i| dots[i]))))
+    }
+
+    fn apply(&mut self, operator: &dyn LinOp, x: Var, y: Var) {
+        self.flush();
+        let (source, target) = self.work.pair(x.0, y.0);
+        let outcome = operator.apply(source, target);
+        self.work.defer(outcome);
+    }
+}

@@ -1,0 +1,78 @@
+//! Bounds on the eigenvalues of `M A`, from the Lanczos matrix that CG builds in passing.
+
+use super::{Reason, Space, Var};
+use crate::Result;
+
+/// Enough steps to find the far end of a spectrum, and the most that are spent on the near end.
+const STEPS: [usize; 2] = [10, 200];
+
+/// The near end has settled when a step moves it by less than this share.
+const SETTLED: f64 = 0.01;
+
+/// Ritz values lie inside the spectrum, and Chebyshev iteration diverges beyond its far end.
+const MARGIN: f64 = 0.05;
+
+/// A symmetric tridiagonal matrix: each diagonal entry, and the square of the one to its left.
+#[derive(Debug, Default)]
+pub(super) struct Lanczos(Vec<[f64; 2]>);
+
+impl Lanczos {
+    /// Runs CG on a random vector. If that fails, it ends every right-hand side with the reason.
+    pub fn estimate(&mut self, s: &mut Space<'_>, [r, p, q]: [Var; 3]) -> Result<Option<[f64; 2]>> {
+        // All running columns hold the same.
+        let Some(j) = s.running().first() else { return Ok(None) };
+        s.randomize(r, 0);
+        s.precondition_into(r, p);
+        let mut rho = s.dot(r, p)?[j].re;
+        let negligible = rho.abs() * s.precision().epsilon().powf(1.5);
+        // Entries are in units of the first, whose sign and size then do not matter.
+        let (mut unit, mut carried, mut coupling) = (None, 0.0, 0.0);
+        let (mut near, mut exhausted) = (f64::INFINITY, false);
+        self.0.clear();
+        // Few iterations cannot profit from knowing the near end well.
+        for step in 1..=s.max_iterations().clamp(STEPS[0], STEPS[1]) {
+            let pivot = s.multiply_and_dot(p, q, p)?[j].re / rho;
+            s.axpy(r, (-pivot.recip()).into(), q);
+            let z = s.precondition(r, q);
+            let next_rho = s.dot(r, z)?[j].re;
+            let (beta, scaled) = (next_rho / rho, pivot / *unit.get_or_insert(pivot));
+            exhausted = next_rho.abs() <= negligible;
+            s.stop_if(Reason::Breakdown, |_| pivot == 0.0 || rho == 0.0);
+            s.stop_if(Reason::NotFinite, |_| !(scaled + beta).is_finite());
+            s.stop_if(Reason::Indefinite, |_| scaled < 0.0 || (beta < 0.0 && !exhausted));
+            if !s.running().any() {
+                return Ok(None);
+            }
+            self.0.push([scaled + carried, coupling]);
+            (carried, coupling, rho) = (beta * scaled, beta * scaled * scaled, next_rho);
+            let before = std::mem::replace(&mut near, self.eigenvalue(0));
+            if exhausted || (step >= STEPS[0] && near >= (1.0 - SETTLED) * before) {
+                break;
+            }
+            s.xpby(p, z, beta.into());
+        }
+        // With all of its space seen, the Ritz values are eigenvalues.
+        let margin = if exhausted && self.0.len() < STEPS[0] { 0.0 } else { MARGIN };
+        let ends = [near * (1.0 - margin), self.eigenvalue(self.0.len() - 1) * (1.0 + margin)];
+        Ok(unit.map(|unit| ends.map(|end| end * unit)))
+    }
+
+    /// The one with `index` others below it, by bisection. All are positive.
+    fn eigenvalue(&self, index: usize) -> f64 {
+        let (mut low, mut high) = (0.0, self.0.iter().map(|[diagonal, _]| diagonal).sum::<f64>());
+        for _ in 0..64 {
+            let middle = (low + high) / 2.0;
+            *if self.count_below(middle) > index { &mut high } else { &mut low } = middle;
+        }
+        high
+    }
+
+    /// Sylvester's law of inertia: as many as the shifted matrix has negative pivots.
+    fn count_below(&self, shift: f64) -> usize {
+        let pivots = self.0.iter().scan(1.0, |pivot, [diagonal, coupling]| {
+            *pivot = diagonal - shift - coupling / *pivot;
+            Some(*pivot)
+        });
+        pivots.filter(|&pivot| pivot < 0.0).count()
+    }
+}
