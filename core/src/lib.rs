@@ -6,6 +6,7 @@ pub mod cpu;
 mod csr;
 mod element;
 mod error;
+pub mod factor;
 pub mod krylov;
 mod linop;
 pub mod memory;

@@ -189,6 +189,11 @@ impl Context {
         Arc::ptr_eq(&self.0, &other.0)
     }
 
+    /// This rank's threads, also where its device is a GPU.
+    pub(crate) fn cpu(&self) -> &Cpu {
+        &self.0.cpu
+    }
+
     /// Runs `work` where rayon keeps to this rank's threads. It must not call MPI.
     pub(crate) fn install<R: Send>(&self, work: impl FnOnce() -> R + Send) -> R {
         self.0.cpu.install(work)

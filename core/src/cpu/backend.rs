@@ -21,7 +21,7 @@ const MAX_THREADS: usize = 4096;
 #[derive(Clone)]
 pub struct Cpu {
     pub(super) simd: Simd,
-    pub(super) team: Arc<Team>,
+    pub(crate) team: Arc<Team>,
     pool: Arc<ThreadPool>,
 }
 

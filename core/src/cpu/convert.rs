@@ -3,9 +3,9 @@
 use half::{bf16, f16};
 
 use super::simd::{Isa, LANES, Simd, vectorize};
-use crate::memory::{cast, cast_mut};
+use crate::memory::{Buffer, cast, cast_mut};
 use crate::scalar::round_to_odd;
-use crate::{Precision, Scalar, ScalarKind, with_real};
+use crate::{Precision, Result, Scalar, ScalarKind, with_real};
 
 /// Rounds each of `source` into `target`, once. Too large a value becomes infinite.
 ///
@@ -13,6 +13,15 @@ use crate::{Precision, Scalar, ScalarKind, with_real};
 /// If the lengths differ, or a complex source has a real target.
 pub fn convert<S: Scalar, T: Scalar>(source: &[S], target: &mut [T]) {
     convert_bytes(Simd::best(), S::KIND, cast(source), T::KIND, cast_mut(target));
+}
+
+impl Buffer {
+    /// `values`, each rounded once to `kind`. Too large a value becomes infinite.
+    pub(crate) fn rounded<S: Scalar>(values: &[S], kind: ScalarKind) -> Result<Self> {
+        let mut buffer = Self::zeros(values.len(), kind.bytes())?;
+        convert_bytes(Simd::best(), S::KIND, cast(values), kind, buffer.view_mut());
+        Ok(buffer)
+    }
 }
 
 pub(crate) fn convert_bytes(

@@ -100,7 +100,7 @@ macro_rules! with_field {
         }
     };
 }
-pub(super) use with_field;
+pub(crate) use with_field;
 
 /// Evaluates the body with `$V` naming the type of a matrix's values, stored in `$stored`, and
 /// `$X` that of vectors of `$kind`. The `real` form compiles no complex kernels.

@@ -2,7 +2,7 @@
 
 mod backend;
 mod convert;
-mod field;
+pub(crate) mod field;
 mod matrix;
 mod reduce;
 mod reduce_op;
@@ -11,6 +11,7 @@ pub(crate) mod simd;
 mod sweep;
 mod team;
 mod tile;
+mod triangles;
 
 pub use backend::Cpu;
 pub use convert::convert;
@@ -19,3 +20,4 @@ pub use reduce::reduce;
 pub use reduce_op::ReduceOp;
 pub use reduce_wide::{Accumulation, rescale};
 pub use simd::Simd;
+pub(crate) use triangles::Triangles;

@@ -6,7 +6,7 @@
 #![allow(unsafe_code)]
 
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicPtr, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
@@ -21,7 +21,7 @@ type Job<'a> = &'a (dyn Fn(usize, &mut Sums) + Sync);
 /// Long enough to bridge a reduction between two passes, and short enough to be a good guest.
 const AWAKE: Duration = Duration::from_micros(500);
 
-pub(super) struct Team {
+pub(crate) struct Team {
     helpers: Mutex<Vec<Helper>>,
     size: usize,
 }
@@ -88,6 +88,27 @@ impl Team {
             merge(&work.sums);
         }
         outcome.unwrap_or_else(|panic| resume_unwind(panic));
+    }
+
+    /// Runs `job` on each piece of `bytes`, where piece `i` lies between `cuts[i]` and the next.
+    pub(crate) fn run_on_pieces(
+        &self,
+        bytes: &mut [u8],
+        cuts: &[usize],
+        job: &(dyn Fn(usize, &mut [u8]) + Sync),
+    ) {
+        assert!(cuts.is_sorted() && cuts.len() > 1 && cuts.last() == Some(&bytes.len()));
+        let start = AtomicPtr::new(bytes.as_mut_ptr());
+        let on_piece = |part: usize, _: &mut Sums| {
+            // SAFETY: the cuts ascend within `bytes`, which is borrowed for the whole call, and
+            // each part runs once.
+            let piece = unsafe {
+                let first = start.load(Ordering::Relaxed).add(cuts[part]);
+                std::slice::from_raw_parts_mut(first, cuts[part + 1] - cuts[part])
+            };
+            job(part, piece);
+        };
+        self.run(cuts.len() - 1, &on_piece, |_| {});
     }
 }
 

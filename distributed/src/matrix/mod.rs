@@ -10,6 +10,7 @@ mod structure;
 use std::fmt;
 use std::sync::{Arc, Mutex, OnceLock};
 
+use biloba_core::factor::Square;
 use biloba_core::{Result, Scalar};
 
 use self::hints::Hints;
@@ -134,6 +135,12 @@ impl<T: Scalar> Matrix<T> {
                 && (&ours.halo_rows, &ours.ghosts) == (&theirs.halo_rows, &theirs.ghosts)];
         self.context().comm().all_reduce_in_place(&mut same, crate::comm::ReduceOp::Min)?;
         Ok(same[0])
+    }
+
+    /// Calls `work` on this rank's rows, in its own columns. They must be divided alike.
+    pub(crate) fn with_local_square<R>(&self, work: impl FnOnce(Square<'_, T>) -> R) -> R {
+        let (pattern, rows) = (&self.structure.local, self.row_partition());
+        work(Square { pattern, values: &self.values.local, global_row: &|i| rows.to_global(i) })
     }
 
     /// This rank's `(row, column, value)` triplets, in global numbers.

@@ -1,8 +1,10 @@
 //! Applies an operator to vectors of another precision, or on another device, than it takes.
 
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError};
 
 use biloba_core::{Block, Device, Result, ScalarKind};
+
+use crate::Context;
 
 /// The buffers that stand between a caller's vectors and an operator's.
 pub(crate) struct Adapter {
@@ -16,6 +18,11 @@ impl Adapter {
     /// For an operator that takes `kind` on `device`.
     pub fn new(device: &Device, kind: ScalarKind) -> Self {
         Self { device: device.clone(), kind, buffers: Mutex::default() }
+    }
+
+    /// For an operator that takes `kind` on the host, whatever the context's device.
+    pub fn on_host(context: &Context, kind: ScalarKind) -> Self {
+        Self::new(&(Arc::new(context.cpu().clone()) as Device), kind)
     }
 
     /// Calls `apply(x, y)`, on copies if the vectors do not suit it. It is called even after a

@@ -120,12 +120,13 @@ impl Precond {
         Self { block_size: Some(rows), ..self }
     }
 
-    /// ILUT drops entries below this share of their row's norm.
+    /// ILUT drops entries below this share of their row's largest. The default is 1e-5.
     pub fn drop_tolerance(self, tolerance: f64) -> Self {
         Self { drop_tolerance: Some(tolerance), ..self }
     }
 
-    /// ILUT keeps at most this many times the matrix's entries.
+    /// ILUT keeps at most this many times the matrix's entries, and its pivots in any case. The
+    /// default is 10.
     pub fn fill(self, ratio: f64) -> Self {
         Self { fill: Some(ratio), ..self }
     }

@@ -2,9 +2,10 @@
 //!
 //! All are built from a matrix in f64 or complex f64, so each compiles twice and not eight times.
 
-#[allow(dead_code)]
 mod adapter;
 mod config;
+mod direct;
+mod incomplete;
 mod inner;
 mod jacobi;
 
@@ -46,7 +47,17 @@ pub(crate) fn build<W: WideScalar>(
         Kind::Auto => return crate::solver::auto::first_that_builds(config, a, purpose),
         Kind::None => return Ok(None),
         Kind::Jacobi => Box::new(jacobi::Jacobi::new(config, a, purpose)?),
+        Kind::Ic | Kind::Ilu | Kind::Ilut => {
+            Box::new(incomplete::BlockFactors::new(config, a, purpose)?)
+        }
+        Kind::Lu | Kind::Cholesky => Box::new(direct::GatheredFactors::new(config, a)?),
         Kind::Solver => Box::new(inner::InnerSolver::new(config, a, purpose)?),
         other => return Err(error!(Limit, "{other} is not available")),
     }))
+}
+
+/// What the view of a preconditioner with no device form says on a GPU.
+fn host_note(context: &crate::Context) -> Option<String> {
+    (!context.device().is_host())
+        .then(|| "runs on the host, with copies to and from the GPU".into())
 }

@@ -1,0 +1,18 @@
+//! Factorisations of a square matrix that one process holds.
+//!
+//! They are computed from f64 or complex f64 values, and may be stored narrower.
+
+mod arrangement;
+mod direct;
+mod incomplete;
+mod matching;
+mod sparse;
+mod supernodal;
+mod symbolic;
+mod threshold;
+mod zero_fill;
+
+pub use direct::{Direct, DirectKind, DirectOptions};
+pub use incomplete::{Incomplete, IncompleteKind, IncompleteOptions, Summary};
+pub use sparse::Square;
+pub(crate) use sparse::{Sparse, Split};

@@ -1,0 +1,213 @@
+//! The plain forms that factorisations read and write.
+
+use std::ops::Range;
+
+use crate::{Pattern, Result, WideScalar, ensure, memory};
+
+/// A diagonal entry below this share of its row's largest makes a poor pivot.
+const WEAK: f64 = 0.01;
+
+/// A square matrix to factor.
+#[derive(Clone, Copy)]
+pub struct Square<'a, W> {
+    /// Where the entries are.
+    pub pattern: &'a Pattern,
+    /// One value for each entry.
+    pub values: &'a [W],
+    /// The number by which the user knows a row, for messages.
+    pub global_row: &'a (dyn Fn(usize) -> u64 + Sync),
+}
+
+/// What one pass over some rows shows of their diagonal.
+#[derive(Clone, Copy)]
+pub(super) struct Survey {
+    /// Whether some entry of it is small beside the rest of its row.
+    pub weak: bool,
+    pub least: f64,
+    pub greatest: f64,
+}
+
+impl<'a, W: WideScalar> Square<'a, W> {
+    pub(super) fn len(&self) -> usize {
+        self.pattern.height()
+    }
+
+    pub(super) fn row(&self, i: usize) -> impl Iterator<Item = (usize, W)> + use<'a, W> {
+        entries(self.pattern.row(i), &self.values[self.pattern.span(i)])
+    }
+
+    pub(super) fn get(&self, i: usize, j: usize) -> W {
+        self.pattern.find(i, j).map_or(W::zero(), |at| self.values[at])
+    }
+
+    pub(super) fn place(&self, i: usize) -> String {
+        format!("row {} (counting from 0)", (self.global_row)(i))
+    }
+
+    /// A value that is not finite is an error.
+    pub(super) fn survey(&self, rows: Range<usize>) -> Result<Survey> {
+        let mut survey = Survey { weak: false, least: f64::INFINITY, greatest: 0.0 };
+        for i in rows {
+            let (mut diagonal, mut largest) = (0.0, 0.0f64);
+            for (j, value) in self.row(i) {
+                ensure!(
+                    value.is_finite(),
+                    Numerical,
+                    "the matrix holds {value} in {}",
+                    self.place(i)
+                );
+                largest = largest.max(value.modulus());
+                if j == i {
+                    diagonal = value.modulus();
+                }
+            }
+            survey.weak |= diagonal <= WEAK * largest;
+            survey.least = survey.least.min(diagonal);
+            survey.greatest = survey.greatest.max(diagonal);
+        }
+        Ok(survey)
+    }
+
+    /// The sign, 1 or -1, that the diagonal of a definite matrix has throughout. A zero is let
+    /// through if the matrix may be `singular`.
+    pub(super) fn definite_sign(&self, name: &str, singular: bool) -> Result<f64> {
+        let diagonal = || (0..self.len()).map(|i| self.get(i, i).to_c64().re);
+        let sign = diagonal().find(|&entry| entry != 0.0).map_or(1.0, f64::signum);
+        for (i, entry) in diagonal().enumerate() {
+            ensure!(
+                entry * sign > 0.0 || (singular && entry == 0.0),
+                Numerical,
+                "{name} needs a definite matrix, but the diagonal {} in {}",
+                if entry == 0.0 { "has a zero" } else { "changes sign" },
+                self.place(i)
+            );
+        }
+        Ok(sign)
+    }
+}
+
+fn entries<'a, W: Copy>(columns: &'a [u32], values: &'a [W]) -> impl Iterator<Item = (usize, W)> {
+    columns.iter().zip(values).map(|(&j, &value)| (j as usize, value))
+}
+
+/// The rows of a square matrix, each by ascending column, written one after another.
+pub(crate) struct Sparse<W> {
+    pub offsets: Vec<usize>,
+    pub columns: Vec<u32>,
+    pub values: Vec<W>,
+}
+
+impl<W: WideScalar> Sparse<W> {
+    pub fn with_capacity(rows: usize, entries: usize) -> Result<Self> {
+        let mut offsets = memory::with_capacity(rows + 1)?;
+        offsets.push(0);
+        let (columns, values) = (memory::with_capacity(entries)?, memory::with_capacity(entries)?);
+        Ok(Self { offsets, columns, values })
+    }
+
+    pub fn push(&mut self, column: usize, value: W) {
+        self.columns.push(column as u32);
+        self.values.push(value);
+    }
+
+    pub fn end_row(&mut self) {
+        self.offsets.push(self.columns.len());
+    }
+
+    pub fn len(&self) -> usize {
+        self.offsets.len() - 1
+    }
+
+    pub fn span(&self, i: usize) -> Range<usize> {
+        self.offsets[i]..self.offsets[i + 1]
+    }
+
+    pub fn row(&self, i: usize) -> impl Iterator<Item = (usize, W)> {
+        entries(&self.columns[self.span(i)], &self.values[self.span(i)])
+    }
+
+    pub fn get(&self, i: usize, j: usize) -> Option<W> {
+        let at = self.columns[self.span(i)].binary_search(&(j as u32)).ok()?;
+        Some(self.values[self.offsets[i] + at])
+    }
+
+    /// Replaces each value of a row by `new(column, value)`.
+    pub fn update_row(&mut self, i: usize, mut new: impl FnMut(usize, W) -> W) {
+        let span = self.span(i);
+        for (&j, value) in self.columns[span.clone()].iter().zip(&mut self.values[span]) {
+            *value = new(j as usize, *value);
+        }
+    }
+
+    pub fn transposed(&self, map: impl Fn(W) -> W) -> Result<Self> {
+        // Offsets are counted one place late, so that filling moves each to its own place.
+        let mut offsets = memory::zeros::<usize>(self.len() + 2)?;
+        self.columns.iter().for_each(|&j| offsets[j as usize + 2] += 1);
+        (1..offsets.len()).for_each(|j| offsets[j] += offsets[j - 1]);
+        let count = self.columns.len();
+        let (mut columns, mut values) = (memory::zeros(count)?, memory::zeros(count)?);
+        for i in 0..self.len() {
+            for (j, value) in self.row(i) {
+                let at = &mut offsets[j + 1];
+                (columns[*at], values[*at]) = (i as u32, map(value));
+                *at += 1;
+            }
+        }
+        offsets.pop();
+        Ok(Self { offsets, columns, values })
+    }
+}
+
+/// A matrix as its strict triangles and its diagonal. Factors `L D U` take the same form, with
+/// ones implied on the triangles' diagonals, and with `D` inverted.
+pub(crate) struct Split<W> {
+    pub lower: Sparse<W>,
+    pub diagonal: Vec<W>,
+    pub upper: Sparse<W>,
+}
+
+impl<W: WideScalar> Split<W> {
+    pub fn len(&self) -> usize {
+        self.diagonal.len()
+    }
+
+    pub fn entries(&self) -> usize {
+        self.lower.values.len() + self.len() + self.upper.values.len()
+    }
+
+    pub fn row(&self, i: usize) -> impl Iterator<Item = (usize, W)> {
+        self.lower.row(i).chain([(i, self.diagonal[i])]).chain(self.upper.row(i))
+    }
+
+    pub fn largest_in_row(&self, i: usize) -> f64 {
+        self.row(i).fold(0.0, |largest, (_, value)| value.modulus().max(largest))
+    }
+
+    /// Replaces each value by `new(row, column, value)`.
+    pub fn update(&mut self, new: impl Fn(usize, usize, W) -> W) {
+        for i in 0..self.len() {
+            self.lower.update_row(i, |j, value| new(i, j, value));
+            self.diagonal[i] = new(i, i, self.diagonal[i]);
+            self.upper.update_row(i, |j, value| new(i, j, value));
+        }
+    }
+
+    pub fn joined(&self) -> Result<Sparse<W>> {
+        let mut whole = Sparse::with_capacity(self.len(), self.entries())?;
+        for i in 0..self.len() {
+            self.row(i).for_each(|(j, value)| whole.push(j, value));
+            whole.end_row();
+        }
+        Ok(whole)
+    }
+}
+
+/// The number of modulus 1 that points the way of `value`, or 1 for zero.
+pub(super) fn phase<W: WideScalar>(value: W) -> W {
+    if value.is_zero() { W::one() } else { value / value.modulus() }
+}
+
+/// Entry `i` of a fixed vector with no structure, whose entries lie between 1/2 and 3/2.
+pub(super) fn probe(i: usize) -> f64 {
+    0.5 + f64::from((i as u32).wrapping_mul(0x9e37_79b9)) / f64::from(u32::MAX)
+}
