@@ -32,9 +32,9 @@ pub use biloba_core::{
     C32, C64, Element, Error, ErrorKind, Precision, Result, Scalar, ScalarKind, Storage, WideScalar,
 };
 pub use biloba_distributed::{
-    Assembly, Attempt, Context, ContextBuilder, DeviceKind, Matrix, MatrixNorm, Method, Norm,
-    NullSpace, Operator, Partition, Precond, Progress, Rows, Solver, Symmetry, Vector, View, comm,
-    io, problems,
+    Assembly, Attempt, Context, ContextBuilder, DeviceKind, Ghosts, Matrix, MatrixNorm, Method,
+    Norm, NullSpace, Operator, Partition, Precond, Progress, Rows, Solver, Symmetry, Vector, View,
+    comm, io, problems,
 };
 pub use half::{bf16, f16};
 pub use num_complex::Complex;

@@ -3,18 +3,18 @@
 use std::alloc::System;
 
 use biloba::comm::testing::rank_test;
-use biloba::{Context, Method, Scalar, Vector, f16, problems};
+use biloba::{Context, Method, Precond, Scalar, Vector, f16, problems};
 use stats_alloc::{INSTRUMENTED_SYSTEM, Region, StatsAlloc};
 
 #[global_allocator]
 static ALLOCATOR: &StatsAlloc<System> = &INSTRUMENTED_SYSTEM;
 
-fn allocations<T: Scalar>(context: &Context, columns: usize) -> usize {
+fn allocations<T: Scalar>(context: &Context, method: Method, columns: usize) -> usize {
     let a = problems::poisson::<T>(context, &[30, 30, 30]).unwrap();
     let mut b = Vector::zeros_with_columns(a.row_partition(), columns).unwrap();
     let mut x = b.duplicate().unwrap();
     b.fill(T::one()).unwrap();
-    let mut solver = Method::cg().max_iters(40).build(&a).unwrap();
+    let mut solver = method.max_iters(40).build(&a).unwrap();
     let first = solver.try_solve(&b, &mut x).unwrap();
     let mut again = || {
         x.fill(T::zero()).unwrap();
@@ -28,6 +28,8 @@ fn allocations<T: Scalar>(context: &Context, columns: usize) -> usize {
 
 rank_test!(a_repeated_solve_allocates_nothing, [2], |comm| {
     let context = Context::builder().threads(2).build(comm).unwrap();
-    assert_eq!(allocations::<f64>(&context, 1), 0);
-    assert_eq!(allocations::<f16>(&context, 2), 0);
+    assert_eq!(allocations::<f64>(&context, Method::cg(), 1), 0);
+    assert_eq!(allocations::<f16>(&context, Method::cg(), 2), 0);
+    let nested = Method::cg().reorder(true).precond(Precond::schwarz(Precond::block_jacobi()));
+    assert_eq!(allocations::<f16>(&context, nested, 2), 0);
 });

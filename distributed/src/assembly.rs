@@ -94,11 +94,23 @@ impl<T: Scalar> Assembly<T> {
 
     /// Sends each entry to its owner, and builds the matrix. Collective.
     pub fn finish(mut self) -> Result<Matrix<T>> {
+        let rows = self.own_rows()?;
+        Matrix::from_rows(&self.rows, &self.columns, rows)
+    }
+
+    /// As [`finish`](Self::finish), sharing the pattern and the hints of `pattern`. An entry outside
+    /// it is an error, and one that was given nothing is zero. Collective.
+    pub fn finish_on(mut self, pattern: &Matrix<T>) -> Result<Matrix<T>> {
+        self.rows.expect(pattern.row_partition(), "the pattern")?;
+        self.columns.expect(pattern.column_partition(), "the pattern's transpose")?;
+        pattern.with_rows(self.own_rows()?)
+    }
+
+    fn own_rows(&mut self) -> Result<Rows<T>> {
         let comm = self.rows.context().comm().clone();
         comm.agree(self.mistake.take().map_or(Ok(()), Err))?;
         self.flush()?;
-        let rows = comm.agree(compress(&self.rows, self.own))?;
-        Matrix::from_rows(&self.rows, &self.columns, rows)
+        comm.agree(compress(&self.rows, std::mem::take(&mut self.own)))
     }
 }
 

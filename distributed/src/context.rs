@@ -18,13 +18,14 @@ use crate::cores;
 #[derive(Clone)]
 pub struct Context(Arc<Shared>);
 
+#[derive(Clone)]
 struct Shared {
     comm: Communicator,
     cpu: Cpu,
     device: Device,
     #[cfg(feature = "cuda")]
-    gpu: Option<GpuCommunicator>,
-    merge_squares: OpManager<Squares>,
+    gpu: Option<Arc<GpuCommunicator>>,
+    merge_squares: Arc<OpManager<Squares>>,
 }
 
 /// Where vectors and matrices live. It prints and parses as `cpu` or `cuda`.
@@ -104,13 +105,13 @@ impl ContextBuilder {
         let merge = |theirs: &[Squares], ours: &mut [Squares]| {
             ours.iter_mut().zip(theirs).for_each(|(ours, theirs)| ours.0 = ours.0.merge(theirs.0));
         };
-        let merge_squares = OpManager::custom(merge, true);
+        let merge_squares = Arc::new(OpManager::custom(merge, true));
         Ok(Context(Arc::new(Shared {
             comm,
             cpu,
             device,
             #[cfg(feature = "cuda")]
-            gpu,
+            gpu: gpu.map(Arc::new),
             merge_squares,
         })))
     }
@@ -173,7 +174,7 @@ impl Context {
     /// The GPUs, if that is where its vectors and matrices live.
     #[cfg(feature = "cuda")]
     pub fn gpu(&self) -> Option<&GpuCommunicator> {
-        self.0.gpu.as_ref()
+        self.0.gpu.as_deref()
     }
 
     /// Waits for this rank's GPU, which calls that return no values leave running. Not collective.
@@ -183,6 +184,11 @@ impl Context {
 
     pub(crate) fn device(&self) -> &Device {
         &self.0.device
+    }
+
+    /// This rank as a context of its own, with the same threads and device. Not collective.
+    pub(crate) fn alone(&self) -> Self {
+        Self(Arc::new(Shared { comm: Communicator::solo(), ..Shared::clone(&self.0) }))
     }
 
     pub(crate) fn is_same(&self, other: &Self) -> bool {
@@ -226,7 +232,7 @@ impl Context {
 
     /// Replaces each partial norm with the whole one. Collective.
     pub(crate) fn merge_squares(&self, squares: &mut [ScaledSquares]) -> Result<()> {
-        self.comm().all_reduce_in_place(Squares::wrap_slice_mut(squares), &self.0.merge_squares)
+        self.comm().all_reduce_in_place(Squares::wrap_slice_mut(squares), &*self.0.merge_squares)
     }
 }
 

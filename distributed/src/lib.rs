@@ -25,4 +25,4 @@ pub use partition::Partition;
 pub use precond::Precond;
 pub use rows::Rows;
 pub use solver::{Attempt, Method, Progress, Solver, View};
-pub use vector::{Norm, Vector};
+pub use vector::{Ghosts, Norm, Vector};

@@ -37,3 +37,11 @@ pub(crate) fn sum<T: Scalar>(
     );
     Ok(sum)
 }
+
+/// `value` rounded to `T`. `place()` names it if it is too large.
+pub(crate) fn round<T: Scalar>(value: T::Wide, place: impl FnOnce() -> String) -> Result<T> {
+    let (rounded, kind) = (T::narrow(value), T::KIND);
+    let fits = rounded.is_finite() || !value.is_finite();
+    ensure!(fits, Overflow, "{}: a value of size {:e} overflows {kind}", place(), value.modulus());
+    Ok(rounded)
+}

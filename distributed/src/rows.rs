@@ -29,6 +29,19 @@ impl<T: Scalar> Rows<T> {
         self.offsets.push(self.columns.len());
     }
 
+    /// The number of rows.
+    pub fn height(&self) -> usize {
+        self.offsets.len().saturating_sub(1)
+    }
+
+    /// The `(column, value)` pairs of row number `row`.
+    ///
+    /// # Panics
+    /// If there is no such row.
+    pub fn row(&self, row: usize) -> impl Iterator<Item = (u64, T)> + '_ {
+        (self.offsets[row]..self.offsets[row + 1]).map(|at| (self.columns[at], self.values[at]))
+    }
+
     /// Checks the arrays, sorts each row, and sums repeated entries.
     pub(crate) fn normalize(&mut self, partition: &Partition) -> Result<()> {
         let (entries, values) = (self.columns.len(), self.values.len());

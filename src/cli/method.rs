@@ -38,6 +38,11 @@ pub struct MethodOptions {
     /// Iterations between restarts of gmres, fgmres or gcr [default: 30]
     #[arg(long, value_name = "N")]
     restart: Option<usize>,
+    /// Solve in an order and a partition chosen for locality [default: under auto, if the rows are
+    /// scattered]
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true)]
+    #[arg(default_missing_value = "true")]
+    reorder: Option<bool>,
     /// Megabytes that a direct factorisation may take [default: 2000]
     #[arg(long, value_name = "MB")]
     memory_limit_mb: Option<usize>,
@@ -67,6 +72,7 @@ impl MethodOptions {
         let method = with(method, self.atol, Method::atol);
         let method = with(method, self.max_iters, Method::max_iters);
         let method = with(method, self.max_seconds, Method::max_time);
+        let method = with(method, self.reorder, Method::reorder);
         let method = with(method, self.restart, Method::restart);
         method.check().map(|()| method)
     }

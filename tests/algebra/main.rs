@@ -3,6 +3,7 @@
 #[path = "../support/layout.rs"]
 mod layout;
 mod matrices;
+mod operations;
 mod partitions;
 mod solvers;
 #[path = "../support/mod.rs"]

@@ -12,7 +12,7 @@ use crate::layout::{Layout, all_hold, assert_fails, close, context, holds, whole
 use crate::support::{Noise, for_each_scalar};
 
 /// Triplets and element blocks of whole numbers, with repeats, each given by a random rank.
-fn assemble<T: Scalar>(
+pub fn assemble<T: Scalar>(
     rows: &Partition,
     columns: &Partition,
     noise: &mut Noise,
@@ -40,7 +40,7 @@ fn assemble<T: Scalar>(
 }
 
 /// Whether this rank's rows are sorted, and those of `expected`. Not collective.
-fn has_rows<T: Scalar>(a: &Matrix<T>, expected: &DMatrix<C64>) -> bool {
+pub fn has_rows<T: Scalar>(a: &Matrix<T>, expected: &DMatrix<C64>) -> bool {
     a.row_partition().owned().enumerate().all(|(local, i)| {
         let mut dense = vec![C64::ZERO; expected.ncols()];
         a.row(local).for_each(|(j, value)| dense[j as usize] = value.to_c64());

@@ -11,6 +11,8 @@ mod kernels;
 #[path = "../support/layout.rs"]
 mod layout;
 mod local;
+#[path = "../support/domains.rs"]
+mod models;
 mod solves;
 #[path = "../support/mod.rs"]
 mod support;

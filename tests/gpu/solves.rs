@@ -54,3 +54,12 @@ fn cg_follows_the_cpu(machine: Machine, comm: &Communicator) {
         assert!(x.iter().zip(&expected).all(|(x, expected)| (x - expected).abs() <= 1e-9 * size));
     }
 }
+
+gpu_tests!(on [2] => subdomains_match_their_models);
+
+fn subdomains_match_their_models(machine: Machine, comm: &Communicator) {
+    let context = machine.builder().build(comm).unwrap();
+    crate::models::block_jacobi_matches::<f64>(&context, 3);
+    crate::models::schwarz_matches::<f64>(&context, 3);
+    crate::models::reordering_is_invisible::<f64>(&context, 2);
+}

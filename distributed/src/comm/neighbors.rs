@@ -2,7 +2,9 @@
 
 use std::ops::Range;
 
+use biloba_core::memory::{cast, cast_mut};
 use biloba_core::{Result, ensure};
+use bytemuck::Pod;
 
 use super::Communicator;
 use super::wire::{Item, WireForm};
@@ -39,6 +41,26 @@ impl Neighbors {
             sends,
             receives,
         }
+    }
+
+    /// The ranks that have a list, and its length.
+    pub(crate) fn segments(lists: &[Vec<u64>]) -> Vec<Segment> {
+        lists.iter().map(Vec::len).enumerate().filter(|&(_, len)| len > 0).collect()
+    }
+
+    /// The same ranks, where each item sent or received becomes a list of the given length.
+    pub(crate) fn of_lists(&self, sent: &[usize], received: &[usize]) -> Self {
+        let grow = |segments: &[Segment], lengths: &[usize]| {
+            parts(segments, 1).map(|(rank, items)| (rank, lengths[items].iter().sum())).collect()
+        };
+        Self::new(grow(&self.sends, sent), grow(&self.receives, received))
+    }
+
+    /// One exchange for set-up work, into a new list. Collective among the neighbours.
+    pub(crate) fn swap<V: Pod>(&self, comm: &Communicator, send: &[V]) -> Result<Vec<V>> {
+        let mut recv = vec![V::zeroed(); self.receives.iter().map(|&(_, items)| items).sum()];
+        self.clone().exchange(comm, size_of::<V>(), cast(send), cast_mut(&mut recv), || ())?;
+        Ok(recv)
     }
 
     #[cfg(feature = "cuda")]

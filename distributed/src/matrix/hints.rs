@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use biloba_core::{Result, Scalar, ensure};
+use biloba_core::{Block, Product, Result, Scalar, ensure};
 
-use super::Matrix;
+use super::{Compact, Matrix};
 use crate::NullSpace;
 use crate::null_space::Basis;
 
@@ -13,6 +13,34 @@ use crate::null_space::Basis;
 pub(crate) struct Hints {
     pub block_size: Option<usize>,
     pub null_space: Option<Arc<Basis>>,
+}
+
+impl Hints {
+    /// For the matrix whose rows and columns are moved by `permutation`, which keeps mesh nodes
+    /// whole. Collective.
+    pub fn permuted(&self, permutation: &Compact) -> Result<Self> {
+        let (rows, context) = (permutation.rows(), permutation.rows().context());
+        let permute = |old: &Block| {
+            let new = Block::zeros(context.device(), old.kind(), rows.local_len(), old.columns());
+            let mut new = context.comm().agree(new)?;
+            context.agree_on_kernel(permutation.multiply(Product::new(old, &mut new))).map(|()| new)
+        };
+        let basis = |old: &Arc<Basis>| {
+            permute(&old.vectors)
+                .map(|vectors| Arc::new(Basis { partition: rows.clone(), vectors }))
+        };
+        let null_space = self.null_space.as_ref().map(basis).transpose()?;
+        Ok(Self { block_size: self.block_size, null_space })
+    }
+
+    /// For the matrix of these ascending rows and the same columns.
+    pub fn of_subdomain(&self, rows: &[u64]) -> Self {
+        let whole_nodes = |&size: &usize| {
+            let is_whole = |node: &[u64]| node.len() == size;
+            rows.chunk_by(|a, b| a / size as u64 == b / size as u64).all(is_whole)
+        };
+        Self { block_size: self.block_size.filter(whole_nodes), null_space: None }
+    }
 }
 
 impl<T: Scalar> Matrix<T> {
@@ -33,6 +61,12 @@ impl<T: Scalar> Matrix<T> {
         self.column_partition().expect(null_space.partition(), "the null space")?;
         self.hints.null_space = Some(null_space.0.clone());
         Ok(self)
+    }
+
+    /// After a change that moves the null space, projecting on the old one would ruin a solve.
+    pub(super) fn without_null_space(mut self) -> Self {
+        self.hints.null_space = None;
+        self
     }
 
     pub(crate) fn null_space(&self) -> Option<NullSpace<T>> {

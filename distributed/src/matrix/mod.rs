@@ -1,11 +1,17 @@
 //! Distributed sparse matrices.
 
+mod arithmetic;
+mod compact;
+mod dirichlet;
+mod extraction;
 mod hints;
 mod interop;
 mod multiplier;
+mod ordering;
 mod product;
 mod properties;
 mod structure;
+mod values;
 
 use std::fmt;
 use std::sync::{Arc, Mutex, OnceLock};
@@ -13,6 +19,8 @@ use std::sync::{Arc, Mutex, OnceLock};
 use biloba_core::factor::Square;
 use biloba_core::{Result, Scalar};
 
+pub(crate) use self::compact::{Compact, Detour};
+pub(crate) use self::extraction::Extraction;
 use self::hints::Hints;
 use self::multiplier::Multiplier;
 pub(crate) use self::product::MatrixOp;
@@ -126,8 +134,13 @@ impl<T: Scalar> Matrix<T> {
         })
     }
 
+    /// Whether both are handles to one matrix.
+    pub(crate) fn is_same(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.values, &other.values)
+    }
+
     /// Whether both have the same partitions and stored entries. Collective.
-    pub(crate) fn has_pattern_of(&self, other: &Self) -> Result<bool> {
+    pub(crate) fn has_pattern_of<U: Scalar>(&self, other: &Matrix<U>) -> Result<bool> {
         let (ours, theirs) = (&*self.structure, &*other.structure);
         let mut same = [std::ptr::eq(ours, theirs)
             || (&ours.rows, &ours.columns) == (&theirs.rows, &theirs.columns)

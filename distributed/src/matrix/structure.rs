@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use biloba_core::{Pattern, Result, ensure, memory};
+use bytemuck::Pod;
 
 use crate::Partition;
 use crate::comm::{Neighbors, ReduceOp};
@@ -56,7 +57,7 @@ impl Structure {
 
         let mut wanted = vec![Vec::new(); comm.size()];
         ghosts.iter().for_each(|&(owner, column)| wanted[owner].push(column));
-        let receives = segments(&wanted);
+        let receives = Neighbors::segments(&wanted);
         let asked = context.route(wanted)?;
         let export = |&column| columns.to_local(column).expect("asked of its owner") as u32;
         let structure = Self {
@@ -68,14 +69,62 @@ impl Structure {
             halo,
             ghosts: ghosts.into_iter().map(|(_, column)| column).collect(),
             exports: asked.iter().flatten().map(export).collect(),
-            neighbors: Neighbors::new(segments(&asked), receives),
+            neighbors: Neighbors::new(Neighbors::segments(&asked), receives),
         };
         Ok((structure, halo_positions))
     }
 
     /// The positions of a local row's entries in the halo block.
     pub(super) fn halo_span(&self, row: usize) -> Range<usize> {
-        self.halo_rows.binary_search(&(row as u32)).map_or(0..0, |listed| self.halo.span(listed))
+        // Only the unlisted rows can move a row from its own place, and in a scattered matrix, whose
+        // list is longest, there are few of them.
+        let (listed, unlisted) = (self.halo_rows.len(), self.local.height() - self.halo_rows.len());
+        let first = row.saturating_sub(unlisted);
+        let found = self.halo_rows[first..listed.min(row + 1)].binary_search(&(row as u32));
+        found.map_or(0..0, |at| self.halo.span(first + at))
+    }
+
+    /// The number of entries on this rank.
+    pub(super) fn len(&self) -> usize {
+        self.local.columns().len() + self.halo.columns().len()
+    }
+
+    /// The slot and the position of each entry of a local row. Slots number the local columns and
+    /// then the ghosts. Positions number the local block's entries and then the halo block's.
+    pub(super) fn row(&self, row: usize) -> impl Iterator<Item = (usize, usize)> + '_ {
+        let (local, halo) = (self.local.columns(), self.halo.columns());
+        let ghost = |at: usize| (self.local.width() + halo[at] as usize, local.len() + at);
+        self.local
+            .span(row)
+            .map(|at| (local[at] as usize, at))
+            .chain(self.halo_span(row).map(ghost))
+    }
+
+    /// The global column of a slot.
+    #[inline]
+    pub(super) fn column(&self, slot: usize) -> u64 {
+        match slot.checked_sub(self.local.width()) {
+            Some(ghost) => self.ghosts[ghost],
+            None => self.columns.to_global(slot),
+        }
+    }
+
+    /// The position of the entry in a local row and a global column, if it is stored.
+    pub(super) fn find(&self, row: usize, column: u64) -> Option<usize> {
+        if let Some(column) = self.columns.to_local(column) {
+            return self.local.find(row, column);
+        }
+        let (span, key) = (self.halo_span(row), |column| (self.columns.owner(column), column));
+        let ghosts = &self.halo.columns()[span.clone()];
+        let found = ghosts.binary_search_by_key(&key(column), |&at| key(self.ghosts[at as usize]));
+        Some(self.local.columns().len() + span.start + found.ok()?)
+    }
+
+    /// Extends a value for each local column to one for each slot. Collective.
+    pub(super) fn with_ghosts<V: Pod>(&self, mut own: Vec<V>) -> Result<Vec<V>> {
+        let outgoing: Vec<_> = self.exports.iter().map(|&column| own[column as usize]).collect();
+        own.extend(self.neighbors.swap(self.rows.context().comm(), &outgoing)?);
+        Ok(own)
     }
 
     /// Names an entry of the local block.
@@ -90,18 +139,13 @@ impl Structure {
         self.place(row as usize, self.ghosts[self.halo.columns()[at] as usize])
     }
 
-    fn place(&self, local_row: usize, column: u64) -> String {
+    pub(super) fn place(&self, local_row: usize, column: u64) -> String {
         format!("row {}, column {column} (counting from 0)", self.rows.to_global(local_row))
     }
 }
 
 fn row_of(pattern: &Pattern, at: usize) -> usize {
     pattern.offsets().partition_point(|&start| start <= at) - 1
-}
-
-/// The ranks that have a list, and its length.
-fn segments(lists: &[Vec<u64>]) -> Vec<(usize, usize)> {
-    lists.iter().map(Vec::len).enumerate().filter(|&(_, len)| len > 0).collect()
 }
 
 fn split(columns: &Partition, mut offsets: Vec<usize>, indices: Vec<u64>) -> Result<Split> {

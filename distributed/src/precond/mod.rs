@@ -3,13 +3,16 @@
 //! All are built from a matrix in f64 or complex f64, so each compiles twice and not eight times.
 
 mod adapter;
+mod block_jacobi;
 mod config;
+mod dense_block;
 mod direct;
 mod incomplete;
 mod inner;
 mod jacobi;
+mod schwarz;
 
-use biloba_core::{LinOp, Precision, Result, WideScalar, error};
+use biloba_core::{LinOp, Precision, Result, WideScalar};
 
 pub(crate) use self::config::Kind;
 pub use self::config::Precond;
@@ -51,8 +54,9 @@ pub(crate) fn build<W: WideScalar>(
             Box::new(incomplete::BlockFactors::new(config, a, purpose)?)
         }
         Kind::Lu | Kind::Cholesky => Box::new(direct::GatheredFactors::new(config, a)?),
+        Kind::BlockJacobi => Box::new(block_jacobi::BlockJacobi::new(config, a, purpose)?),
+        Kind::Schwarz => Box::new(schwarz::Schwarz::new(config, a, purpose)?),
         Kind::Solver => Box::new(inner::InnerSolver::new(config, a, purpose)?),
-        other => return Err(error!(Limit, "{other} is not available")),
     }))
 }
 

@@ -7,19 +7,21 @@ mod facts;
 mod iteration;
 mod method;
 mod ranks;
+mod reordered;
 mod stage;
 mod view;
 mod watch;
 
 use std::fmt;
-use std::marker::PhantomData;
 use std::ops::ControlFlow;
+use std::sync::Arc;
 
 use biloba_core::krylov::Report;
 use biloba_core::{Block, LinOp, Result, Scalar, ensure};
 
 use self::driver::{Driver, Problem};
 pub use self::method::Method;
+use self::reordered::Reordered;
 pub use self::view::View;
 pub use self::watch::Progress;
 use crate::{Matrix, Operator, Partition, Vector};
@@ -30,7 +32,7 @@ use crate::{Matrix, Operator, Partition, Vector};
 /// "Converged" means that `b - A x`, recomputed in f64, meets the tolerance.
 pub struct Solver<T: Scalar> {
     driver: Driver<T::Wide>,
-    scalar: PhantomData<T>,
+    reordered: Option<Reordered<T>>,
 }
 
 /// A solve that may not have converged.
@@ -50,6 +52,14 @@ impl<T: Scalar> Solver<T> {
             preconditioner.expect_square()?;
             a.partition.expect(&preconditioner.partition, "the preconditioner")?;
         }
+        let reordered = Reordered::new(method, &a, preconditioner.is_some())?;
+        let (mut a, mut preconditioner) =
+            (a, preconditioner.map(|preconditioner| preconditioner.op));
+        if let Some(order) = &reordered {
+            a = Operator::from(&order.matrix(&order.original)?);
+            preconditioner =
+                preconditioner.map(|op| Arc::new(order.operator(op)) as Arc<dyn LinOp>);
+        }
         let matrix =
             a.matrix.as_ref().map(|a| a.storage().and_then(|_| a.convert())).transpose()?;
         let problem = Problem {
@@ -57,10 +67,10 @@ impl<T: Scalar> Solver<T> {
             a: a.op,
             matrix,
             null_space: a.null_space.map(|null_space| null_space.0),
-            preconditioner: preconditioner.map(|preconditioner| preconditioner.op),
+            preconditioner,
             vectors: T::KIND.precision,
         };
-        Ok(Self { driver: Driver::new(method, problem)?, scalar: PhantomData })
+        Ok(Self { driver: Driver::new(method, problem)?, reordered })
     }
 
     /// Solves for each column of `b`, starting from `x`. Collective.
@@ -90,12 +100,22 @@ impl<T: Scalar> Solver<T> {
         exact.expect_square("a solver")?;
         self.partition().expect(exact.row_partition(), "the exact matrix")?;
         self.partition().expect(b.partition(), "the right-hand side")?;
-        self.run(Some(&crate::matrix::MatrixOp(exact.clone())), &b.block, x)
+        let op = crate::matrix::MatrixOp(exact.clone());
+        match &self.reordered {
+            None => self.run(Some(&op), &b.block, x),
+            Some(order) if order.is_original(exact) => self.run(None, &b.block, x),
+            Some(order) => self.run(Some(&order.operator(&op)), &b.block, x),
+        }
     }
 
     fn run(&mut self, exact: Option<&dyn LinOp>, b: &Block, x: &mut Vector<T>) -> Result<Attempt> {
         self.partition().expect(x.partition(), "the solution")?;
-        self.driver.solve(exact, b, &mut x.block).map(|report| Attempt { report })
+        let mut solve = |b: &Block, x: &mut Block| self.driver.solve(exact, b, x);
+        let report = match &self.reordered {
+            Some(order) => order.solve(b, &mut x.block, solve),
+            None => solve(b, &mut x.block),
+        };
+        report.map(|report| Attempt { report })
     }
 
     /// Solves with `a` from now on, and keeps the preconditioner as it is. `a` has the pattern of
@@ -112,14 +132,21 @@ impl<T: Scalar> Solver<T> {
 
     fn replace(&mut self, a: &Matrix<T>, refresh: bool) -> Result<()> {
         let problem = &mut self.driver.problem;
-        let wide = a.convert::<T::Wide>()?;
-        let same = problem.matrix.as_ref().map_or(Ok(false), |old| old.has_pattern_of(&wide))?;
+        let same = match (&self.reordered, &problem.matrix) {
+            (Some(order), _) => order.original.has_pattern_of(a)?,
+            (None, Some(old)) => old.has_pattern_of(a)?,
+            (None, None) => false,
+        };
         ensure!(
             same,
             InvalidInput,
             "the new matrix lacks the pattern that the solver was built for"
         );
+        let permuted = self.reordered.as_ref().map(|order| order.matrix(a)).transpose()?;
+        let (given, a) = (a, permuted.as_ref().unwrap_or(a));
+        let wide = a.convert::<T::Wide>()?;
         a.storage()?;
+        self.reordered.iter_mut().for_each(|order| order.original = given.clone());
         problem.null_space =
             a.null_space().map(|null_space| null_space.0).or(problem.null_space.take());
         (problem.a, problem.matrix) = (a.operator(), Some(wide));
@@ -144,12 +171,14 @@ impl<T: Scalar> Solver<T> {
     /// The solver as it stands, with what `auto` chose and why. Its one part is the
     /// preconditioner. Not collective.
     pub fn view(&self) -> View {
-        self.driver.view()
+        self.reordered.iter().map(|order| order.note).fold(self.driver.view(), View::note)
     }
 
     /// How its vectors are divided.
     pub fn partition(&self) -> &Partition {
-        &self.driver.problem.rows
+        self.reordered
+            .as_ref()
+            .map_or(&self.driver.problem.rows, |order| order.original.row_partition())
     }
 }
 

@@ -1,6 +1,8 @@
 //! Distributed vectors.
 
 mod exchange;
+mod fetch;
+mod ghosts;
 mod reductions;
 
 use std::fmt;
@@ -8,6 +10,8 @@ use std::marker::PhantomData;
 
 use biloba_core::{Block, C64, Result, Scalar, ensure};
 
+pub(crate) use self::fetch::Fetch;
+pub use self::ghosts::Ghosts;
 pub use self::reductions::Norm;
 use crate::comm::ReduceOp;
 use crate::{Context, Partition, narrow};

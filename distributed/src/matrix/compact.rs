@@ -1,0 +1,112 @@
+//! Matrices that are kept for products alone, and operators that are reached through them.
+
+use std::sync::{Arc, Mutex, PoisonError};
+
+use biloba_core::{Block, CsrView, Precision, Product, Result, ScalarKind, WideScalar};
+
+use super::structure::Structure;
+use super::{Matrix, Multiplier};
+use crate::{Partition, Rows};
+
+/// A matrix whose values exist only in its device's format.
+pub(crate) struct Compact {
+    structure: Arc<Structure>,
+    multiplier: Mutex<Multiplier>,
+    pub precision: Precision,
+}
+
+impl Compact {
+    /// `precision` holds the values exactly. Collective.
+    pub fn new<W: WideScalar>(a: &Matrix<W>, precision: Precision) -> Result<Self> {
+        let Matrix { structure, values, .. } = a;
+        let local = CsrView::new(&structure.local, &values.local);
+        let halo = CsrView::new(&structure.halo, &values.halo);
+        let multiplier = Mutex::new(Multiplier::new(structure, local, halo, precision)?);
+        Ok(Self { structure: structure.clone(), multiplier, precision })
+    }
+
+    /// The matrix whose local row `i` picks the global row `picks[i]` of a vector, or nothing.
+    /// Collective.
+    pub fn selection<W: WideScalar>(
+        rows: &Partition,
+        columns: &Partition,
+        picks: impl IntoIterator<Item = Option<u64>>,
+    ) -> Result<Matrix<W>> {
+        let mut ones = Rows::default();
+        picks.into_iter().for_each(|pick| ones.push(pick.map(|column| (column, W::one()))));
+        Matrix::from_rows(rows, columns, ones)
+    }
+
+    pub fn rows(&self) -> &Partition {
+        &self.structure.rows
+    }
+
+    /// As [`Matrix::with_values`]. Collective.
+    pub fn with_values<W: WideScalar>(&self, values: &[W]) -> Result<Self> {
+        let stored = self.structure.rows.context().comm().agree(self.structure.arrange(values))?;
+        Self::new(&Matrix::from_stored(&self.structure, stored), self.precision)
+    }
+
+    /// Collective. A kernel's failure is returned only on its own rank.
+    pub fn multiply(&self, product: Product<'_>) -> Result<()> {
+        self.multiplier.lock().unwrap_or_else(PoisonError::into_inner).multiply(product, None)
+    }
+}
+
+/// Takes vectors to other rows, where some work is done on them, and brings the result back.
+pub(crate) struct Detour {
+    pub there: Arc<Compact>,
+    pub back: Arc<Compact>,
+    buffers: Mutex<Vec<[Block; 2]>>,
+}
+
+impl Detour {
+    /// A solve uses two shapes of vector, and twice that if its last batch is smaller.
+    const KEPT_SHAPES: usize = 4;
+
+    /// Both matrices hold only ones. Collective.
+    pub fn new<W: WideScalar>(there: &Matrix<W>, back: &Matrix<W>) -> Result<Self> {
+        let compact = |a| Compact::new(a, Precision::F16).map(Arc::new);
+        Ok(Self { there: compact(there)?, back: compact(back)?, buffers: Mutex::default() })
+    }
+
+    /// The same way, from its other end.
+    pub fn reversed(&self) -> Self {
+        Self { there: self.back.clone(), back: self.there.clone(), buffers: Mutex::default() }
+    }
+
+    /// `y = back work(there x)`. Every step runs even after a failure, since other ranks may wait
+    /// for it. Collective.
+    pub fn apply(
+        &self,
+        x: &Block,
+        y: &mut Block,
+        work: impl FnOnce(&Block, &mut Block) -> Result<()>,
+    ) -> Result<()> {
+        self.with_buffers(x, y, |y, [far_x, far_y]| {
+            let worked = self.there.multiply(Product::new(x, far_x)).and(work(far_x, far_y));
+            worked.and(self.back.multiply(Product::new(far_y, y)))
+        })
+    }
+
+    /// Calls `work` with `y`, and with blocks like `x` and `y` in the other rows. Collective.
+    pub fn with_buffers<R>(
+        &self,
+        x: &Block,
+        y: &mut Block,
+        work: impl FnOnce(&mut Block, &mut [Block; 2]) -> Result<R>,
+    ) -> Result<R> {
+        let shape = |block: &Block| -> (ScalarKind, usize) { (block.kind(), block.columns()) };
+        let shapes = [shape(x), shape(y)];
+        let mut buffers = self.buffers.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(pair) = buffers.iter_mut().find(|pair| pair.each_ref().map(shape) == shapes) {
+            return work(y, pair);
+        }
+        let (rows, context) = (self.there.rows(), self.there.rows().context());
+        let [far_x, far_y] = shapes
+            .map(|(kind, columns)| Block::zeros(context.device(), kind, rows.local_len(), columns));
+        buffers.truncate(Self::KEPT_SHAPES - 1);
+        buffers.insert(0, context.comm().agree(far_x.and_then(|far_x| Ok([far_x, far_y?])))?);
+        work(y, &mut buffers[0])
+    }
+}

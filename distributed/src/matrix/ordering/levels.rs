@@ -1,0 +1,114 @@
+//! Breadth-first levels of a distributed graph, cut into pieces of equal weight.
+
+use biloba_core::Result;
+
+use super::Structure;
+use crate::comm::ReduceOp;
+
+/// The key of a node that no search has reached.
+const UNSEEN: u64 = u64::MAX;
+
+/// More seeds are sown after this many levels, so that a long thin graph takes few messages.
+const PATIENCE: usize = 4096;
+
+/// The global nodes that go to this rank, by level. `entries(i)` weighs local node `i`. Collective.
+pub(super) fn piece(graph: &Structure, entries: impl Fn(usize) -> u64) -> Result<Vec<u64>> {
+    let (context, comm) = (graph.rows.context(), graph.rows.context().comm());
+    let first = search(graph, 0)?;
+    // Levels are narrowest from a far end: the last node that the first seed reached.
+    let reached = first.into_iter().zip(graph.rows.owned()).filter(|&(key, _)| key >> 32 == 0);
+    let (level, node) = reached.max().unwrap_or_default();
+    let mut deepest = [level];
+    comm.all_reduce_in_place(&mut deepest, ReduceOp::Max)?;
+    let mut far = [if level == deepest[0] { node } else { 0 }];
+    comm.all_reduce_in_place(&mut far, ReduceOp::Max)?;
+
+    // A node's number breaks ties, so that even one level can be cut anywhere.
+    let nodes = search(graph, far[0])?.into_iter().zip(graph.rows.owned()).enumerate();
+    let mut nodes: Vec<_> =
+        nodes.map(|(local, (key, node))| ([key, node], 1 + entries(local))).collect();
+    nodes.sort_unstable();
+    let mut total = 0;
+    for (_, weight) in &mut nodes {
+        total += std::mem::replace(weight, total);
+    }
+    let position = |cut: [u64; 2]| nodes.partition_point(|&(key, _)| key < cut);
+    let weight_below = |cut| nodes.get(position(cut)).map_or(total, |&(_, below)| below);
+
+    // Each rank's first key is the largest with at most its share below it, found bit by bit.
+    let (ranks, mut whole) = (comm.size(), [total]);
+    comm.all_reduce_in_place(&mut whole, ReduceOp::Sum)?;
+    let share = |rank: usize| (u128::from(whole[0]) * rank as u128 / ranks as u128) as u64;
+    let mut cuts = vec![[0u64; 2]; ranks];
+    for (word, bit) in (0..2).flat_map(|word| (0..64).rev().map(move |bit| (word, 1 << bit))) {
+        cuts.iter_mut().for_each(|cut| cut[word] |= bit);
+        let mut below: Vec<_> = cuts.iter().map(|&cut| weight_below(cut)).collect();
+        comm.all_reduce_in_place(&mut below, ReduceOp::Sum)?;
+        (0..ranks)
+            .filter(|&rank| below[rank] > share(rank))
+            .for_each(|rank| cuts[rank][word] ^= bit);
+    }
+    let outgoing = (0..ranks).map(|rank| {
+        let end = cuts.get(rank + 1).map_or(nodes.len(), |&cut| position(cut));
+        nodes[position(cuts[rank])..end].iter().flat_map(|&(key, _)| key).collect()
+    });
+    let mut arrived = context.route::<u64>(outgoing.collect())?.concat();
+    let (keys, _) = arrived.as_chunks_mut::<2>();
+    keys.sort();
+    Ok(keys.iter().map(|&[_, node]| node).collect())
+}
+
+/// A key for each local node: the number of the seed that reached it, and in the low half its
+/// distance from that. `root` is seed 0. Whenever the search runs dry, twice as many seeds are sown
+/// as before, so that many components take few rounds. Collective.
+fn search(graph: &Structure, root: u64) -> Result<Vec<u64>> {
+    let (context, comm) = (graph.rows.context(), graph.rows.context().comm());
+    let len = graph.local.height();
+    let mut keys = vec![UNSEEN; len];
+    // For each slot. It is small enough to stay in cache, which the keys are not.
+    let mut seen = vec![false; len + graph.ghosts.len()];
+    let mut arrivals: Vec<_> =
+        graph.rows.to_local(root).map(|node| (node, 0)).into_iter().collect();
+    let (mut unseen_from, mut seeds, mut sown, mut idle) = (0, 1u64, 1u64, 0);
+    loop {
+        let mut frontier = std::mem::take(&mut arrivals);
+        frontier.retain(|&(node, key)| {
+            let fresh = keys[node] == UNSEEN;
+            (seen[node], keys[node]) = (true, if fresh { key } else { keys[node] });
+            fresh
+        });
+        let mut outgoing = vec![Vec::new(); comm.size()];
+        for &(node, key) in &frontier {
+            for (slot, _) in graph.row(node) {
+                if std::mem::replace(&mut seen[slot], true) {
+                } else if slot < len {
+                    arrivals.push((slot, key + 1));
+                } else {
+                    let ghost = graph.column(slot);
+                    let owner = graph.rows.owner(ghost).expect("a column has an owner");
+                    outgoing[owner].extend([ghost, key + 1]);
+                }
+            }
+        }
+        for &[node, key] in context.route(outgoing)?.concat().as_chunks().0 {
+            arrivals.push((graph.rows.to_local(node).expect("sent to its owner"), key));
+        }
+
+        unseen_from += seen[unseen_from..len].iter().take_while(|&&seen| seen).count();
+        let mut busy = [!arrivals.is_empty(), unseen_from < len];
+        comm.all_reduce_in_place(&mut busy, ReduceOp::Max)?;
+        idle += 1;
+        match busy {
+            [false, false] => return Ok(keys),
+            [true, _] if idle < PATIENCE => continue,
+            _ => idle = 0,
+        }
+        let unseen = || (unseen_from..len).filter(|&node| !seen[node]).take(seeds as usize);
+        let mut counts = vec![0; comm.size()];
+        comm.all_gather(&[unseen().count() as u64], &mut counts)?;
+        let numbers = counts[..comm.rank()].iter().sum::<u64>()..seeds;
+        let key = |number: u64| (sown + number).min(u64::from(u32::MAX - 1)) << 32;
+        arrivals.extend(unseen().zip(numbers.map(key)));
+        (sown, seeds) = (sown + seeds, (2 * seeds).min(1 << 32));
+    }
+}

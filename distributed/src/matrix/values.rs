@@ -1,0 +1,111 @@
+//! New values on the pattern of a matrix, which need no new halo plan.
+
+use std::sync::Arc;
+
+use biloba_core::{Result, Scalar, ensure, error, memory};
+
+use super::Matrix;
+use super::structure::Structure;
+use crate::Rows;
+
+impl<T: Scalar> Matrix<T> {
+    /// This rank's values, row after row, each by ascending column. Not collective.
+    pub fn local_values(&self) -> Vec<T> {
+        self.structure.in_row_order().map(|at| self.value(at)).collect()
+    }
+
+    /// The same pattern with other values, in the order of [`local_values`](Self::local_values).
+    /// Collective.
+    pub fn with_values(&self, values: &[T]) -> Result<Self> {
+        let stored = self.context().comm().agree(self.structure.arrange(values))?;
+        Ok(self.with_stored(stored))
+    }
+
+    /// The same pattern with `value(row, column, old value)` at each stored entry, in global
+    /// numbers. Each rank sees its own rows. Collective.
+    pub fn map(&self, mut value: impl FnMut(u64, u64, T) -> T) -> Result<Self> {
+        let Structure { rows, .. } = &*self.structure;
+        self.try_map(|row, slot, at| {
+            Ok(value(rows.to_global(row), self.structure.column(slot), self.value(at)))
+        })
+    }
+
+    /// With `value(local row, slot, position)` at each entry. Collective.
+    pub(super) fn try_map(
+        &self,
+        mut value: impl FnMut(usize, usize, usize) -> Result<T>,
+    ) -> Result<Self> {
+        let stored = memory::zeros(self.structure.len()).and_then(|mut stored| {
+            for row in 0..self.structure.local.height() {
+                for (slot, at) in self.structure.row(row) {
+                    stored[at] = value(row, slot, at)?;
+                }
+            }
+            Ok(stored)
+        });
+        Ok(self.with_stored(self.context().comm().agree(stored)?))
+    }
+
+    /// The same pattern with the values of `given`, and zeros elsewhere. Collective.
+    pub(crate) fn with_rows(&self, mut given: Rows<T>) -> Result<Self> {
+        let rows = self.row_partition();
+        let stored = given.normalize(rows).and_then(|()| {
+            let mut stored = memory::zeros(self.structure.len())?;
+            for (local, row) in rows.owned().enumerate() {
+                for (column, value) in given.row(local) {
+                    let at = self.structure.find(local, column).ok_or_else(|| {
+                        error!(
+                            InvalidInput,
+                            "row {row}, column {column} (counting from 0) is outside the pattern"
+                        )
+                    })?;
+                    stored[at] = value;
+                }
+            }
+            Ok(stored)
+        });
+        Ok(self.with_stored(self.context().comm().agree(stored)?))
+    }
+
+    /// The value at a [position](Structure::row).
+    #[inline]
+    pub(super) fn value(&self, at: usize) -> T {
+        let local = &self.values.local;
+        local.get(at).copied().unwrap_or_else(|| self.values.halo[at - local.len()])
+    }
+
+    /// The same pattern and hints, with a value for each position.
+    pub(super) fn with_stored(&self, stored: Vec<T>) -> Self {
+        Self { hints: self.hints.clone(), ..Self::from_stored(&self.structure, stored) }
+    }
+
+    pub(super) fn from_stored(structure: &Arc<Structure>, mut stored: Vec<T>) -> Self {
+        let halo = stored.split_off(structure.local.columns().len());
+        stored.shrink_to_fit();
+        Self::from_parts(structure.clone(), stored, halo)
+    }
+}
+
+impl Structure {
+    /// The positions of all entries, by row and then by global column.
+    fn in_row_order(&self) -> impl Iterator<Item = usize> + '_ {
+        (0..self.local.height()).flat_map(|row| {
+            let (mut own, mut mixed) = (self.local.span(row), Vec::new());
+            if !self.halo_span(row).is_empty() {
+                mixed.extend(self.row(row).map(|(slot, at)| (self.column(slot), at)));
+                mixed.sort_unstable();
+                own = 0..0;
+            }
+            own.chain(mixed.into_iter().map(|(_, at)| at))
+        })
+    }
+
+    /// Puts values that go row after row at their positions.
+    pub(super) fn arrange<T: Scalar>(&self, values: &[T]) -> Result<Vec<T>> {
+        let (given, held) = (values.len(), self.len());
+        ensure!(given == held, InvalidInput, "{given} values were given for {held} local entries");
+        let mut stored = memory::zeros(held)?;
+        self.in_row_order().zip(values).for_each(|(at, &value)| stored[at] = value);
+        Ok(stored)
+    }
+}

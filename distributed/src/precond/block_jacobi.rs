@@ -1,0 +1,133 @@
+//! Block Jacobi, with each inverse stored as narrow as it can bear.
+//!
+//! H. Anzt, J. Dongarra, G. Flegar, N. J. Higham and E. S. Quintana-Ortí, "Adaptive precision in
+//! block-Jacobi preconditioning for iterative sparse linear system solvers", Concurrency and
+//! Computation 31(6), 2019.
+
+use std::ops::Range;
+
+use biloba_core::{Block, C64, LinOp, Precision, Product, Result, WideScalar, memory};
+use rayon::prelude::*;
+
+use super::adapter::Adapter;
+use super::dense_block::{DenseBlock, Rounding};
+use super::{Kind, Precond, Preconditioner, Purpose};
+use crate::comm::ReduceOp;
+use crate::matrix::Compact;
+use crate::{Matrix, Rows, View};
+
+const DEFAULT_SIZE: usize = 4;
+
+pub(super) struct BlockJacobi {
+    size: usize,
+    rounding: Rounding,
+    /// The global rows of each block in which this rank has some. Every such rank inverts it.
+    blocks: Vec<Range<u64>>,
+    /// The precision of each.
+    precisions: Vec<Precision>,
+    /// One block-diagonal matrix for each precision in use, and its entries on all ranks.
+    parts: Vec<(Compact, u64)>,
+    adapter: Adapter,
+}
+
+impl BlockJacobi {
+    /// Collective.
+    pub fn new<W: WideScalar>(config: &Precond, a: &Matrix<W>, purpose: Purpose) -> Result<Self> {
+        let size = config.block_size.or(a.hints.block_size).unwrap_or(DEFAULT_SIZE);
+        let mut compute = W::KIND.with(purpose.vectors).compute();
+        let rounding = config.precision.map_or(Rounding::UpTo(compute.precision), Rounding::To);
+        if config.precision == Some(Precision::F64) {
+            compute = W::KIND;
+        }
+        let (step, mut blocks) = (size as u64, Vec::<Range<u64>>::new());
+        for row in a.row_partition().owned() {
+            if blocks.last().is_none_or(|last| last.end <= row) {
+                blocks.push(row / step * step..a.shape().0.min((row / step + 1) * step));
+            }
+        }
+        let adapter = Adapter::new(a.context().device(), compute);
+        let mut new =
+            Self { size, rounding, blocks, precisions: Vec::new(), parts: Vec::new(), adapter };
+        new.refresh(a).map(|()| new)
+    }
+
+    /// The rounded inverses, `size * size` values apart, and their precisions. Collective.
+    fn invert<W: WideScalar>(&self, a: &Matrix<W>) -> Result<(Vec<W>, Vec<Precision>)> {
+        let (partition, context, area) = (a.row_partition(), a.context(), self.size * self.size);
+        let rows = self.blocks.iter().cloned().flatten();
+        let foreign: Vec<_> = rows.filter(|&row| partition.to_local(row).is_none()).collect();
+        let fetched = a.fetch_rows(&foreign)?;
+        let invert = |block: &mut DenseBlock<W>, (inverse, rows): (&mut [W], &Range<u64>)| {
+            block.clear(rows.clone());
+            for row in rows.clone() {
+                match partition.to_local(row) {
+                    Some(local) => block.set_row(row, a.row(local)),
+                    None => block.set_row(row, fetched.row(foreign.partition_point(|&i| i < row))),
+                }
+            }
+            // Boxed, so that the list of results stays small.
+            block.invert(self.rounding, inverse).map_err(Box::new)
+        };
+        let inverted = memory::zeros(self.blocks.len() * area).and_then(|mut inverses| {
+            let blocks = inverses.par_chunks_mut(area).zip(&self.blocks);
+            let results: Vec<_> =
+                context.install(|| blocks.map_init(DenseBlock::default, invert).collect());
+            let precisions = results.into_iter().map(|result| result.map_err(|error| *error));
+            Ok((inverses, precisions.collect::<Result<_>>()?))
+        });
+        context.comm().agree(inverted)
+    }
+}
+
+impl LinOp for BlockJacobi {
+    fn apply(&self, x: &Block, y: &mut Block) -> Result<()> {
+        self.adapter.apply(x, y, |x, y| {
+            let (mut outcome, mut beta) = (Ok(()), C64::ZERO);
+            for (part, _) in &self.parts {
+                outcome = outcome.and(part.multiply(Product { alpha: C64::ONE, x, beta, y }));
+                beta = C64::ONE;
+            }
+            outcome
+        })
+    }
+}
+
+impl<W: WideScalar> Preconditioner<W> for BlockJacobi {
+    /// The parts keep their patterns unless a block changes its precision.
+    fn refresh(&mut self, a: &Matrix<W>) -> Result<()> {
+        let (partition, (inverses, precisions)) = (a.row_partition(), self.invert(a)?);
+        let mut flags: Vec<_> = Precision::ALL.iter().map(|p| precisions.contains(p)).collect();
+        flags.push(precisions != self.precisions);
+        a.context().comm().all_reduce_in_place(&mut flags, ReduceOp::Max)?;
+        let changed = flags[Precision::ALL.len()];
+
+        let mut parts = Vec::new();
+        for (&precision, _) in Precision::ALL.iter().zip(flags).filter(|&(_, used)| used) {
+            let mut rows = Rows::default();
+            let blocks = self.blocks.iter().zip(inverses.chunks(self.size * self.size));
+            for ((block, inverse), &stored) in blocks.zip(&precisions) {
+                let lines = block.clone().zip(inverse.chunks((block.end - block.start) as usize));
+                for (_, line) in lines.filter(|&(row, _)| partition.to_local(row).is_some()) {
+                    let line = if stored == precision { line } else { &[] };
+                    rows.push(block.clone().zip(line.iter().copied()));
+                }
+            }
+            parts.push(if changed {
+                let part = Matrix::from_rows(partition, partition, rows)?;
+                (Compact::new(&part, precision)?, part.entries())
+            } else {
+                let (part, entries) = &self.parts[parts.len()];
+                (part.with_values(&rows.values)?, *entries)
+            });
+        }
+        (self.parts, self.precisions) = (parts, precisions);
+        Ok(())
+    }
+
+    fn view(&self) -> View {
+        let view = View::new(Kind::BlockJacobi, self.parts.iter().map(|part| part.1).sum());
+        let notes =
+            self.parts.iter().map(|(part, count)| format!("{count} values in {}", part.precision));
+        notes.fold(view.note(format!("blocks of {} rows", self.size)), View::note)
+    }
+}

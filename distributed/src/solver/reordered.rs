@@ -1,0 +1,91 @@
+//! A solver's own order of the rows, which its caller does not see.
+
+use std::any::Any;
+use std::sync::Arc;
+
+use biloba_core::{Block, LinOp, Product, Result, Scalar, ensure};
+
+use super::method::{Algorithm, Method};
+use crate::matrix::{Compact, Detour, Extraction};
+use crate::precond::Kind;
+use crate::{Matrix, Operator, Partition};
+
+pub(super) struct Reordered<T: Scalar> {
+    /// The caller's matrix.
+    pub original: Matrix<T>,
+    pub note: &'static str,
+    entries: Extraction,
+    /// From the caller's order to the solver's, and the reverse.
+    inward: Detour,
+    outward: Arc<Detour>,
+}
+
+impl<T: Scalar> Reordered<T> {
+    /// `None` if the solver should keep the caller's order. Collective.
+    pub fn new(method: &Method, a: &Operator<T>, own_preconditioner: bool) -> Result<Option<Self>> {
+        let Some(a) = &a.matrix else {
+            let asked = method.reorder == Some(true);
+            ensure!(!asked, InvalidInput, "an operator without a matrix cannot be reordered");
+            return Ok(None);
+        };
+        // These preconditioners mean something in the caller's order.
+        let bound = own_preconditioner || method.precond.kind == Kind::BlockJacobi;
+        let note = match method.reorder {
+            Some(true) => "reordered for locality",
+            None if method.solver == Algorithm::Auto && !bound && a.is_scattered()? => {
+                "reordered for locality, since the rows are scattered"
+            }
+            _ => return Ok(None),
+        };
+        let order = a.locality_order()?;
+        let rows = Partition::from_local_size(a.context(), order.len())?;
+        let entries = Extraction::submatrix(a, (&order, &rows), (&order, &rows))?;
+        let picks = order.into_iter().map(Some);
+        let permutation = Compact::selection::<T::Wide>(&rows, a.row_partition(), picks)?;
+        let inward = Detour::new(&permutation, &permutation.adjoint()?)?;
+        let outward = Arc::new(inward.reversed());
+        Ok(Some(Self { original: a.clone(), note, entries, inward, outward }))
+    }
+
+    /// `a`, which has the original's pattern, in the solver's order. Collective.
+    pub fn matrix(&self, a: &Matrix<T>) -> Result<Matrix<T>> {
+        let mut permuted = self.entries.take(a)?;
+        permuted.hints = a.hints.permuted(&self.inward.there)?;
+        Ok(permuted)
+    }
+
+    /// One of the caller's operators, for vectors in the solver's order.
+    pub fn operator<P>(&self, op: P) -> Permuted<P> {
+        Permuted(self.outward.clone(), op)
+    }
+
+    /// Whether `exact` is a handle to the matrix that the solver has already.
+    pub fn is_original(&self, exact: &Matrix<T::Wide>) -> bool {
+        (exact as &dyn Any).downcast_ref().is_some_and(|exact| self.original.is_same(exact))
+    }
+
+    /// Calls `solve` with `b` and `x` in the solver's order. After an error `x` is unchanged.
+    /// Collective.
+    pub fn solve<R>(
+        &self,
+        b: &Block,
+        x: &mut Block,
+        solve: impl FnOnce(&Block, &mut Block) -> Result<R>,
+    ) -> Result<R> {
+        let (Detour { there, back, .. }, context) = (&self.inward, self.original.context());
+        self.inward.with_buffers(b, x, |x, [own_b, own_x]| {
+            let moved = there.multiply(Product::new(b, own_b));
+            context.agree_on_kernel(moved.and(there.multiply(Product::new(x, own_x))))?;
+            let outcome = solve(own_b, own_x)?;
+            context.agree_on_kernel(back.multiply(Product::new(own_x, x))).map(|()| outcome)
+        })
+    }
+}
+
+pub(super) struct Permuted<P>(Arc<Detour>, P);
+
+impl<P: std::ops::Deref<Target: LinOp> + Send + Sync> LinOp for Permuted<P> {
+    fn apply(&self, x: &Block, y: &mut Block) -> Result<()> {
+        self.0.apply(x, y, |x, y| self.1.apply(x, y))
+    }
+}

@@ -1,0 +1,109 @@
+//! A plan that moves host values between their owners and the ranks that name them.
+
+use biloba_core::{Result, ensure, memory};
+use bytemuck::Pod;
+
+use crate::comm::Neighbors;
+use crate::{Context, Partition};
+
+#[derive(Clone)]
+pub(crate) struct Fetch {
+    context: Context,
+    /// The local rows that were asked for, in the order in which they are sent.
+    exports: Vec<u32>,
+    /// Where each wanted row is among those that arrive.
+    arrivals: Vec<u32>,
+    outward: Neighbors,
+    homeward: Neighbors,
+}
+
+impl Fetch {
+    /// `wanted` are global rows in any order, which an error calls `what`. Collective.
+    pub fn new(partition: &Partition, wanted: &[u64], what: &str) -> Result<Self> {
+        let (context, comm) = (partition.context(), partition.context().comm());
+        let mut asked = vec![Vec::new(); comm.size()];
+        let mut sort_by_owner = || {
+            let count = wanted.len();
+            ensure!(u32::try_from(count).is_ok(), Limit, "a rank asks for {count} values at once");
+            let mut owners = memory::with_capacity(count)?;
+            for &row in wanted {
+                let owner =
+                    partition.owner(row).ok_or_else(|| partition.out_of_range(what, row))?;
+                asked[owner].push(row);
+                owners.push(owner as u32);
+            }
+            Ok(owners)
+        };
+        let mut arrivals = comm.agree(sort_by_owner())?;
+        let starts =
+            asked.iter().scan(0, |end, list| Some(std::mem::replace(end, *end + list.len())));
+        let mut next: Vec<_> = starts.collect();
+        for owner in &mut arrivals {
+            let next = &mut next[*owner as usize];
+            *owner = std::mem::replace(next, *next + 1) as u32;
+        }
+        let receives = Neighbors::segments(&asked);
+        let asked = context.route(asked)?;
+        let sends = Neighbors::segments(&asked);
+        let export = |&row| partition.to_local(row).expect("asked of its owner") as u32;
+        Ok(Self {
+            context: context.clone(),
+            exports: asked.iter().flatten().map(export).collect(),
+            arrivals,
+            outward: Neighbors::new(sends.clone(), receives.clone()),
+            homeward: Neighbors::new(receives, sends),
+        })
+    }
+
+    /// How many rows this rank wants.
+    pub fn len(&self) -> usize {
+        self.arrivals.len()
+    }
+
+    /// The local rows that any rank wants, once for each time that they were named.
+    pub fn exports(&self) -> &[u32] {
+        &self.exports
+    }
+
+    /// The value of each wanted row, where `own(i)` is that of local row `i`. Collective.
+    pub fn get<V: Pod>(&self, own: impl Fn(usize) -> V) -> Result<Vec<V>> {
+        let outgoing: Vec<_> = self.exports.iter().map(|&row| own(row as usize)).collect();
+        let arrived = self.outward.swap(self.context.comm(), &outgoing)?;
+        drop(outgoing);
+        Ok(self.arrivals.iter().map(|&at| arrived[at as usize]).collect())
+    }
+
+    /// Sends a value for each wanted row to its owner, and returns one for each of the
+    /// [`exports`](Self::exports). Collective.
+    pub fn put<V: Pod>(&self, values: impl IntoIterator<Item = V>) -> Result<Vec<V>> {
+        let mut outgoing = vec![V::zeroed(); self.len()];
+        self.arrivals.iter().zip(values).for_each(|(&at, value)| outgoing[at as usize] = value);
+        self.homeward.swap(self.context.comm(), &outgoing)
+    }
+
+    /// As [`get`](Self::get) for a list of values a row, which `own` appends. Returns where each
+    /// list starts, and the lists end to end. Collective.
+    pub fn get_lists<V: Pod>(
+        &self,
+        mut own: impl FnMut(usize, &mut Vec<V>),
+    ) -> Result<(Vec<usize>, Vec<V>)> {
+        let (comm, mut outgoing) = (self.context.comm(), Vec::new());
+        let mut append = |&row: &u32| {
+            let start = outgoing.len();
+            own(row as usize, &mut outgoing);
+            outgoing.len() - start
+        };
+        let sent: Vec<_> = self.exports.iter().map(&mut append).collect();
+        let lengths = self.outward.swap(comm, &sent)?;
+        let arrived = self.outward.of_lists(&sent, &lengths).swap(comm, &outgoing)?;
+        drop(outgoing);
+        let starts = lengths.iter().scan(0, |end, len| Some(std::mem::replace(end, *end + len)));
+        let starts: Vec<_> = starts.collect();
+        let (mut offsets, mut lists) = (vec![0], Vec::with_capacity(arrived.len()));
+        for at in self.arrivals.iter().map(|&at| at as usize) {
+            lists.extend_from_slice(&arrived[starts[at]..][..lengths[at]]);
+            offsets.push(lists.len());
+        }
+        Ok((offsets, lists))
+    }
+}

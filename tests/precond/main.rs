@@ -1,0 +1,9 @@
+//! Preconditioners on 1 to 4 ranks, against nalgebra.
+
+mod domains;
+#[path = "../support/layout.rs"]
+mod layout;
+#[path = "../support/domains.rs"]
+mod models;
+#[path = "../support/mod.rs"]
+mod support;
