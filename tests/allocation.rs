@@ -33,3 +33,23 @@ rank_test!(a_repeated_solve_allocates_nothing, [2], |comm| {
     let nested = Method::cg().reorder(true).precond(Precond::schwarz(Precond::block_jacobi()));
     assert_eq!(allocations::<f16>(&context, nested, 2), 0);
 });
+
+rank_test!(applying_factors_again_allocates_nothing, [2], |comm| {
+    let context = Context::builder().threads(2).build(comm).unwrap();
+    // The first is large enough for both threads, and the second for dense kernels in `faer`.
+    let cases = [(&["ic", "ilu"][..], [12, 12, 440]), (&["ilut", "lu", "cholesky"], [9, 9, 9])];
+    for (names, extents) in cases {
+        let a = problems::poisson::<f32>(&context, &extents).unwrap();
+        let b = Vector::zeros_with_columns(a.row_partition(), 2).unwrap();
+        let mut x = b.duplicate().unwrap();
+        for name in names {
+            let factors = name.parse::<biloba::Precond>().unwrap().build(&a).unwrap();
+            let mut apply = || {
+                let region = Region::new(ALLOCATOR);
+                factors.apply(&b, &mut x).unwrap();
+                region.change().allocations + region.change().reallocations
+            };
+            assert_eq!((0..4).map(|_| apply()).min(), Some(0), "{name}");
+        }
+    }
+});

@@ -5,6 +5,7 @@ mod collectives;
 mod compile;
 #[path = "../support/emulator/mod.rs"]
 mod emulator;
+mod factors;
 mod failures;
 #[path = "../support/kernels/mod.rs"]
 mod kernels;

@@ -1,6 +1,7 @@
 //! Preconditioners on 1 to 4 ranks, against nalgebra.
 
 mod domains;
+mod factors;
 #[path = "../support/layout.rs"]
 mod layout;
 #[path = "../support/domains.rs"]

@@ -86,7 +86,7 @@ impl Triangle {
             }
             let (earlier, own) = distances.split_at(start);
             match runs.last_mut() {
-                Some(run) if run.width as usize == own.len() && earlier.ends_with(own) => {
+                Some(run) if own.iter().eq(&earlier[start - run.width as usize..]) => {
                     run.rows += 1;
                     distances.truncate(start);
                 }

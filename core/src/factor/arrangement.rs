@@ -34,7 +34,8 @@ impl Arrangement {
     /// Moves the matched entries of a whole matrix onto the diagonal, and scales it.
     pub fn matched(matching: Matching) -> Self {
         let Matching { rows, scales, .. } = matching;
-        let mut arrangement = Self { rows, ..Self::scaled(0..matching.len) };
+        let unmoved = Self::scaled(0..rows.len());
+        let mut arrangement = Self { rows, ..unmoved };
         if let Some([row_scales, column_scales]) = scales {
             arrangement.row_scales = permuted(&row_scales, &arrangement.rows);
             arrangement.column_scales = column_scales;
@@ -42,8 +43,17 @@ impl Arrangement {
         arrangement
     }
 
+    /// The same, but with scales if it had none.
+    pub fn or_scaled(self) -> Self {
+        if self.is_plain() { Self::scaled(self.block) } else { self }
+    }
+
     pub fn is_plain(&self) -> bool {
         self.rows.is_empty()
+    }
+
+    pub fn moves_diagonal(&self) -> bool {
+        self.rows != self.columns
     }
 
     /// Then moves row and column `order[i]` to `i`. It must not be plain.

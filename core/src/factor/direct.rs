@@ -78,17 +78,19 @@ impl DirectOptions {
 
     /// The shifts of the scaled diagonal to try in turn. The least is far above rounding, so that
     /// it hardly amplifies a null vector, and below most eigenvalues.
-    fn shifts(&self) -> impl Iterator<Item = f64> {
+    fn shifts(&self, matched: bool) -> impl Iterator<Item = f64> {
         let least = self.precision.epsilon().powf(2.0 / 3.0);
-        let exact = self.kind == DirectKind::Cholesky && self.precision == Precision::F64;
-        let count = if exact && !self.singular { 1 } else { 3 };
+        let decides_definiteness =
+            self.kind == DirectKind::Cholesky && self.precision == Precision::F64 && !self.singular;
+        // A shift of matched entries can miss the null space, as it does a saddle point's.
+        let count = if matched || decides_definiteness { 1 } else { 3 };
         [0.0, least, 30.0 * least].into_iter().take(count).skip(self.singular.into())
     }
 
-    /// A solution this much larger than its right-hand side shows a pivot to be mere rounding.
-    fn greatest_growth(&self) -> f64 {
-        let exact = self.kind == DirectKind::Cholesky && self.precision == Precision::F64;
-        (if exact { 0.1 } else { 1e4 }) / self.precision.epsilon()
+    /// An inverse of a greater norm shows a pivot to be mere rounding.
+    fn greatest_norm(&self, shift: f64) -> f64 {
+        let margin = if self.precision == Precision::F64 { 0.01 } else { 0.3 };
+        (if shift == 0.0 { margin } else { 1e4 }) / self.precision.epsilon()
     }
 }
 
@@ -107,21 +109,27 @@ pub struct Direct {
 impl Direct {
     /// Factors `a`.
     pub fn new<W: WideScalar>(a: Square<'_, W>, options: DirectOptions) -> Result<Self> {
-        let mut arrangement = Arrangement::scaled(0..a.len());
-        if a.survey(0..a.len())?.weak && options.kind == DirectKind::Lu {
+        let weak = a.survey(0..a.len())?.weak;
+        if options.kind == DirectKind::Cholesky {
+            a.definite_sign("Cholesky", options.singular)?;
+        } else if weak && !options.singular {
             let matching = Matching::of(a)?;
-            if let Some(row) = matching.unmatched.filter(|_| !options.singular) {
-                let place = a.place(row);
+            if let Some(place) = matching.unmatched.map(|row| a.place(row)) {
                 return Err(error!(
                     Numerical,
                     "the matrix is singular: no pivot is left for {place}"
                 ));
             }
-            arrangement = Arrangement::matched(matching);
+            return Self::arranged(a, options, Arrangement::matched(matching));
         }
-        if options.kind == DirectKind::Cholesky {
-            a.definite_sign("Cholesky", options.singular)?;
-        }
+        Self::arranged(a, options, Arrangement::scaled(0..a.len()))
+    }
+
+    fn arranged<W: WideScalar>(
+        a: Square<'_, W>,
+        options: DirectOptions,
+        arrangement: Arrangement,
+    ) -> Result<Self> {
         let plan = Plan::new(options.kind, &arrangement.extract(a)?.joined()?)?;
         options.afford::<W>(a.values.len() as f64, plan.entries as f64, "about")?;
         Self::numeric(a, options, arrangement, Arc::new(plan))
@@ -144,7 +152,8 @@ impl Direct {
         arrangement.equilibrate(a, hermitian)?;
         let kind = W::KIND.with(options.precision);
         let mut work = Buffer::zeros(a.len(), kind.bytes())?;
-        for shift in options.shifts() {
+        let matched = arrangement.moves_diagonal();
+        for shift in options.shifts(matched) {
             let mut b = arrangement.extract(a)?;
             if let Some(row) = hermitian.then(|| first_asymmetry(&b)).flatten() {
                 let place = a.place(row);
@@ -158,9 +167,12 @@ impl Direct {
             let by_row = b.joined()?;
             drop(b);
             let Some(mut solve) = plan.factor(kind, &by_row)? else { continue };
-            if stays_below(options.greatest_growth(), kind, &mut solve, &mut work) {
+            if inverse_norm(kind, &mut solve, &mut work) < options.greatest_norm(shift) {
                 return Ok(Self { options, arrangement, plan, sign, shift, solve, work });
             }
+        }
+        if matched {
+            return Self::arranged(a, options, Arrangement::scaled(0..a.len()));
         }
         Err(match options.kind {
             DirectKind::Lu => error!(Numerical, "the matrix is singular, even with a shift"),
@@ -201,11 +213,21 @@ fn first_asymmetry<W: WideScalar>(a: &Split<W>) -> Option<usize> {
     (0..a.len()).find(|&i| a.row(i).any(|entry| differs(i, entry)))
 }
 
-/// Whether the solution for a right-hand side of about ones is finite and below `limit`.
-fn stays_below(limit: f64, kind: ScalarKind, solve: &mut Solve, work: &mut Buffer) -> bool {
+/// A lower bound on the inverse's 2-norm, by two steps of inverse iteration. It is infinite or NaN
+/// if the factors are.
+fn inverse_norm(kind: ScalarKind, solve: &mut Solve, work: &mut Buffer) -> f64 {
     with_field!(kind, |T| {
         work.view_mut().iter_mut().enumerate().for_each(|(i, b)| *b = T::from_real(probe(i)));
-        solve(work.view_mut());
-        work.view::<T>().iter().all(|x| x.modulus() < limit)
+        let normalize = |work: &mut Buffer| {
+            let norm = work.view::<T>().iter().map(|x| x.to_c64().norm_sqr()).sum::<f64>().sqrt();
+            work.view_mut::<T>().iter_mut().for_each(|x| *x = T::from_c64(x.to_c64() / norm));
+            norm
+        };
+        normalize(work);
+        let [first, second] = [(); 2].map(|()| {
+            solve(work.view_mut());
+            normalize(work)
+        });
+        if first > second { first } else { second }
     })
 }

@@ -103,10 +103,9 @@ impl Incomplete {
     ) -> Result<Self> {
         cpu.install(|| {
             let blocks = strips(a.pattern, cpu.threads());
-            let surveys = in_parallel(blocks.clone(), |block| a.survey(block))?;
-            let weak = surveys.iter().any(|survey| survey.weak);
+            let survey = survey(a, blocks.clone())?;
             let matched =
-                options.kind != IncompleteKind::Cholesky && options.matching.unwrap_or(weak);
+                options.kind != IncompleteKind::Cholesky && options.matching.unwrap_or(survey.weak);
             let arrangements = match matched.then(|| Matching::of(a)).transpose()? {
                 // Rows that stay in place can still be divided among threads.
                 Some(matching) if blocks.len() == 1 || !matching.rows.is_sorted() => {
@@ -116,27 +115,41 @@ impl Incomplete {
                 None => blocks.into_iter().map(Arrangement::plain).collect(),
             };
             let ordered = in_parallel(arrangements, |arrangement| options.order(a, arrangement))?;
-            Self::numeric(cpu, a, options, matched, ordered)
+            Self::numeric(cpu, a, survey, options, matched, ordered)
         })
     }
 
     /// The factors of new values on the same pattern, in the same strips and order.
     pub fn refreshed<W: WideScalar>(&self, a: Square<'_, W>) -> Result<Self> {
         let arrangements = self.strips.iter().map(|strip| strip.arrangement.clone()).collect();
-        self.cpu.install(|| Self::numeric(&self.cpu, a, self.options, self.matched, arrangements))
+        let blocks = self.strips.iter().map(|strip| strip.arrangement.block.clone()).collect();
+        self.cpu.install(|| {
+            Self::numeric(
+                &self.cpu,
+                a,
+                survey(a, blocks)?,
+                self.options,
+                self.matched,
+                arrangements,
+            )
+        })
     }
 
     fn numeric<W: WideScalar>(
         cpu: &Cpu,
         a: Square<'_, W>,
+        survey: Survey,
         options: IncompleteOptions,
         matched: bool,
         arrangements: Vec<Arrangement>,
     ) -> Result<Self> {
-        if options.kind == IncompleteKind::Cholesky {
-            a.survey(0..a.len()).and_then(|_| a.definite_sign("IC", false))?;
+        if options.kind == IncompleteKind::Cholesky && !survey.has_one_sign() {
+            a.definite_sign("IC", false)?;
         }
-        let strips = in_parallel(arrangements, |arrangement| options.factor(cpu, a, arrangement))?;
+        let scaled = options.needs_scaling(survey);
+        let strips = in_parallel(arrangements, |given| {
+            options.factor(cpu, a, if scaled { given.or_scaled() } else { given })
+        })?;
         let starts = strips.iter().map(|strip| strip.arrangement.block.start);
         let cuts = starts.chain([a.len()]).map(|row| row * options.vectors.bytes()).collect();
         Ok(Self { cpu: cpu.clone(), options, matched, strips, cuts })
@@ -187,7 +200,7 @@ impl IncompleteOptions {
         if !matches!(self.kind, IncompleteKind::Threshold { .. }) {
             return Ok(given);
         }
-        let scaled = if given.is_plain() { Arrangement::scaled(given.block) } else { given };
+        let scaled = given.or_scaled();
         let (order, _) = Indices::of(&scaled.extract(a)?.joined()?)?.minimum_degree()?;
         Ok(scaled.reordered(&order))
     }
@@ -207,9 +220,6 @@ impl IncompleteOptions {
         mut arrangement: Arrangement,
     ) -> Result<Strip> {
         let block = arrangement.block.clone();
-        if self.needs_scaling(a.survey(block.clone())?) && arrangement.is_plain() {
-            arrangement = Arrangement::scaled(block.clone());
-        }
         arrangement.equilibrate(a, self.kind == IncompleteKind::Cholesky)?;
         let entries = a.pattern.offsets()[block.end] - a.pattern.offsets()[block.start];
         let mut work = Buffer::zeros(block.len(), self.vectors.bytes())?;
@@ -269,6 +279,10 @@ fn strips(pattern: &Pattern, threads: usize) -> Vec<Range<usize>> {
         }
         count = count * 3 / 4;
     }
+}
+
+fn survey<W: WideScalar>(a: Square<'_, W>, blocks: Vec<Range<usize>>) -> Result<Survey> {
+    Ok(in_parallel(blocks, |block| a.survey(block))?.into_iter().fold(Survey::EMPTY, Survey::merge))
 }
 
 /// The error is that of the first item to have one, whichever thread is quicker.

@@ -18,7 +18,6 @@ const FREE: u32 = u32::MAX;
 const WIDEST_SCALE: f64 = 300.0;
 
 pub(super) struct Matching {
-    pub len: usize,
     /// The row paired with each column.
     pub rows: Vec<u32>,
     /// Of the rows and of the columns, unless they are of no use.
@@ -41,7 +40,7 @@ impl Matching {
         let usable = duals.iter().flatten().all(|dual| dual.abs() < WIDEST_SCALE);
         let scales = (usable && unmatched.is_empty())
             .then(|| duals.map(|duals| duals.into_iter().map(f64::exp).collect()));
-        Ok(Self { len: a.len(), rows: row_of, scales, unmatched: unmatched.first().copied() })
+        Ok(Self { rows: row_of, scales, unmatched: unmatched.first().copied() })
     }
 }
 
@@ -149,7 +148,7 @@ mod tests {
     const N: usize = 6;
 
     fn greatest_product(a: &[f64], row: usize, taken: u32) -> f64 {
-        let with = |j| a[row * N + j] * greatest_product(a, row + 1, taken | 1 << j);
+        let with = |j: usize| a[row * N + j] * greatest_product(a, row + 1, taken | 1u32 << j);
         let free = (0..N).filter(|j| taken >> j & 1 == 0);
         if row == N { 1.0 } else { free.map(with).fold(0.0, f64::max) }
     }
@@ -166,7 +165,7 @@ mod tests {
             let columns = (0..N * N).map(|at| (at % N) as u32).collect();
             let pattern = Pattern::new(N, (0..=N).map(|i| i * N).collect(), columns).unwrap();
             let a = Square { pattern: &pattern, values: &values, global_row: &|i| i as u64 };
-            let Matching { rows, scales, unmatched, .. } = Matching::of(a).unwrap();
+            let Matching { rows, scales, unmatched } = Matching::of(a).unwrap();
             prop_assert!((0..N as u32).all(|i| rows.contains(&i)));
             let product: f64 = (0..N).map(|j| a.get(rows[j] as usize, j)).product();
             let best = greatest_product(&values, 0, 0);

@@ -25,6 +25,30 @@ pub(super) struct Survey {
     pub weak: bool,
     pub least: f64,
     pub greatest: f64,
+    /// The least and the greatest of the real parts.
+    real: [f64; 2],
+}
+
+impl Survey {
+    pub const EMPTY: Self = Self {
+        weak: false,
+        least: f64::INFINITY,
+        greatest: 0.0,
+        real: [f64::INFINITY, f64::NEG_INFINITY],
+    };
+
+    pub fn merge(self, other: Self) -> Self {
+        Self {
+            weak: self.weak || other.weak,
+            least: self.least.min(other.least),
+            greatest: self.greatest.max(other.greatest),
+            real: [self.real[0].min(other.real[0]), self.real[1].max(other.real[1])],
+        }
+    }
+
+    pub fn has_one_sign(self) -> bool {
+        self.real[0] > 0.0 || self.real[1] < 0.0
+    }
 }
 
 impl<'a, W: WideScalar> Square<'a, W> {
@@ -32,6 +56,7 @@ impl<'a, W: WideScalar> Square<'a, W> {
         self.pattern.height()
     }
 
+    #[inline]
     pub(super) fn row(&self, i: usize) -> impl Iterator<Item = (usize, W)> + use<'a, W> {
         entries(self.pattern.row(i), &self.values[self.pattern.span(i)])
     }
@@ -46,9 +71,9 @@ impl<'a, W: WideScalar> Square<'a, W> {
 
     /// A value that is not finite is an error.
     pub(super) fn survey(&self, rows: Range<usize>) -> Result<Survey> {
-        let mut survey = Survey { weak: false, least: f64::INFINITY, greatest: 0.0 };
+        let mut survey = Survey::EMPTY;
         for i in rows {
-            let (mut diagonal, mut largest) = (0.0, 0.0f64);
+            let (mut diagonal, mut largest) = (W::zero(), 0.0);
             for (j, value) in self.row(i) {
                 ensure!(
                     value.is_finite(),
@@ -56,14 +81,14 @@ impl<'a, W: WideScalar> Square<'a, W> {
                     "the matrix holds {value} in {}",
                     self.place(i)
                 );
-                largest = largest.max(value.modulus());
+                largest = larger(largest, value);
                 if j == i {
-                    diagonal = value.modulus();
+                    diagonal = value;
                 }
             }
-            survey.weak |= diagonal <= WEAK * largest;
-            survey.least = survey.least.min(diagonal);
-            survey.greatest = survey.greatest.max(diagonal);
+            let (size, real) = (diagonal.modulus(), [diagonal.to_c64().re; 2]);
+            let weak = size <= WEAK * largest;
+            survey = survey.merge(Survey { weak, least: size, greatest: size, real });
         }
         Ok(survey)
     }
@@ -84,6 +109,11 @@ impl<'a, W: WideScalar> Square<'a, W> {
         }
         Ok(sign)
     }
+}
+
+/// Unlike `f64::max`, it is one instruction.
+fn larger<W: WideScalar>(largest: f64, value: W) -> f64 {
+    if value.modulus() > largest { value.modulus() } else { largest }
 }
 
 fn entries<'a, W: Copy>(columns: &'a [u32], values: &'a [W]) -> impl Iterator<Item = (usize, W)> {
@@ -122,6 +152,7 @@ impl<W: WideScalar> Sparse<W> {
         self.offsets[i]..self.offsets[i + 1]
     }
 
+    #[inline]
     pub fn row(&self, i: usize) -> impl Iterator<Item = (usize, W)> {
         entries(&self.columns[self.span(i)], &self.values[self.span(i)])
     }
@@ -175,12 +206,13 @@ impl<W: WideScalar> Split<W> {
         self.lower.values.len() + self.len() + self.upper.values.len()
     }
 
+    #[inline]
     pub fn row(&self, i: usize) -> impl Iterator<Item = (usize, W)> {
         self.lower.row(i).chain([(i, self.diagonal[i])]).chain(self.upper.row(i))
     }
 
     pub fn largest_in_row(&self, i: usize) -> f64 {
-        self.row(i).fold(0.0, |largest, (_, value)| value.modulus().max(largest))
+        self.row(i).fold(0.0, |largest, (_, value)| larger(largest, value))
     }
 
     /// Replaces each value by `new(row, column, value)`.
@@ -208,6 +240,7 @@ pub(super) fn phase<W: WideScalar>(value: W) -> W {
 }
 
 /// Entry `i` of a fixed vector with no structure, whose entries lie between 1/2 and 3/2.
+#[inline]
 pub(super) fn probe(i: usize) -> f64 {
-    0.5 + f64::from((i as u32).wrapping_mul(0x9e37_79b9)) / f64::from(u32::MAX)
+    0.5 + f64::from((i as u32).wrapping_mul(0x9e37_79b9)) / (1u64 << 32) as f64
 }

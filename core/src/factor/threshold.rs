@@ -10,8 +10,9 @@ use super::sparse::phase;
 use super::{Sparse, Split};
 use crate::{Result, WideScalar, memory};
 
-/// A pivot below this share of its row's size is mostly rounding.
-const LEAST_PIVOT: f64 = 1e-12;
+/// A pivot below this share of its row's size may be mere rounding. Raising it changes one entry
+/// of the product, which costs a Krylov method about one iteration.
+const LEAST_PIVOT: f64 = 1e-8;
 
 /// The least share of its row's size that such a pivot is raised to.
 const RAISED_PIVOT: f64 = 1e-6;
