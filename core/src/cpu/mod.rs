@@ -2,6 +2,7 @@
 
 mod backend;
 mod convert;
+mod fan;
 pub(crate) mod field;
 mod matrix;
 mod reduce;

@@ -3,16 +3,26 @@
 
 use std::ops::Range;
 
+use arrayvec::ArrayVec;
+
 use super::convert::convert_bytes;
-use super::field::{Field, with_field};
+use super::fan::{self, FAN};
+use super::field::{Field, with_field, with_pair};
 use super::simd::{Isa, vectorize};
 use super::team::{Sums, Team};
 use super::{Simd, tile};
 use crate::memory::{cast, cast_mut};
-use crate::{Block, C64, Column, MAX_STEPS, Memory, Operand, Pass, Result, ScalarKind, Step};
+use crate::{
+    Block, C64, Column, MAX_STEPS, Memory, Operand, Pass, Precision, Result, Scalar, ScalarKind,
+    Step,
+};
 
 /// Short enough that the streams of all steps stay in flight together.
 const TILE: usize = 256;
+
+/// The rows that a [`Fan`] takes at a time: enough for the prefetcher to reach its stride in each
+/// stream, and few enough that the shared vector stays in the second-level cache.
+const STRETCH: usize = 32 * TILE;
 
 /// Fewer rows than this do not repay waking a thread.
 const LEAST_ROWS_PER_THREAD: usize = 4096;
@@ -23,15 +33,28 @@ pub(super) fn run(simd: Simd, team: &Team, mut pass: Pass<'_>, sums: &mut [C64])
     for (step, streams) in steps.iter().zip(&mut streams) {
         *streams = Streams::of(step, &mut pass)?;
     }
+    let groups = group(steps, &streams, compute);
+    let stretch = if groups.iter().any(|(_, fan)| fan.is_some()) { STRETCH } else { rows.max(1) };
     let parts = (rows / LEAST_ROWS_PER_THREAD).clamp(1, team.size());
     let bound = |part: usize| (rows.div_ceil(TILE) * part / parts * TILE).min(rows);
     let job = |part: usize, sums: &mut Sums| {
-        let rows = bound(part)..bound(part + 1);
-        with_field!(compute, |X| vectorize!(simd, |isa| {
-            // SAFETY: `Pass` has checked that each stream has these rows, and holds the only
-            // borrow of each target. The parts do not overlap.
-            unsafe { sweep::<X>(simd, isa, steps, &streams, rows, sums) }
-        }));
+        let end = bound(part + 1);
+        for start in (bound(part)..end).step_by(stretch) {
+            for (members, fan) in &groups {
+                let (steps, streams) = (&steps[members.clone()], &streams[members.clone()]);
+                let (rows, sums) = (start..end.min(start + stretch), &mut sums[members.clone()]);
+                // SAFETY: `Pass` has checked that each stream has these rows, and holds the only
+                // borrow of each target. The parts do not overlap.
+                unsafe {
+                    match fan {
+                        Some(fan) => fan.run(simd, steps, streams, rows, sums),
+                        None => with_field!(compute, |X| vectorize!(simd, |isa| {
+                            sweep::<X>(simd, isa, steps, streams, rows, sums)
+                        })),
+                    }
+                }
+            }
+        }
     };
     sums.fill(C64::ZERO);
     team.run(parts, &job, |partial| {
@@ -44,7 +67,7 @@ pub(super) fn run(simd: Simd, team: &Team, mut pass: Pass<'_>, sums: &mut [C64])
 }
 
 /// The start of a column.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 struct Stream {
     start: *mut u8,
     kind: ScalarKind,
@@ -125,6 +148,94 @@ impl Stream {
     }
 }
 
+/// What consecutive steps share, if they all add a vector to one target, or all take a dot with
+/// one vector.
+#[derive(Clone, Copy, PartialEq)]
+struct Fan {
+    shared: Stream,
+    summing: bool,
+    /// That of the other vectors.
+    precision: Precision,
+}
+
+/// Divides the steps into fans, and the steps between those.
+fn group(
+    steps: &[Step],
+    streams: &[Streams],
+    compute: ScalarKind,
+) -> ArrayVec<(Range<usize>, Option<Fan>), MAX_STEPS> {
+    let fans = steps.iter().zip(streams).map(|(step, streams)| Fan::of(step, streams, compute));
+    let fans: ArrayVec<_, MAX_STEPS> = fans.collect();
+    let mut groups = ArrayVec::<(Range<usize>, _), MAX_STEPS>::new();
+    for alike in fans.chunk_by(|first, second| first == second) {
+        let fan = alike[0].filter(|_| alike.len() >= FAN - 1);
+        let start = groups.last().map_or(0, |(members, _)| members.end);
+        match groups.last_mut() {
+            Some((members, None)) if fan.is_none() => members.end += alike.len(),
+            _ => groups.push((start..start + alike.len(), fan)),
+        }
+    }
+    groups
+}
+
+impl Fan {
+    fn of(step: &Step, streams: &Streams, compute: ScalarKind) -> Option<Self> {
+        let plain = |i: usize| streams.operands[i].filter(|x| x.weights.is_none() && !x.aliased);
+        let (shared, summing) = match *step {
+            Step::Update { beta: C64::ONE, .. } => (streams.target?, false),
+            Step::Dot { conjugate: true, .. } => (plain(1)?.values, true),
+            _ => return None,
+        };
+        let ScalarKind { precision, complex } = plain(0)?.values.kind;
+        (shared.kind == compute && complex == compute.complex).then_some(Self {
+            shared,
+            summing,
+            precision,
+        })
+    }
+
+    /// Runs its steps over `rows`, adding step `i`'s result into `sums[i]`.
+    ///
+    /// # Safety
+    /// As for [`sweep`].
+    unsafe fn run(
+        self,
+        simd: Simd,
+        steps: &[Step],
+        streams: &[Streams],
+        rows: Range<usize>,
+        sums: &mut [C64],
+    ) {
+        for ((steps, streams), sums) in
+            steps.chunks(FAN).zip(streams.chunks(FAN)).zip(sums.chunks_mut(FAN))
+        {
+            // A short fan repeats its first vector, with no weight.
+            let others: [Stream; FAN] = std::array::from_fn(|k| {
+                streams.get(k).unwrap_or(&streams[0]).operands[0].expect("an operand").values
+            });
+            let alphas: [C64; FAN] = std::array::from_fn(|k| match steps.get(k) {
+                Some(&Step::Update { alpha, .. }) => alpha,
+                _ => C64::ZERO,
+            });
+            with_pair!(self.precision, self.shared.kind, |V, X| {
+                // SAFETY: the caller's promise. None of the others is a target of these steps.
+                let xs = others.map(|x| unsafe { &*x.tile::<V>(&rows) });
+                if self.summing {
+                    // SAFETY: the caller's promise. Nothing is written.
+                    let y = unsafe { &*self.shared.tile::<X>(&rows) };
+                    let dots = vectorize!(simd, |isa| fan::dots(isa, xs, y));
+                    sums.iter_mut().zip(dots).for_each(|(sum, dot)| *sum += dot);
+                } else {
+                    // SAFETY: the caller's promise.
+                    let y = unsafe { &mut *self.shared.tile::<X>(&rows) };
+                    let alphas = alphas.map(X::from_c64);
+                    vectorize!(simd, |isa| fan::combine(isa, y, alphas, xs));
+                }
+            });
+        }
+    }
+}
+
 /// Tiles for an operand's values and weights, if they need converting, and for their product.
 #[repr(align(64))]
 struct Scratch<X>([[X; TILE]; 3]);
@@ -167,7 +278,7 @@ unsafe fn sweep<X: Field>(
     steps: &[Step],
     streams: &[Streams],
     rows: Range<usize>,
-    sums: &mut Sums,
+    sums: &mut [C64],
 ) {
     let mut first = Scratch([[X::zero(); TILE]; 3]);
     let mut second = Scratch([[X::zero(); TILE]; 3]);
@@ -227,7 +338,7 @@ unsafe fn write<X: Field>(
         }
         Step::Fill { value, .. } => {
             return crate::with_scalar!(target.kind, |T| {
-                cast_mut(stored).fill(<T as crate::Scalar>::from_c64(value));
+                cast_mut(stored).fill(T::from_c64(value));
             });
         }
         _ => unreachable!("only updates and fills have a target"),

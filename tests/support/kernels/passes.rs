@@ -40,14 +40,40 @@ fn any_step(complex: bool) -> impl Strategy<Value = Step> {
     ]
 }
 
+/// Updates of one column, or dots with one, as Gram-Schmidt makes them.
+fn any_fan(complex: bool) -> impl Strategy<Value = Vec<Step>> {
+    (any::<bool>(), 1..3usize, prop::collection::vec((0..2usize, -1..=1i32), 3..10)).prop_map(
+        move |(summing, block, others)| {
+            let y = Column::new(0, 0);
+            let step = |(index, im): (usize, i32)| {
+                let x = Column::new(block, index).into();
+                let alpha =
+                    C64::new(if im < 0 { -2.0 } else { 1.0 }, (im * i32::from(complex)).into());
+                match summing {
+                    true => Step::Dot { x, y: y.into(), conjugate: true },
+                    false => Step::Update { y, alpha, x, beta: C64::ONE },
+                }
+            };
+            others.into_iter().map(step).collect()
+        },
+    )
+}
+
+fn any_steps(complex: bool) -> impl Strategy<Value = Vec<Step>> {
+    let around = (any_step(complex), any_fan(complex), any_step(complex));
+    prop_oneof![
+        2 => prop::collection::vec(any_step(complex), 1..5),
+        1 => around.prop_map(|(before, fan, after)| [vec![before], fan, vec![after]].concat()),
+    ]
+}
+
 pub fn any_case() -> impl Strategy<Value = Case> {
     let rows = prop_oneof![3 => 0..40usize, 3 => 250..530usize, 1 => Just(4097), 1 => Just(12_301)];
     let precisions = prop_oneof![
         any_precision().prop_map(|one| [one; 3]),
         [any_precision(), any_precision(), any_precision()]
     ];
-    let field = any::<bool>()
-        .prop_flat_map(|complex| (Just(complex), prop::collection::vec(any_step(complex), 1..5)));
+    let field = any::<bool>().prop_flat_map(|complex| (Just(complex), any_steps(complex)));
     (rows, precisions, field, any::<u64>()).prop_map(
         |(rows, precisions, (complex, steps), seed)| Case {
             rows,
