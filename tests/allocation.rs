@@ -3,18 +3,18 @@
 use std::alloc::System;
 
 use biloba::comm::testing::rank_test;
-use biloba::{Context, Method, Precond, Scalar, Vector, f16, problems};
+use biloba::{Context, Method, Precision, Precond, Scalar, Vector, f16, problems};
 use stats_alloc::{INSTRUMENTED_SYSTEM, Region, StatsAlloc};
 
 #[global_allocator]
 static ALLOCATOR: &StatsAlloc<System> = &INSTRUMENTED_SYSTEM;
 
-fn allocations<T: Scalar>(context: &Context, method: Method, columns: usize) -> usize {
-    let a = problems::poisson::<T>(context, &[30, 30, 30]).unwrap();
+fn allocations<T: Scalar>(context: &Context, method: &Method, side: u64, columns: usize) -> usize {
+    let a = problems::poisson::<T>(context, &[side; 3]).unwrap();
     let mut b = Vector::zeros_with_columns(a.row_partition(), columns).unwrap();
     let mut x = b.duplicate().unwrap();
     b.fill(T::one()).unwrap();
-    let mut solver = method.max_iters(40).build(&a).unwrap();
+    let mut solver = method.clone().max_iters(12).build(&a).unwrap();
     let first = solver.try_solve(&b, &mut x).unwrap();
     let mut again = || {
         x.fill(T::zero()).unwrap();
@@ -28,10 +28,36 @@ fn allocations<T: Scalar>(context: &Context, method: Method, columns: usize) -> 
 
 rank_test!(a_repeated_solve_allocates_nothing, [2], |comm| {
     let context = Context::builder().threads(2).build(comm).unwrap();
-    assert_eq!(allocations::<f64>(&context, Method::cg(), 1), 0);
-    assert_eq!(allocations::<f16>(&context, Method::cg(), 2), 0);
+    // Large enough for both threads.
+    assert_eq!(allocations::<f64>(&context, &Method::cg(), 30, 1), 0);
+    assert_eq!(allocations::<f16>(&context, &Method::cg(), 30, 2), 0);
     let nested = Method::cg().reorder(true).precond(Precond::schwarz(Precond::block_jacobi()));
-    assert_eq!(allocations::<f16>(&context, nested, 2), 0);
+    assert_eq!(allocations::<f16>(&context, &nested, 30, 2), 0);
+    let inner =
+        Precond::solver(Method::gmres().precond(Precond::jacobi())).precision(Precision::F32);
+    let methods = [
+        Method::cg(),
+        Method::fcg(),
+        Method::pipecg(),
+        Method::minres(),
+        Method::bicgstab(),
+        Method::cgs(),
+        Method::idr(),
+        Method::gmres().restart(5),
+        Method::gmres().basis_precision(Precision::F16),
+        Method::fgmres().restart(5),
+        Method::gcr().restart(5),
+        Method::chebyshev(),
+        Method::ir(),
+    ];
+    for method in methods {
+        for precond in [Precond::jacobi(), inner.clone()] {
+            let method = method.clone().precond(precond);
+            assert_eq!(allocations::<f64>(&context, &method, 6, 1), 0, "{method:?}");
+        }
+        let method = method.precond(Precond::jacobi());
+        assert_eq!(allocations::<f16>(&context, &method, 6, 2), 0, "{method:?}");
+    }
 });
 
 rank_test!(applying_factors_again_allocates_nothing, [2], |comm| {

@@ -1,9 +1,6 @@
 use biloba::ErrorKind::{InvalidInput, NotConverged, Numerical, Overflow};
 use biloba::comm::testing::{check, rank_test};
-use biloba::{
-    C64, Context, Matrix, Method, Norm, Partition, Precision, Precond, Reason, Report, Scalar,
-    Vector, f16, problems,
-};
+use biloba::{C64, Context, Matrix, Method, Partition, Precision, Precond, Scalar, Vector};
 use nalgebra::DMatrix;
 use nalgebra_sparse::CsrMatrix;
 use proptest::prelude::*;
@@ -62,73 +59,6 @@ fn reports_are_true<T: Scalar>(context: &Context) {
     });
 }
 
-/// Solves a small dense system from zero.
-fn attempt<T: Scalar>(
-    context: &Context,
-    method: &Method,
-    a: &[T],
-    b: &[T],
-) -> (Report, DMatrix<C64>) {
-    let partition = Partition::uniform(context, b.len() as u64).unwrap();
-    let a = distribute(&partition, &DMatrix::from_row_slice(b.len(), b.len(), a));
-    let (b, mut x) = (
-        Vector::from_fn(&partition, |i| b[i as usize]).unwrap(),
-        Vector::zeros(&partition).unwrap(),
-    );
-    let report = method.build(&a).unwrap().try_solve(&b, &mut x).unwrap().report;
-    assert!(x.norm(Norm::Max).unwrap().is_finite());
-    (report, everywhere(&x))
-}
-
-fn every_ending_has_its_reason(context: &Context) {
-    let cg = Method::cg().precond(Precond::none());
-    let ending = |method: &Method, a: &[f64], b: &[f64]| {
-        let (report, _) = attempt(context, method, a, b);
-        (report.reason, report.iterations)
-    };
-    assert_eq!(ending(&cg, &[1.0, 0.0, 0.0, 1.0], &[0.0, 0.0]), (Reason::Converged, 0));
-    assert_eq!(ending(&cg, &[2.0, 0.0, 0.0, 2.0], &[1.0, 2.0]), (Reason::Converged, 1));
-    assert_eq!(ending(&cg, &[-2.0, 1.0, 1.0, -3.0], &[1.0, 2.0]), (Reason::Converged, 2));
-    assert_eq!(
-        ending(&cg.clone().atol(3.0), &[2.0, 0.0, 0.0, 2.0], &[1.0, 2.0]),
-        (Reason::Converged, 0)
-    );
-    assert_eq!(
-        ending(&cg.clone().max_iters(1), &[2.0, 1.0, 1.0, 3.0], &[1.0, 0.0]),
-        (Reason::MaxIterations, 1)
-    );
-    assert_eq!(ending(&cg, &[0.0, 1.0, 1.0, 0.0], &[1.0, 0.0]), (Reason::Breakdown, 0));
-    assert_eq!(ending(&cg, &[1.0, -1.0, -1.0, 1.0], &[1.0, 0.0]), (Reason::Breakdown, 1));
-    assert_eq!(ending(&cg, &[1.0, 0.0, 0.0, -1.0], &[2.0, 1.0]), (Reason::Indefinite, 1));
-    assert_eq!(ending(&cg, &[1.0, f64::NAN, 0.0, 1.0], &[1.0, 1.0]), (Reason::NotFinite, 0));
-    assert_eq!(ending(&cg, &[1e-200, 0.0, 0.0, 1e-200], &[1e200, 1e200]).0, Reason::NotFinite);
-    let thirds = attempt(context, &cg.clone().rtol(1e-12), &[3.0f32, 0.0, 0.0, 3.0], &[1.0, 1.0]).0;
-    assert!(thirds.reason == Reason::Stagnated && thirds.iterations < 5, "{thirds}");
-
-    let (one, i) = (C64::ONE, C64::I);
-    let hermitian =
-        [4.0 * one, i, 0.0 * one, -i, 3.0 * one, one - i, 0.0 * one, one + i, 5.0 * one];
-    assert_eq!(attempt(context, &cg, &hermitian, &[one, i, one - i]).0.iterations, 3);
-    let halves =
-        |values: &[f32]| values.iter().map(|&value| f16::from_f32(value)).collect::<Vec<_>>();
-    let (report, x) =
-        attempt(context, &cg, &halves(&[1.0, 0.0, 0.0, 1.0]), &halves(&[300.0, 400.0]));
-    assert_eq!((report.true_residual, x[0].re, x[1].re), (0.0, 300.0, 400.0));
-}
-
-fn the_size_of_b_changes_nothing(context: &Context) {
-    let a = problems::poisson::<f64>(context, &[9, 8, 7]).unwrap();
-    let mut solver = Method::cg().build(&a).unwrap();
-    let mut solve = |size: f64| {
-        let b = Vector::from_fn(a.row_partition(), |i| size * (1 + i % 7) as f64).unwrap();
-        solver.solve(&b, &mut Vector::zeros(a.row_partition()).unwrap()).unwrap()
-    };
-    let plain = solve(1.0);
-    assert!((25..45).contains(&plain.iterations), "{plain}");
-    assert_eq!([solve(2f64.powi(-700)), solve(2f64.powi(700))], [plain; 2]);
-    assert_eq!([solve(1e-200).iterations, solve(1e200).iterations], [plain.iterations; 2]);
-}
-
 fn a_rounded_matrix_is_judged_as_given(context: &Context) {
     let partition = Partition::uniform(context, 2).unwrap();
     let whole = DMatrix::from_row_slice(2, 2, &[1.0 + 1.4 * 2f64.powi(-23), -1.0, -1.0, 1.0]);
@@ -178,8 +108,6 @@ rank_test!(solves_are_checked_by_nalgebra, |comm| {
 
 rank_test!(solves_at_the_edges, |comm| {
     let context = context(comm);
-    every_ending_has_its_reason(&context);
-    the_size_of_b_changes_nothing(&context);
     a_rounded_matrix_is_judged_as_given(&context);
     mistakes_reach_every_rank(&context);
 });

@@ -44,7 +44,7 @@ impl Method for Bicgstab {
 
             // Known this early, the next direction shares the pass of `x` and `r`.
             let next_rho = shadow_r - omega * shadow_t;
-            let beta = next_rho / rho * (alpha / omega);
+            let beta = next_rho / rho * alpha.over_or_zero(omega);
             s.axpy(p, -omega, v);
             s.xpby(p, r, beta);
             rho = next_rho;

@@ -58,12 +58,12 @@ impl Method for Minres {
 
             if s.is_preconditioned() {
                 s.update(r, -cos * remaining / gamma, other_v, sin * sin);
-                s.assign(t, sign / beta, next_z);
+                s.assign(t, sign.over_or_zero(beta), next_z);
                 swap(&mut z, &mut t);
             } else {
                 z = other_v;
             }
-            s.assign(other_v, PerColumn::ONE / beta, other_v);
+            s.assign(other_v, PerColumn::ONE.over_or_zero(beta), other_v);
             swap(&mut v, &mut other_v);
             remaining = sin * remaining;
             let norm = if s.is_preconditioned() { s.norm(r)? } else { remaining * squares.sqrt() };

@@ -53,6 +53,13 @@ impl PerColumn {
         Self::from_fn(|j| self[j].norm().hypot(other[j].norm()))
     }
 
+    /// `self / divisor`, or zero where that is zero. An exact solution then leaves no NaN in its
+    /// vectors, which operators still see while other columns run.
+    #[must_use]
+    pub fn over_or_zero(self, divisor: Self) -> Self {
+        Columns::from_fn(|j| divisor[j] == C64::ZERO).select(Self::ZERO, self / divisor)
+    }
+
     pub(super) fn first_mut(&mut self, columns: usize) -> &mut [C64] {
         &mut self.0[..columns]
     }
