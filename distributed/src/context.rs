@@ -23,6 +23,7 @@ struct Shared {
     comm: Communicator,
     cpu: Cpu,
     device: Device,
+    reproducible: bool,
     #[cfg(feature = "cuda")]
     gpu: Option<Arc<GpuCommunicator>>,
     merge_squares: Arc<OpManager<Squares>>,
@@ -58,6 +59,7 @@ pub struct ContextBuilder {
     threads: Option<usize>,
     device: DeviceKind,
     route: Option<Route>,
+    reproducible: bool,
     #[cfg(feature = "cuda")]
     stand_in: Option<StandIn>,
 }
@@ -76,6 +78,12 @@ impl ContextBuilder {
     /// Forces the way that values travel between GPUs. If it is not there, building fails.
     pub fn route(self, route: Route) -> Self {
         Self { route: Some(route), ..self }
+    }
+
+    /// Whether results have the same bits on any number of ranks and threads, with any partition.
+    /// It costs some speed, and rules out GPUs and the preconditioners that follow the partition.
+    pub fn reproducible(self, reproducible: bool) -> Self {
+        Self { reproducible, ..self }
     }
 
     /// Runs the CUDA back end on `driver`, for biloba's own tests.
@@ -110,6 +118,7 @@ impl ContextBuilder {
             comm,
             cpu,
             device,
+            reproducible: self.reproducible,
             #[cfg(feature = "cuda")]
             gpu: gpu.map(Arc::new),
             merge_squares,
@@ -118,13 +127,21 @@ impl ContextBuilder {
 
     /// Collective.
     fn check(&self, comm: &Communicator) -> Result<()> {
-        let choices = [self.device as u8, self.route.map_or(u8::MAX, |route| route as u8)];
+        let route = self.route.map_or(u8::MAX, |route| route as u8);
+        let choices = [self.device as u8, route, self.reproducible.into()];
         let mut extremes = [choices, choices.map(|choice| !choice)];
         comm.all_reduce_in_place(extremes.as_flattened_mut(), ReduceOp::Max)?;
         let alike = extremes[0] == extremes[1].map(|choice| !choice);
+        let both = extremes[0][2] != !extremes[1][2];
+        ensure!(!both, InvalidInput, "only some ranks ask for reproducible results");
         ensure!(alike, InvalidInput, "the ranks ask for different devices or routes");
         let on_cpu = self.device == DeviceKind::Cpu;
         ensure!(!on_cpu || self.route.is_none(), InvalidInput, "only GPUs have a route to choose");
+        ensure!(
+            on_cpu || !self.reproducible,
+            InvalidInput,
+            "the CUDA back end has no reproducible mode: use the CPU"
+        );
         ensure!(
             on_cpu || cfg!(feature = "cuda"),
             Device,
@@ -164,6 +181,11 @@ impl Context {
     /// The threads of this rank.
     pub fn threads(&self) -> usize {
         self.0.cpu.threads()
+    }
+
+    /// Whether it was built [`reproducible`](ContextBuilder::reproducible).
+    pub fn is_reproducible(&self) -> bool {
+        self.0.reproducible
     }
 
     /// Where its vectors and matrices live.

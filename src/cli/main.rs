@@ -59,6 +59,9 @@ struct Machine {
     /// Force the way between GPUs: nccl, cuda-aware-mpi or staged [default: the first that is there]
     #[arg(long, global = true)]
     route: Option<Route>,
+    /// Give the same bits on any number of ranks and threads
+    #[arg(long, global = true)]
+    reproducible: bool,
 }
 
 /// How the program ends. All ranks agree on it.
@@ -107,7 +110,7 @@ fn run(world: &Communicator) -> Result<Status> {
 
 impl Machine {
     fn context(&self, world: &Communicator) -> Result<Context> {
-        let builder = Context::builder().device(self.device);
+        let builder = Context::builder().device(self.device).reproducible(self.reproducible);
         let builder = self.route.into_iter().fold(builder, ContextBuilder::route);
         self.threads
             .map(NonZero::get)
