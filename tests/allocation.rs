@@ -50,10 +50,13 @@ rank_test!(a_repeated_solve_allocates_nothing, [2], |comm| {
         Method::chebyshev(),
         Method::ir(),
     ];
+    let reproducible = Context::builder().threads(2).reproducible(true).build(comm).unwrap();
+    assert_eq!(allocations::<f16>(&reproducible, &Method::cg(), 30, 2), 0);
     for method in methods {
         for precond in [Precond::jacobi(), inner.clone()] {
             let method = method.clone().precond(precond);
             assert_eq!(allocations::<f64>(&context, &method, 6, 1), 0, "{method:?}");
+            assert_eq!(allocations::<f64>(&reproducible, &method, 6, 1), 0, "{method:?}");
         }
         let method = method.precond(Precond::jacobi());
         assert_eq!(allocations::<f16>(&context, &method, 6, 2), 0, "{method:?}");

@@ -5,7 +5,7 @@ use std::fmt::Debug;
 use std::sync::Arc;
 
 use crate::memory::Buffer;
-use crate::{Block, C64, CsrView, Pass, Precision, Result};
+use crate::{BinnedSum, Block, C64, CsrView, Pass, Precision, Result, error};
 
 /// A shared handle to a back end.
 pub type Device = Arc<dyn Backend>;
@@ -20,6 +20,17 @@ pub trait Backend: Debug + Send + Sync {
 
     /// Runs the steps in one sweep over memory, and writes the result of each summing step.
     fn run(&self, pass: Pass<'_>, sums: &mut [C64]) -> Result<()>;
+
+    /// Whether passes and products give each row the same bits wherever it lies, and on any
+    /// instruction set.
+    fn is_reproducible(&self) -> bool {
+        false
+    }
+
+    /// As [`run`](Self::run), for sums that do not depend on how the rows are divided.
+    fn run_binned(&self, _pass: Pass<'_>, _sums: &mut [BinnedSum]) -> Result<()> {
+        Err(error!(Device, "this back end has no reproducible sums"))
+    }
 
     /// Waits for all work that calls have queued.
     fn synchronize(&self) -> Result<()> {

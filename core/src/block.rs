@@ -4,8 +4,8 @@ use std::slice;
 
 use crate::memory::{cast, cast_mut};
 use crate::{
-    C64, Column, Device, Memory, Pass, Result, Scalar, ScalarKind, ScaledSquares, Step, ensure,
-    error, memory,
+    BinnedSum, C64, Column, Device, Memory, Pass, Result, Scalar, ScalarKind, ScaledSquares, Step,
+    ensure, error, memory,
 };
 
 /// Dense columns of one scalar type on one device, stored one after another.
@@ -179,6 +179,13 @@ impl Block {
         Ok(sum[0])
     }
 
+    /// As [`sum`](Self::sum), in a form that can be merged reproducibly.
+    pub fn binned_sum(step: Step, blocks: &[&Self]) -> Result<BinnedSum> {
+        let mut sum = [BinnedSum::default()];
+        Pass::run_binned(&[step], &mut [], blocks, &mut sum)?;
+        Ok(sum[0])
+    }
+
     /// The local sum of `conj(self) other`, or of `self other`, in one column.
     pub fn dot(&self, other: &Self, column: usize, conjugate: bool) -> Result<C64> {
         let (x, y) = (Column::new(0, column).into(), Column::new(1, column).into());
@@ -188,6 +195,12 @@ impl Block {
     /// The local sum of squares of one column, in a form that neither overflows nor underflows.
     pub fn scaled_squares(&self, column: usize) -> Result<ScaledSquares> {
         let x = Column::new(0, column).into();
+        if self.device.is_reproducible() {
+            let largest = Self::sum(Step::Largest { x }, &[self])?.re;
+            return ScaledSquares::binned(largest, |scale| {
+                Self::binned_sum(Step::Squares { x, scale }, &[self])
+            });
+        }
         let mut sums = [C64::ZERO; 2];
         Pass::run(
             &[Step::Squares { x, scale: 1.0 }, Step::Largest { x }],

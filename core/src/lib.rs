@@ -1,6 +1,7 @@
 //! One process's numerics for biloba. Depend on `biloba`, which exports the stable parts.
 
 mod backend;
+mod binned;
 mod block;
 pub mod cpu;
 mod csr;
@@ -19,6 +20,7 @@ pub use backend::{
     Backend, Device, DeviceHalo, DeviceMatrix, DeviceMemory, FusedDot, HaloView, Memory, Product,
     Storage,
 };
+pub use binned::BinnedSum;
 pub use block::Block;
 pub use csr::{CsrView, Pattern, check_offsets};
 pub use element::{Element, ElementKind};

@@ -1,6 +1,6 @@
 //! Fused vector passes, as data: a short list of steps that a back end runs in one sweep.
 
-use crate::{Block, C64, Result, ScalarKind, ensure};
+use crate::{BinnedSum, Block, C64, Device, Result, ScalarKind, ensure};
 
 /// The most steps in one [`Pass`].
 pub const MAX_STEPS: usize = 64;
@@ -126,7 +126,29 @@ impl<'a> Pass<'a> {
         readable: &'a [&'a Block],
         sums: &mut [C64],
     ) -> Result<()> {
-        let Some(first) = steps.iter().flat_map(Step::columns).next() else { return Ok(()) };
+        let pass = Self::new(steps, writable, readable, sums.len())?;
+        pass.map_or(Ok(()), |(device, pass)| device.run(pass, sums))
+    }
+
+    /// As [`run`](Self::run), with reproducible sums. No step is [`Step::Largest`].
+    pub fn run_binned(
+        steps: &'a [Step],
+        writable: &'a mut [Block],
+        readable: &'a [&'a Block],
+        sums: &mut [BinnedSum],
+    ) -> Result<()> {
+        let pass = Self::new(steps, writable, readable, sums.len())?;
+        pass.map_or(Ok(()), |(device, pass)| device.run_binned(pass, sums))
+    }
+
+    /// `None` if there are no steps.
+    fn new(
+        steps: &'a [Step],
+        writable: &'a mut [Block],
+        readable: &'a [&'a Block],
+        sums: usize,
+    ) -> Result<Option<(Device, Self)>> {
+        let Some(first) = steps.iter().flat_map(Step::columns).next() else { return Ok(None) };
         let lead = block_of(writable, readable, first);
         let (rows, mut compute, device) =
             (lead.rows(), lead.kind().compute(), lead.device().clone());
@@ -145,8 +167,8 @@ impl<'a> Pass<'a> {
             ensure!(holds_result, InvalidInput, "a real vector cannot hold complex values");
         }
         assert!(steps.len() <= MAX_STEPS, "too many steps for one pass");
-        assert_eq!(sums.len(), steps.iter().filter(|step| step.target().is_none()).count());
-        device.run(Self { steps, writable, readable, rows, compute }, sums)
+        assert_eq!(sums, steps.iter().filter(|step| step.target().is_none()).count());
+        Ok(Some((device, Self { steps, writable, readable, rows, compute })))
     }
 
     /// The steps, at most [`MAX_STEPS`].

@@ -2,7 +2,8 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::Result;
+use crate::binned::{Bins, WIDTH, power_of_two};
+use crate::{BinnedSum, Result};
 
 /// Joins local results over the processes that share a vector. Every call is collective, and gives
 /// every process the same bits.
@@ -12,6 +13,9 @@ pub trait Reduction: Send + Sync {
 
     /// As [`sum`](Self::sum), and runs `work`, which may communicate, while the message travels.
     fn sum_during(&self, values: &mut Vec<f64>, work: &mut dyn FnMut()) -> Result<()>;
+
+    /// As [`sum`](Self::sum), or with `work` as [`sum_during`](Self::sum_during).
+    fn sum_binned(&self, sums: &mut Vec<BinnedSum>, work: Option<&mut dyn FnMut()>) -> Result<()>;
 
     /// Replaces each partial norm with the whole one, in one message.
     fn merge_squares(&self, squares: &mut [ScaledSquares]) -> Result<()>;
@@ -33,6 +37,8 @@ pub trait Reduction: Send + Sync {
 pub struct ScaledSquares {
     scale: f64,
     squares: f64,
+    /// If it is reproducible, the squares before their rounding, in [units](Self::unit) of their own.
+    bins: Bins,
 }
 
 impl ScaledSquares {
@@ -47,14 +53,37 @@ impl ScaledSquares {
             return Ok(Self::default());
         }
         if !largest.is_finite() {
-            return Ok(Self { scale: 1.0, squares: largest });
+            return Ok(Self { scale: 1.0, squares: largest, ..Self::default() });
         }
         const EXPONENT: u64 = 0x7ff << 52;
         let scale = f64::from_bits(largest.to_bits() & EXPONENT)
             .clamp(f64::MIN_POSITIVE, 1.0 / f64::MIN_POSITIVE);
         let trusted = (1e-140..1e140).contains(&largest);
         let squares = if trusted { plain / scale / scale } else { sum_scaled(1.0 / scale)? };
-        Ok(Self { scale, squares })
+        Ok(Self { scale, squares, ..Self::default() })
+    }
+
+    /// As [`new`](Self::new), for squares that merge to the same bits in any order.
+    pub(crate) fn binned(
+        largest: f64,
+        sum_scaled: impl FnOnce(f64) -> Result<BinnedSum>,
+    ) -> Result<Self> {
+        let empty = Self::new(0.0, largest, |_| Ok(0.0))?;
+        if largest == 0.0 || !largest.is_finite() {
+            return Ok(empty);
+        }
+        Ok(empty.with_bins(sum_scaled(power_of_two(-empty.unit()))?.re))
+    }
+
+    /// The exponent of a number near the scale, by whose square a term moves by whole bins.
+    fn unit(self) -> i64 {
+        let exponent = (self.scale.to_bits() >> 52) as i64 - 1023;
+        exponent - exponent % (WIDTH / 2)
+    }
+
+    fn with_bins(self, bins: Bins) -> Self {
+        let ratio = power_of_two(self.unit()) / self.scale;
+        Self { squares: bins.value() * ratio * ratio, bins, ..self }
     }
 
     /// The squares of both.
@@ -63,6 +92,11 @@ impl ScaledSquares {
         let (large, small) = if self.scale >= other.scale { (self, other) } else { (other, self) };
         if !small.squares.is_finite() || small.scale == 0.0 {
             return Self { squares: large.squares + small.squares, ..large };
+        }
+        if large.bins != Bins::default() && large.is_finite() {
+            let mut bins = large.bins;
+            bins.merge(small.bins.lowered(2 * (large.unit() - small.unit()) / WIDTH));
+            return large.with_bins(bins);
         }
         let ratio = small.scale / large.scale;
         Self { squares: large.squares + small.squares * ratio * ratio, ..large }

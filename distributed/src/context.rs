@@ -23,7 +23,6 @@ struct Shared {
     comm: Communicator,
     cpu: Cpu,
     device: Device,
-    reproducible: bool,
     #[cfg(feature = "cuda")]
     gpu: Option<Arc<GpuCommunicator>>,
     merge_squares: Arc<OpManager<Squares>>,
@@ -60,6 +59,7 @@ pub struct ContextBuilder {
     device: DeviceKind,
     route: Option<Route>,
     reproducible: bool,
+    simd: Option<Simd>,
     #[cfg(feature = "cuda")]
     stand_in: Option<StandIn>,
 }
@@ -86,6 +86,13 @@ impl ContextBuilder {
         Self { reproducible, ..self }
     }
 
+    /// Runs the kernels that any processor has, for biloba's own tests.
+    #[cfg(feature = "testing")]
+    #[doc(hidden)]
+    pub fn portable(self, portable: bool) -> Self {
+        Self { simd: portable.then_some(Simd::Portable), ..self }
+    }
+
     /// Runs the CUDA back end on `driver`, for biloba's own tests.
     #[cfg(all(feature = "cuda", feature = "testing"))]
     #[doc(hidden)]
@@ -99,8 +106,10 @@ impl ContextBuilder {
         self.check(&comm)?;
         let node = comm.split_by_node()?;
         let share = cores::share(&node);
+        let simd = self.simd.unwrap_or_else(Simd::best);
         let cpu = comm
-            .agree(share.and_then(|share| Cpu::new(self.threads.unwrap_or(share), Simd::best())))?;
+            .agree(share.and_then(|share| Cpu::new(self.threads.unwrap_or(share), simd)))?
+            .reproducible(self.reproducible);
         let device: Device = Arc::new(cpu.clone());
         #[cfg(feature = "cuda")]
         let gpu = (self.device == DeviceKind::Cuda)
@@ -118,7 +127,6 @@ impl ContextBuilder {
             comm,
             cpu,
             device,
-            reproducible: self.reproducible,
             #[cfg(feature = "cuda")]
             gpu: gpu.map(Arc::new),
             merge_squares,
@@ -185,7 +193,7 @@ impl Context {
 
     /// Whether it was built [`reproducible`](ContextBuilder::reproducible).
     pub fn is_reproducible(&self) -> bool {
-        self.0.reproducible
+        self.device().is_reproducible()
     }
 
     /// Where its vectors and matrices live.

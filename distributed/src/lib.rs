@@ -14,6 +14,7 @@ mod precond;
 pub mod problems;
 mod rows;
 mod solver;
+mod sums;
 mod vector;
 
 pub use assembly::Assembly;

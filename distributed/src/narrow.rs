@@ -2,6 +2,8 @@
 
 use biloba_core::{Result, Scalar, cpu, ensure, error, memory};
 
+use crate::Context;
+
 /// `values` rounded to `U`. `place(i)` names value `i` if it is too large.
 pub(crate) fn convert<T: Scalar, U: Scalar>(
     values: &[T],
@@ -23,10 +25,11 @@ pub(crate) fn convert<T: Scalar, U: Scalar>(
 
 /// The sum of `terms`, accumulated wide and rounded once. `place()` names it if it is too large.
 pub(crate) fn sum<T: Scalar>(
+    context: &Context,
     terms: impl Iterator<Item = T> + Clone,
     place: impl FnOnce() -> String,
 ) -> Result<T> {
-    let sum = T::narrow(terms.clone().map(T::widen).sum());
+    let sum = T::narrow(context.total(terms.clone().map(T::widen)));
     let overflowed = !sum.is_finite() && terms.into_iter().all(T::is_finite);
     ensure!(
         !overflowed,

@@ -6,7 +6,6 @@ use std::sync::Arc;
 
 use biloba_core::{Block, C64, Column, LinOp, Result, Scalar, Step, ensure};
 
-use crate::comm::ReduceOp;
 use crate::{Norm, Partition, Vector};
 
 /// More vectors than a physical problem has, and few enough to keep their sums on the stack.
@@ -88,11 +87,8 @@ impl Basis {
         let shares = &mut shares[..count];
         for column in 0..x.columns() {
             let (y, basis) = (Column::new(0, column), |k| Column::new(1, k).into());
-            for (k, share) in shares.iter_mut().enumerate() {
-                let dot = Step::Dot { x: basis(k), y: y.into(), conjugate: true };
-                outcome = outcome.and(Block::sum(dot, &[x, &self.vectors]).map(|sum| *share = sum));
-            }
-            self.partition.context().comm().all_reduce_in_place(shares, ReduceOp::Sum)?;
+            let dot = |k| Step::Dot { x: basis(k), y: y.into(), conjugate: true };
+            outcome = outcome.and(self.partition.context().sums(&dot, &[x, &self.vectors], shares));
             for (k, share) in shares.iter().enumerate() {
                 let step = Step::Update { y, alpha: -share, x: basis(k), beta: C64::ONE };
                 outcome = outcome.and(x.write(step, &[&self.vectors]));

@@ -71,7 +71,11 @@ impl<T: Scalar> Rows<T> {
                     self.columns[kept] = column;
                     self.values[kept] = match repeats.len() {
                         1 => only,
-                        _ => narrow::sum(repeats.iter().map(|&(_, value)| value), place)?,
+                        _ => narrow::sum(
+                            partition.context(),
+                            repeats.iter().map(|&(_, value)| value),
+                            place,
+                        )?,
                     };
                     kept += 1;
                 }

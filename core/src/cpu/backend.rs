@@ -10,8 +10,8 @@ use super::team::Team;
 use super::{Simd, sweep};
 use crate::memory::Buffer;
 use crate::{
-    Backend, C64, CsrView, DeviceHalo, DeviceMatrix, HaloView, Memory, Pass, Precision, Result,
-    ensure, error,
+    Backend, BinnedSum, C64, CsrView, DeviceHalo, DeviceMatrix, HaloView, Memory, Pass, Precision,
+    Result, ensure, error,
 };
 
 /// More threads than any node has cores.
@@ -21,6 +21,7 @@ const MAX_THREADS: usize = 4096;
 #[derive(Clone)]
 pub struct Cpu {
     pub(super) simd: Simd,
+    pub(super) reproducible: bool,
     pub(crate) team: Arc<Team>,
     pool: Arc<ThreadPool>,
 }
@@ -35,7 +36,23 @@ impl Cpu {
             .thread_name(|index| format!("biloba-setup-{index}"))
             .build()
             .map_err(|cause| error!(Limit, "cannot start {threads} threads: {cause}"))?;
-        Ok(Self { simd, team: Arc::new(Team::new(threads)?), pool: Arc::new(pool) })
+        Ok(Self {
+            simd,
+            reproducible: false,
+            team: Arc::new(Team::new(threads)?),
+            pool: Arc::new(pool),
+        })
+    }
+
+    /// The same threads, with kernels that are [reproducible](Backend::is_reproducible) or not.
+    #[must_use]
+    pub fn reproducible(self, reproducible: bool) -> Self {
+        Self { reproducible, ..self }
+    }
+
+    /// Whether multiply-adds must be fused although the instruction set would not.
+    pub(super) fn fuses_in_software(&self) -> bool {
+        self.reproducible && !self.simd.fuses()
     }
 
     /// How many threads work at once.
@@ -70,7 +87,16 @@ impl Backend for Cpu {
     }
 
     fn run(&self, pass: Pass<'_>, sums: &mut [C64]) -> Result<()> {
-        sweep::run(self.simd, &self.team, pass, sums)
+        sweep::run(self, pass, sums, None)
+    }
+
+    fn is_reproducible(&self) -> bool {
+        self.reproducible
+    }
+
+    fn run_binned(&self, pass: Pass<'_>, sums: &mut [BinnedSum]) -> Result<()> {
+        sums.fill(BinnedSum::default());
+        sweep::run(self, pass, &mut [], Some(sums))
     }
 
     fn load_matrix(

@@ -12,13 +12,15 @@ pub(crate) mod simd;
 mod sweep;
 mod team;
 mod tile;
+mod tile_binned;
 mod triangles;
 
 pub use backend::Cpu;
 pub use convert::convert;
-pub use matrix::{Narrowed, narrowest};
+pub use matrix::{CutRows, Narrowed, narrowest};
 pub use reduce::reduce;
 pub use reduce_op::ReduceOp;
 pub use reduce_wide::{Accumulation, rescale};
 pub use simd::Simd;
+pub use tile_binned::add_binned;
 pub(crate) use triangles::Triangles;

@@ -33,6 +33,11 @@ impl Simd {
         }
         Self::Portable
     }
+
+    /// Whether its kernels fuse multiply-adds of their own accord.
+    pub(crate) fn fuses(self) -> bool {
+        self != Self::Portable || Portable::FUSED
+    }
 }
 
 /// Evaluates the body compiled for `$simd`, with `$isa` bound to its [`Isa`].
@@ -104,6 +109,24 @@ impl Isa for Portable {
         let mut narrow = [f16::ZERO; LANES];
         narrow.convert_from_f32_slice(&values);
         narrow
+    }
+}
+
+/// `I` with multiply-adds fused whatever they cost, which is the one rule of reproducible results.
+#[derive(Clone, Copy)]
+pub(crate) struct Fused<I>(pub(crate) I);
+
+impl<I: Isa> Isa for Fused<I> {
+    const FUSED: bool = true;
+
+    #[inline(always)]
+    fn widen_f16(self, values: [f16; LANES]) -> [f32; LANES] {
+        self.0.widen_f16(values)
+    }
+
+    #[inline(always)]
+    fn narrow_f16(self, values: [f32; LANES]) -> [f16; LANES] {
+        self.0.narrow_f16(values)
     }
 }
 

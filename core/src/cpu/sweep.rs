@@ -2,19 +2,20 @@
 #![allow(unsafe_code)]
 
 use std::ops::Range;
+use std::sync::{Mutex, PoisonError};
 
 use arrayvec::ArrayVec;
 
 use super::convert::convert_bytes;
 use super::fan::{self, FAN};
 use super::field::{Field, with_field, with_pair};
-use super::simd::{Isa, vectorize};
-use super::team::{Sums, Team};
-use super::{Simd, tile};
+use super::simd::{Fused, Isa, Portable, vectorize};
+use super::team::Sums;
+use super::{Cpu, Simd, tile, tile_binned};
 use crate::memory::{cast, cast_mut};
 use crate::{
-    Block, C64, Column, MAX_STEPS, Memory, Operand, Pass, Precision, Result, Scalar, ScalarKind,
-    Step,
+    BinnedSum, Block, C64, Column, MAX_STEPS, Memory, Operand, Pass, Precision, Result, Scalar,
+    ScalarKind, Step,
 };
 
 /// Short enough that the streams of all steps stay in flight together.
@@ -27,33 +28,51 @@ const STRETCH: usize = 32 * TILE;
 /// Fewer rows than this do not repay waking a thread.
 const LEAST_ROWS_PER_THREAD: usize = 4096;
 
-pub(super) fn run(simd: Simd, team: &Team, mut pass: Pass<'_>, sums: &mut [C64]) -> Result<()> {
+/// The results go to `binned` if it is given, and otherwise to `sums`.
+pub(super) fn run(
+    cpu: &Cpu,
+    mut pass: Pass<'_>,
+    sums: &mut [C64],
+    binned: Option<&mut [BinnedSum]>,
+) -> Result<()> {
+    let (team, binned) = (&cpu.team, binned.map(Mutex::new));
     let (steps, rows, compute) = (pass.steps(), pass.rows(), pass.compute());
     let mut streams = [Streams::default(); MAX_STEPS];
     for (step, streams) in steps.iter().zip(&mut streams) {
         *streams = Streams::of(step, &mut pass)?;
     }
-    let groups = group(steps, &streams, compute);
+    let groups = group(steps, &streams, compute, binned.is_some());
     let stretch = if groups.iter().any(|(_, fan)| fan.is_some()) { STRETCH } else { rows.max(1) };
     let parts = (rows / LEAST_ROWS_PER_THREAD).clamp(1, team.size());
     let bound = |part: usize| (rows.div_ceil(TILE) * part / parts * TILE).min(rows);
     let job = |part: usize, sums: &mut Sums| {
         let end = bound(part + 1);
+        let mut bins = ArrayVec::<_, MAX_STEPS>::new();
+        if binned.is_some() {
+            bins.extend(steps.iter().map(|_| BinnedSum::default()));
+        }
         for start in (bound(part)..end).step_by(stretch) {
             for (members, fan) in &groups {
                 let (steps, streams) = (&steps[members.clone()], &streams[members.clone()]);
                 let (rows, sums) = (start..end.min(start + stretch), &mut sums[members.clone()]);
+                let bins = bins.get_mut(members.clone()).unwrap_or_default();
                 // SAFETY: `Pass` has checked that each stream has these rows, and holds the only
                 // borrow of each target. The parts do not overlap.
                 unsafe {
                     match fan {
-                        Some(fan) => fan.run(simd, steps, streams, rows, sums),
-                        None => with_field!(compute, |X| vectorize!(simd, |isa| {
-                            sweep::<X>(simd, isa, steps, streams, rows, sums)
+                        Some(fan) => fan.run(cpu, steps, streams, rows, sums),
+                        None => with_field!(compute, |X| vectorize!(cpu.simd, |isa| {
+                            sweep::<X>(cpu, isa, steps, streams, rows, sums, bins)
                         })),
                     }
                 }
             }
+        }
+        if let Some(binned) = &binned {
+            // The threads may come in any order.
+            let mut binned = binned.lock().unwrap_or_else(PoisonError::into_inner);
+            let summing = steps.iter().zip(&bins).filter(|(step, _)| step.target().is_none());
+            binned.iter_mut().zip(summing).for_each(|(sum, (_, partial))| sum.merge(partial));
         }
     };
     sums.fill(C64::ZERO);
@@ -158,17 +177,18 @@ struct Fan {
     precision: Precision,
 }
 
-/// Divides the steps into fans, and the steps between those.
+/// Divides the steps into fans, and the steps between those. Binned sums form no fans.
 fn group(
     steps: &[Step],
     streams: &[Streams],
     compute: ScalarKind,
+    binned: bool,
 ) -> ArrayVec<(Range<usize>, Option<Fan>), MAX_STEPS> {
     let fans = steps.iter().zip(streams).map(|(step, streams)| Fan::of(step, streams, compute));
     let fans: ArrayVec<_, MAX_STEPS> = fans.collect();
     let mut groups = ArrayVec::<(Range<usize>, _), MAX_STEPS>::new();
     for alike in fans.chunk_by(|first, second| first == second) {
-        let fan = alike[0].filter(|_| alike.len() >= FAN - 1);
+        let fan = alike[0].filter(|fan| alike.len() >= FAN - 1 && !(binned && fan.summing));
         let start = groups.last().map_or(0, |(members, _)| members.end);
         match groups.last_mut() {
             Some((members, None)) if fan.is_none() => members.end += alike.len(),
@@ -200,7 +220,7 @@ impl Fan {
     /// As for [`sweep`].
     unsafe fn run(
         self,
-        simd: Simd,
+        cpu: &Cpu,
         steps: &[Step],
         streams: &[Streams],
         rows: Range<usize>,
@@ -223,13 +243,17 @@ impl Fan {
                 if self.summing {
                     // SAFETY: the caller's promise. Nothing is written.
                     let y = unsafe { &*self.shared.tile::<X>(&rows) };
-                    let dots = vectorize!(simd, |isa| fan::dots(isa, xs, y));
+                    let dots = vectorize!(cpu.simd, |isa| fan::dots(isa, xs, y));
                     sums.iter_mut().zip(dots).for_each(|(sum, dot)| *sum += dot);
                 } else {
                     // SAFETY: the caller's promise.
                     let y = unsafe { &mut *self.shared.tile::<X>(&rows) };
                     let alphas = alphas.map(X::from_c64);
-                    vectorize!(simd, |isa| fan::combine(isa, y, alphas, xs));
+                    if cpu.fuses_in_software() {
+                        fan::combine(Fused(Portable), y, alphas, xs);
+                    } else {
+                        vectorize!(cpu.simd, |isa| fan::combine(isa, y, alphas, xs));
+                    }
                 }
             });
         }
@@ -267,24 +291,26 @@ impl Source {
     }
 }
 
-/// Runs all steps over `rows`, adding step `i`'s result into `sums[i]`.
+/// Runs all steps over `rows`, adding step `i`'s result into `bins[i]`, or else into `sums[i]`.
 ///
 /// # Safety
 /// Every stream has these rows, and no other thread uses those of a target.
 #[inline(always)]
 unsafe fn sweep<X: Field>(
-    simd: Simd,
+    cpu: &Cpu,
     isa: impl Isa,
     steps: &[Step],
     streams: &[Streams],
     rows: Range<usize>,
     sums: &mut [C64],
+    bins: &mut [BinnedSum],
 ) {
+    let simd = cpu.simd;
     let mut first = Scratch([[X::zero(); TILE]; 3]);
     let mut second = Scratch([[X::zero(); TILE]; 3]);
     for start in rows.clone().step_by(TILE) {
         let rows = start..rows.end.min(start + TILE);
-        for ((step, streams), sum) in steps.iter().zip(streams).zip(sums.iter_mut()) {
+        for (i, ((step, streams), sum)) in steps.iter().zip(streams).zip(&mut *sums).enumerate() {
             let x = match streams.operands[0] {
                 // SAFETY: the only stream written while `x` lives is the target, known to it.
                 Some(source) => unsafe { source.read(simd, &rows, &mut first) },
@@ -293,7 +319,16 @@ unsafe fn sweep<X: Field>(
             let partial = match (*step, streams.target, streams.operands[1]) {
                 (_, Some(target), _) => {
                     // SAFETY: the caller's promise, and `x` is a copy if it is the target.
-                    unsafe { write(simd, isa, step, x, target, &rows, &mut second.0[0]) };
+                    unsafe { write(cpu, isa, step, x, target, &rows, &mut second.0[0]) };
+                    continue;
+                }
+                (_, _, y) if !bins.is_empty() => {
+                    let y = match y {
+                        // SAFETY: a summing step writes nothing.
+                        Some(y) => unsafe { y.read(simd, &rows, &mut second) },
+                        None => &[],
+                    };
+                    tile_binned::add(step, x, y, &mut bins[i]);
                     continue;
                 }
                 (Step::Dot { conjugate, .. }, _, Some(y)) => {
@@ -315,9 +350,9 @@ unsafe fn sweep<X: Field>(
 /// # Safety
 /// The target has these rows, and nothing else uses them, `x` included.
 #[inline(always)]
-unsafe fn write<X: Field>(
-    simd: Simd,
-    isa: impl Isa,
+unsafe fn write<X: Field, I: Isa>(
+    cpu: &Cpu,
+    isa: I,
     step: &Step,
     x: &[X],
     target: Stream,
@@ -326,7 +361,7 @@ unsafe fn write<X: Field>(
 ) {
     // SAFETY: the caller's promise.
     let stored: &mut [u8] = unsafe { &mut *target.tile(rows) };
-    let in_place = target.kind == X::KIND;
+    let (simd, in_place) = (cpu.simd, target.kind == X::KIND);
     let scratch = &mut scratch[..rows.len()];
     match *step {
         Step::Update { alpha, beta, .. } => {
@@ -334,7 +369,12 @@ unsafe fn write<X: Field>(
                 convert_bytes(simd, target.kind, stored, X::KIND, cast_mut(scratch));
             }
             let y = if in_place { cast_mut(stored) } else { &mut *scratch };
-            tile::update(isa, y, X::from_c64(alpha), x, X::from_c64(beta));
+            let (alpha, beta) = (X::from_c64(alpha), X::from_c64(beta));
+            if !I::FUSED && cpu.reproducible {
+                tile::update(Fused(isa), y, alpha, x, beta);
+            } else {
+                tile::update(isa, y, alpha, x, beta);
+            }
         }
         Step::Fill { value, .. } => {
             return crate::with_scalar!(target.kind, |T| {

@@ -15,6 +15,7 @@ mod fgmres;
 mod gcr;
 mod gmres;
 mod idr;
+mod message;
 mod minres;
 mod operators;
 mod per_column;

@@ -15,6 +15,10 @@ impl Space<'_> {
 
     /// `y = A x`, and the dot of `with` and `y`.
     pub fn multiply_and_dot(&mut self, x: Var, y: Var, with: Var) -> Result<PerColumn> {
+        if self.work.is_reproducible() {
+            self.apply(self.a, x, y);
+            return self.dot(with, y);
+        }
         self.flush();
         let mut dot = [PerColumn::ZERO];
         let sums = dot[0].first_mut(self.work.columns);

@@ -9,7 +9,9 @@ use super::per_column::BATCH;
 use super::progress::Progress;
 use super::workspace::Workspace;
 use super::{Columns, PerColumn, Reason, Watch};
-use crate::{C64, Column, LinOp, MAX_STEPS, Operand, Pass, Precision, Result, ScalarKind, Step};
+use crate::{
+    BinnedSum, C64, Column, LinOp, MAX_STEPS, Operand, Pass, Precision, Result, ScalarKind, Step,
+};
 
 /// One of a method's vectors.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -184,7 +186,7 @@ impl Space<'_> {
         let mut dots = [PerColumn::ZERO; N];
         self.sweep(&pairs, &mut dots);
         let (reduction, mut message) = (self.work.reduction.clone(), self.work.pack(&mut dots));
-        reduction.sum_during(&mut message, &mut || work(self))?;
+        message.sum(&*reduction, Some(&mut || work(self)))?;
         self.work.unpack(message, &mut dots)?;
         Ok(dots)
     }
@@ -194,11 +196,17 @@ impl Space<'_> {
         self.sweep(&[], &mut []);
     }
 
-    /// Runs the queued updates and then the local part of the dots, a column at a time.
+    /// Runs the queued updates and then the local part of the dots, a column at a time. In a
+    /// reproducible solve, the dots wait in the workspace's message instead.
     pub(super) fn sweep(&mut self, pairs: &[(Term, Term)], dots: &mut [PerColumn]) {
         let diagonal = self.preconditioner.and_then(LinOp::as_diagonal);
         let weights = Column::new(self.work.blocks.len(), 0);
-        for j in 0..self.work.columns {
+        let (columns, binned) =
+            (self.work.columns, !pairs.is_empty() && self.work.is_reproducible());
+        if binned {
+            self.work.message.begin_binned(pairs.len() * columns);
+        }
+        for j in 0..columns {
             let operand = |term: Term| Operand {
                 values: Column::new(term.vector.0, j),
                 weights: term.weighted.then_some(weights),
@@ -217,15 +225,30 @@ impl Space<'_> {
                 y: operand(y),
                 conjugate: true,
             });
-            let (mut steps, mut dots) = (updates.chain(summing).peekable(), dots.iter_mut());
+            let (mut steps, mut done) = (updates.chain(summing).peekable(), 0);
             while steps.peek().is_some() {
                 let pass: ArrayVec<Step, MAX_STEPS> = steps.by_ref().take(MAX_STEPS).collect();
                 let summing = pass.iter().filter(|step| step.target().is_none());
-                let mut sums: ArrayVec<C64, MAX_STEPS> = summing.map(|_| C64::ZERO).collect();
-                let outcome =
-                    Pass::run(&pass, &mut self.work.blocks, diagonal.as_slice(), &mut sums);
+                let places = done..done + summing.count();
+                done = places.end;
+                let (blocks, diagonal) = (&mut self.work.blocks, diagonal.as_slice());
+                let outcome = if binned {
+                    let mut sums: ArrayVec<_, MAX_STEPS> =
+                        places.clone().map(|_| BinnedSum::default()).collect();
+                    let (outcome, message) = (
+                        Pass::run_binned(&pass, blocks, diagonal, &mut sums),
+                        self.work.message.binned(),
+                    );
+                    places.zip(&sums).for_each(|(at, &sum)| message[at * columns + j] = sum);
+                    outcome
+                } else {
+                    let mut sums: ArrayVec<_, MAX_STEPS> =
+                        places.clone().map(|_| C64::ZERO).collect();
+                    let outcome = Pass::run(&pass, blocks, diagonal, &mut sums);
+                    places.zip(&sums).for_each(|(at, &sum)| dots[at][j] = sum);
+                    outcome
+                };
                 self.work.defer(outcome);
-                sums.iter().zip(dots.by_ref()).for_each(|(&sum, dot)| dot[j] = sum);
             }
         }
         self.queue.clear();

@@ -2,13 +2,12 @@
 
 use std::sync::Arc;
 
-use bytemuck::cast_slice;
-
+use super::message::Message;
 use super::per_column::BATCH;
 use super::{Columns, PerColumn, Term};
 use crate::{
-    Block, Column, Device, Error, MAX_STEPS, Pass, Reduction, Result, Scalar, ScalarKind,
-    ScaledSquares, Step, memory,
+    Block, Column, Device, Error, Pass, Reduction, Result, Scalar, ScalarKind, ScaledSquares, Step,
+    memory,
 };
 
 /// What a solver keeps between solves, so that a repeated one allocates nothing.
@@ -22,7 +21,7 @@ pub(super) struct Workspace {
     pub(super) taken: usize,
     /// A failure on this rank, which rides on the next reduction.
     failure: Option<Error>,
-    message: Vec<f64>,
+    pub(super) message: Message,
     /// Room for a long list of dots.
     pub(super) pairs: Vec<(Term, Term)>,
     /// Room for a random column, on the host and on the device.
@@ -31,7 +30,6 @@ pub(super) struct Workspace {
 
 impl Workspace {
     pub(super) fn new(device: Device, reduction: Arc<dyn Reduction>, rows: usize) -> Self {
-        let message = Vec::with_capacity(2 * MAX_STEPS + 1);
         Self {
             device,
             reduction,
@@ -40,7 +38,7 @@ impl Workspace {
             blocks: Vec::new(),
             taken: 0,
             failure: None,
-            message,
+            message: Message::default(),
             pairs: Vec::new(),
             noise: None,
         }
@@ -83,31 +81,28 @@ impl Workspace {
     /// Sums `values` over the ranks, in one message.
     pub(super) fn sum(&mut self, values: &mut [PerColumn]) -> Result<()> {
         let mut message = self.pack(values);
-        self.reduction.sum(&mut message)?;
+        message.sum(&*self.reduction, None)?;
         self.unpack(message, values)
     }
 
-    /// The message that carries `values`, after whether this rank has failed.
-    pub(super) fn pack(&mut self, values: &mut [PerColumn]) -> Vec<f64> {
-        let mut message = std::mem::take(&mut self.message);
-        message.clear();
-        message.push(self.failure.is_some().into());
-        for value in values {
-            message.extend_from_slice(cast_slice(value.first_mut(self.columns)));
-        }
-        message
+    /// The message that carries `values`, and whether this rank has failed.
+    pub(super) fn pack(&mut self, values: &mut [PerColumn]) -> Message {
+        self.message.pack(self.failure.is_some(), values, self.columns);
+        std::mem::take(&mut self.message)
     }
 
     /// Reads the sum of the ranks' messages.
-    pub(super) fn unpack(&mut self, message: Vec<f64>, values: &mut [PerColumn]) -> Result<()> {
+    pub(super) fn unpack(&mut self, message: Message, values: &mut [PerColumn]) -> Result<()> {
         self.message = message;
-        if self.message[0] != 0.0 {
+        if self.message.reports_failure() {
             return self.settle();
         }
-        for (value, sums) in values.iter_mut().zip(self.message[1..].chunks(2 * self.columns)) {
-            value.first_mut(self.columns).copy_from_slice(cast_slice(sums));
-        }
+        self.message.unpack(values, self.columns);
         Ok(())
+    }
+
+    pub(super) fn is_reproducible(&self) -> bool {
+        self.device.is_reproducible()
     }
 
     /// Gives each of the `columns` of a block the same random values. Not collective.

@@ -43,6 +43,7 @@ mod neighbors;
 mod nonblocking;
 mod op;
 mod reduce;
+mod reproducible;
 mod route;
 mod run;
 #[cfg(feature = "mpi")]
@@ -67,6 +68,7 @@ pub use groups::Groups;
 pub use launch::{ThreadLevel, finalize, launched, thread_level, world_rank, world_size};
 pub(crate) use neighbors::Neighbors;
 pub use op::{OpManager, Reduction};
+pub use reproducible::ReproducibleSum;
 pub use route::Route;
 pub use window::{Epoch, Lock, Window};
 pub use wire::{MpiType, Wire, WireForm};

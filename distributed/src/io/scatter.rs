@@ -15,6 +15,15 @@ pub(super) fn collect_vector<W: WideScalar>(
     read: impl FnOnce(Sink<'_, W>) -> Result<()>,
 ) -> Result<Vector<W>> {
     let (context, len) = (partition.context(), partition.local_len());
+    if context.is_reproducible() {
+        // The rounds depend on the ranks, so no sum may be rounded between two.
+        let mut own = Vec::new();
+        read(&mut |batches| route(partition, batches.concat()).map(|arrived| own.extend(arrived)))?;
+        let mut vector = Vector::zeros_with_columns(partition, columns)?;
+        vector
+            .add_entries(own.into_iter().flatten().map(|e| (e.row, e.column as usize, e.value)))?;
+        return Ok(vector);
+    }
     let mut values = context.comm().agree(memory::zeros::<W>(len.saturating_mul(columns)))?;
     read(&mut |batches| {
         let own = route(partition, batches.concat())?;
@@ -23,8 +32,11 @@ pub(super) fn collect_vector<W: WideScalar>(
             let sum = &mut values[column as usize * len + local];
             let place = || format!("row {row}, column {column} (counting from 0)");
             // Adding to zero would lose the sign of -0.
-            *sum =
-                if sum.is_zero() { value } else { narrow::sum([*sum, value].into_iter(), place)? };
+            *sum = if sum.is_zero() {
+                value
+            } else {
+                narrow::sum(context, [*sum, value].into_iter(), place)?
+            };
             Ok(())
         });
         context.comm().agree(added)

@@ -41,7 +41,7 @@ impl<T: Scalar> Matrix<T> {
                 let known = structure.row(row).filter(|&(slot, _)| fixed[slot] != 0);
                 let known = known.map(|(slot, at)| self.value(at).widen() * x[slot].widen());
                 let value = match fixed[row] {
-                    0 => b.widen() - known.sum(),
+                    0 => b.widen() - context.total(known),
                     _ => diagonal.widen() * x[row].widen(),
                 };
                 let place = || format!("row {} of the right-hand side", partition.to_global(row));

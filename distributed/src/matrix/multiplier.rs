@@ -1,5 +1,6 @@
 //! The product of a distributed matrix on a device, with its halo exchange overlapped.
 
+use biloba_core::cpu::CutRows;
 use biloba_core::{
     Block, C64, CsrView, DeviceHalo, DeviceMatrix, FusedDot, HaloView, Precision, Product, Result,
     ScalarKind, Storage,
@@ -22,6 +23,8 @@ struct Blocks {
     context: Context,
     local: Box<dyn DeviceMatrix>,
     halo: Box<dyn DeviceHalo>,
+    /// In a reproducible context, what takes the place of the halo block's product.
+    cut_rows: Option<CutRows>,
     neighbors: Neighbors,
     exports: usize,
     ghosts: usize,
@@ -40,6 +43,8 @@ struct Buffers {
 struct Packed {
     outgoing: Block,
     incoming: Block,
+    /// Room for `A x`, in a reproducible context.
+    plain: Option<Block>,
     #[cfg(feature = "cuda")]
     staging: Option<crate::comm::Staging>,
 }
@@ -56,13 +61,22 @@ impl Multiplier {
         let halo =
             HaloView { exports: &structure.exports, rows: &structure.halo_rows, entries: halo };
         let device = context.device();
-        let load =
-            || Ok((device.load_matrix(local, precision)?, device.load_halo(halo, precision)?));
-        let (local, halo) = context.comm().agree(load())?;
+        let cut_rows =
+            || CutRows::new(context.cpu(), local, halo, precision, &|slot| structure.column(slot));
+        let load = || {
+            let cut_rows = context.is_reproducible().then(cut_rows).transpose()?;
+            Ok((
+                device.load_matrix(local, precision)?,
+                device.load_halo(halo, precision)?,
+                cut_rows,
+            ))
+        };
+        let (local, halo, cut_rows) = context.comm().agree(load())?;
         let blocks = Blocks {
             context: context.clone(),
             local,
             halo,
+            cut_rows,
             neighbors: structure.neighbors.clone(),
             exports: structure.exports.len(),
             ghosts: structure.ghosts.len(),
@@ -116,6 +130,7 @@ impl Blocks {
             packed: Packed {
                 outgoing,
                 incoming,
+                plain: self.cut_rows.is_some().then(|| block(y.rows(), columns)).transpose()?,
                 #[cfg(feature = "cuda")]
                 staging,
             },
@@ -124,6 +139,30 @@ impl Blocks {
     }
 
     fn multiply(
+        &mut self,
+        product: Product<'_>,
+        dot: Option<FusedDot<'_>>,
+        buffers: &mut Packed,
+    ) -> Result<()> {
+        let Some(mut plain) = buffers.plain.take() else {
+            return self.overlap(product, dot, buffers);
+        };
+        // Each row's sum is rounded before anything is added to it, wherever the row lies.
+        let Product { alpha, x, beta, y } = product;
+        let target = if beta == C64::ZERO { &mut *y } else { &mut plain };
+        let outcome = self.overlap(Product::new(x, target), None, buffers);
+        let plain = &*buffers.plain.insert(plain);
+        outcome?;
+        match (alpha, beta) {
+            (C64::ONE, C64::ZERO) => {}
+            (_, C64::ZERO) => y.scale(alpha)?,
+            _ => y.update(alpha, plain, beta)?,
+        }
+        dot.map_or(Ok(()), |dot| dot.add_unfused(y))
+    }
+
+    /// Multiplies the local block while the halo travels.
+    fn overlap(
         &mut self,
         mut product: Product<'_>,
         mut dot: Option<FusedDot<'_>>,
@@ -152,6 +191,9 @@ impl Blocks {
             local,
         )?;
         packed.and(local)?;
-        self.halo.add_product(product.alpha, incoming, product.y, dot)
+        match &self.cut_rows {
+            Some(rows) => rows.overwrite(product.x, incoming, product.y),
+            None => self.halo.add_product(product.alpha, incoming, product.y, dot),
+        }
     }
 }

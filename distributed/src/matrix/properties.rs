@@ -61,6 +61,12 @@ impl<T: Scalar> Matrix<T> {
         (0..structure.local.height()).map(move |row| {
             let ghosts = halo.next_if(|&(_, &listed)| listed as usize == row);
             let ghosts = ghosts.map_or(0..0, |(listed, _)| structure.halo.span(listed));
+            if !ghosts.is_empty() && self.context().is_reproducible() {
+                let own = structure.rows.to_global(row);
+                let entry = structure.local.find(row, row).map_or(T::zero(), |at| values.local[at]);
+                let others = self.row(row).filter(|&(column, _)| column != own);
+                return (entry, others.map(|(_, value)| value.modulus()).sum());
+            }
             let (mut entry, mut rest) =
                 (T::zero(), values.halo[ghosts].iter().map(|value| value.modulus()).sum());
             for (&column, &value) in
@@ -83,7 +89,7 @@ impl<T: Scalar> Matrix<T> {
                     let entries = values.local[structure.local.span(row)]
                         .iter()
                         .chain(&values.halo[structure.halo_span(row)]);
-                    entries.map(|value| value.modulus()).sum()
+                    self.context().total(entries.map(|value| value.modulus()))
                 };
                 let sums: Vec<_> = (0..structure.local.height()).map(sum).collect();
                 Vector::from_local(&structure.rows, &sums)?.norm(Norm::Max)
@@ -105,6 +111,12 @@ impl<T: Scalar> Matrix<T> {
 
     fn column_sums(&self) -> Result<Vector<f64>> {
         let Self { structure, values, .. } = self;
+        if self.context().is_reproducible() {
+            // A rank's own sum would be rounded.
+            let mut sums = Vector::zeros(&structure.columns)?;
+            sums.add(self.triplets().map(|(_, column, value)| (column, value.modulus())))?;
+            return Ok(sums);
+        }
         let sums = |pattern: &Pattern, values: &[T]| {
             let mut sums = vec![0.0; pattern.width()];
             pattern

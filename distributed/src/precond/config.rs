@@ -51,6 +51,11 @@ pub(crate) enum Kind {
 }
 
 impl Kind {
+    /// Whether what it computes depends on how the rows are divided among ranks and threads.
+    pub(crate) fn follows_partition(self) -> bool {
+        matches!(self, Self::Ic | Self::Ilu | Self::Ilut | Self::Schwarz)
+    }
+
     fn settings(self) -> &'static [&'static str] {
         match self {
             Self::BlockJacobi => &["block_size"],

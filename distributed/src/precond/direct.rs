@@ -1,6 +1,7 @@
 //! LU and Cholesky of the whole matrix, which is gathered on one rank.
 //!
-//! There, rows are numbered rank by rank, as a plain gather leaves a vector's entries.
+//! There, rows are numbered rank by rank, as a plain gather leaves a vector's entries. A
+//! reproducible context keeps the global numbers instead.
 
 use std::sync::{Mutex, PoisonError};
 
@@ -9,7 +10,7 @@ use biloba_core::{Block, LinOp, Pattern, Precision, Result, WideScalar, ensure, 
 
 use super::adapter::Adapter;
 use super::{Kind, Precond, Preconditioner};
-use crate::{Context, Matrix, View};
+use crate::{Context, Matrix, Partition, View};
 
 const DEFAULT_LIMIT_MB: usize = 2000;
 const ROOT: usize = 0;
@@ -30,6 +31,21 @@ struct Root<W> {
     factors: Option<Direct>,
     b: Vec<W>,
     x: Vec<W>,
+    /// The global number of each gathered row, if the factors go by those.
+    order: Vec<u64>,
+}
+
+impl<W: WideScalar> Root<W> {
+    /// Sets `x` from `b`, which it may overwrite.
+    fn solve(&mut self) {
+        let Self { factors: Some(factors), b, x, order } = self else { return };
+        if order.is_empty() {
+            return factors.solve(b, x);
+        }
+        order.iter().zip(&*b).for_each(|(&row, &value)| x[row as usize] = value);
+        factors.solve(x, b);
+        order.iter().zip(x).for_each(|(&row, value)| *value = b[row as usize]);
+    }
 }
 
 impl<W: WideScalar> GatheredFactors<W> {
@@ -44,8 +60,18 @@ impl<W: WideScalar> GatheredFactors<W> {
         };
         let rows = a.shape().0;
         ensure!(rows <= u32::MAX.into(), Limit, "{} cannot gather {rows} rows", options.kind);
-        comm.agree(a.with_local_square(|block| options.screen(block, a.entries().max(rows))))?;
-        let factors = on_root(a, |whole| Direct::new(whole, options))?;
+        let screen = |block: Square<'_, W>| options.screen(block, a.entries().max(rows));
+        let factors = if context.is_reproducible() {
+            // No rank's own rows may decide.
+            let pattern = &Pattern::new(0, vec![0], Vec::new())?;
+            screen(Square { pattern, values: &[], global_row: &|i| i as u64 })?;
+            on_root(a, |whole| screen(whole).and_then(|()| Direct::new(whole, options)))?
+        } else {
+            comm.agree(a.with_local_square(screen))?;
+            on_root(a, |whole| Direct::new(whole, options))?
+        };
+        let in_global_order = context.is_reproducible() && factors.is_some();
+        let order = if in_global_order { gathered_rows(a.row_partition()) } else { Vec::new() };
         let view = describe(context, name, options, factors.as_ref())?;
         let len = if factors.is_some() { rows as usize } else { 0 };
         let (b, x) = comm.agree(memory::zeros(len).and_then(|b| Ok((b, memory::zeros(len)?))))?;
@@ -54,7 +80,7 @@ impl<W: WideScalar> GatheredFactors<W> {
             context: context.clone(),
             options,
             sizes: a.row_partition().sizes(),
-            root: Mutex::new(Root { factors, b, x }),
+            root: Mutex::new(Root { factors, b, x, order }),
             adapter: Adapter::on_host(context, W::KIND),
             view,
         })
@@ -66,9 +92,7 @@ impl<W: WideScalar> GatheredFactors<W> {
         let root = &mut *self.root.lock().unwrap_or_else(PoisonError::into_inner);
         for column in (0..columns).map(|j| j * rows..(j + 1) * rows) {
             comm.gather_uneven(&b[column.clone()], &mut root.b, &self.sizes, ROOT)?;
-            if let Some(factors) = &mut root.factors {
-                factors.solve(&root.b, &mut root.x);
-            }
+            root.solve();
             comm.scatter_uneven(&root.x, &mut x[column], &self.sizes, ROOT)?;
         }
         Ok(())
@@ -124,17 +148,34 @@ fn on_root<W: WideScalar>(
     drop((lengths, columns, values));
 
     let factors = (rows > 0).then(|| {
-        let mut ranges: Vec<_> = partition.ranges().collect();
-        ranges.sort_by_key(|&(_, owner)| owner);
-        let globals: Vec<_> = ranges.into_iter().flat_map(|(range, _)| range).collect();
+        let mut globals = gathered_rows(partition);
         (1..=rows).for_each(|i| offsets[i] += offsets[i - 1]);
-        if !globals.is_sorted() {
+        if !globals.is_sorted() && a.context().is_reproducible() {
+            let mut spans: Vec<_> = globals.iter().zip(offsets.windows(2)).collect();
+            spans.sort_unstable();
+            let positions = spans.iter().flat_map(|(_, ends)| ends[0]..ends[1]);
+            (all_columns, all_values) =
+                positions.map(|at| (all_columns[at], all_values[at])).unzip();
+            let mut sorted = vec![0];
+            spans
+                .iter()
+                .for_each(|(_, ends)| sorted.push(sorted[sorted.len() - 1] + ends[1] - ends[0]));
+            offsets = sorted;
+            globals.sort_unstable();
+        } else if !globals.is_sorted() {
             renumber(&globals, &offsets, &mut all_columns, &mut all_values);
         }
         let pattern = Pattern::new(rows, offsets, all_columns)?;
         factor(Square { pattern: &pattern, values: &all_values, global_row: &|i| globals[i] })
     });
     comm.agree(factors.transpose())
+}
+
+/// The global rows, rank by rank.
+fn gathered_rows(partition: &Partition) -> Vec<u64> {
+    let mut ranges: Vec<_> = partition.ranges().collect();
+    ranges.sort_by_key(|&(_, owner)| owner);
+    ranges.into_iter().flat_map(|(range, _)| range).collect()
 }
 
 /// Turns column `globals[j]` into `j`, and sorts each row again.

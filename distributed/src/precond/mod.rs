@@ -12,7 +12,7 @@ mod inner;
 mod jacobi;
 mod schwarz;
 
-use biloba_core::{LinOp, Precision, Result, WideScalar};
+use biloba_core::{LinOp, Precision, Result, WideScalar, ensure};
 
 pub(crate) use self::config::Kind;
 pub use self::config::Precond;
@@ -46,6 +46,13 @@ pub(crate) fn build<W: WideScalar>(
     a: &Matrix<W>,
     purpose: Purpose,
 ) -> Result<Option<Built<W>>> {
+    ensure!(
+        !(a.context().is_reproducible() && config.kind.follows_partition()),
+        InvalidInput,
+        "{} depends on how the rows are divided, so it is not reproducible: use amg, jacobi, \
+         block-jacobi, lu, cholesky, an inner chebyshev solver or auto",
+        config.kind
+    );
     Ok(Some(match config.kind {
         Kind::Auto => return crate::solver::auto::first_that_builds(config, a, purpose),
         Kind::None => return Ok(None),

@@ -47,6 +47,11 @@ pub(super) fn ladder(method: &Method, facts: Facts) -> Vec<Method> {
             stages.push(stage(Algorithm::Ir, inner.precision(precision)));
         }
         for (solver, kind) in rungs(facts, definite, named) {
+            let kind = match facts.diagonal {
+                _ if !(facts.reproducible && kind.follows_partition()) => kind,
+                Some(Diagonal::HasZeros) => Kind::None,
+                _ => Kind::Jacobi,
+            };
             stages.push(stage(solver, of(kind)));
         }
     }

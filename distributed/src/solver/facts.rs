@@ -10,6 +10,7 @@ use crate::{Matrix, Norm, Partition, Vector};
 pub(super) struct Facts {
     pub rows: u64,
     pub hermitian: bool,
+    pub reproducible: bool,
     /// `None` for an operator that is not a matrix.
     pub diagonal: Option<Diagonal>,
 }
@@ -37,6 +38,7 @@ impl Facts {
     ) -> Result<Self> {
         Ok(Self {
             rows: rows.global_len(),
+            reproducible: rows.context().is_reproducible(),
             hermitian: looks_hermitian::<W>(rows, op, noise)?,
             diagonal: a.map(Diagonal::of).transpose()?,
         })

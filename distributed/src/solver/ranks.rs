@@ -1,9 +1,10 @@
 //! A partition as the Krylov methods see it.
 
-use biloba_core::{Reduction, Result, ScaledSquares};
+use biloba_core::{BinnedSum, Reduction, Result, ScaledSquares};
+use bytemuck::cast_vec;
 
 use crate::Partition;
-use crate::comm::ReduceOp;
+use crate::comm::{ReduceOp, ReproducibleSum};
 
 pub(super) struct Ranks(pub Partition);
 
@@ -18,6 +19,15 @@ impl Reduction for Ranks {
         // Even if that failed, since the neighbours wait for this rank's part in the work.
         work();
         *values = request?.wait()?;
+        Ok(())
+    }
+
+    fn sum_binned(&self, sums: &mut Vec<BinnedSum>, work: Option<&mut dyn FnMut()>) -> Result<()> {
+        let comm = self.0.context().comm();
+        let Some(work) = work else { return comm.sum_binned(sums) };
+        let request = comm.start_all_reduce(cast_vec(std::mem::take(sums)), ReproducibleSum::op());
+        work();
+        *sums = cast_vec(request?.wait()?);
         Ok(())
     }
 

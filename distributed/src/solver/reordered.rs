@@ -28,6 +28,15 @@ impl<T: Scalar> Reordered<T> {
             ensure!(!asked, InvalidInput, "an operator without a matrix cannot be reordered");
             return Ok(None);
         };
+        if a.context().is_reproducible() {
+            ensure!(
+                method.reorder != Some(true),
+                InvalidInput,
+                "the order for locality depends on how the rows are divided, so it is not \
+                 reproducible: leave `reorder` off, or reorder the matrix beforehand"
+            );
+            return Ok(None);
+        }
         // These preconditioners mean something in the caller's order.
         let bound = own_preconditioner || method.precond.kind == Kind::BlockJacobi;
         let note = match method.reorder {

@@ -81,10 +81,11 @@ impl<T: Scalar> Vector<T> {
                 );
                 let local = self.partition.to_local(row).expect("routed to its owner");
                 let value = &mut values[column as usize * self.block.rows() + local];
-                *value =
-                    narrow::sum(group.iter().map(|entry| entry.value).chain([*value]), || {
-                        format!("row {row}")
-                    })?;
+                *value = narrow::sum(
+                    self.context(),
+                    group.iter().map(|entry| entry.value).chain([*value]),
+                    || format!("row {row}"),
+                )?;
             }
             Ok(values)
         });

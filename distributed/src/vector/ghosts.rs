@@ -59,8 +59,9 @@ impl Ghosts {
                     let row = exports[group[0]] as usize;
                     let value = &mut own[column * height + row];
                     let terms = group.iter().map(|&at| arrived[at]).chain([*value]);
-                    *value =
-                        narrow::sum(terms, || format!("row {}", self.partition.to_global(row)))?;
+                    *value = narrow::sum(context, terms, || {
+                        format!("row {}", self.partition.to_global(row))
+                    })?;
                 }
                 Ok(own)
             });

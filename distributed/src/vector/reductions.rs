@@ -1,4 +1,4 @@
-//! Dots, norms and means. Each call is one message, whatever the number of columns.
+//! Dots, norms and means. The columns share one message.
 
 use biloba_core::{Block, C64, Column, Operand, Result, Scalar, ScaledSquares, Step};
 
@@ -52,44 +52,50 @@ impl<T: Scalar> Vector<T> {
 
     /// [`dot`](Self::dot) for each column. Collective.
     pub fn column_dots(&self, other: &Self) -> Result<Vec<T::Wide>> {
-        self.expect_shape(other)?;
-        self.reduce(ReduceOp::Sum, |j| self.block.dot(&other.block, j, false))
+        self.dots(other, false)
     }
 
     /// [`conj_dot`](Self::conj_dot) for each column. Collective.
     pub fn column_conj_dots(&self, other: &Self) -> Result<Vec<T::Wide>> {
-        self.expect_shape(other)?;
-        self.reduce(ReduceOp::Sum, |j| self.block.dot(&other.block, j, true))
+        self.dots(other, true)
     }
 
     /// [`norm`](Self::norm) for each column. Collective.
     pub fn column_norms(&self, norm: Norm) -> Result<Vec<f64>> {
         match norm {
-            Norm::One => self.reduce(ReduceOp::Sum, |j| self.sum(j, |x| Step::Moduli { x })),
+            Norm::One => self.sums(|x| Step::Moduli { x }),
             Norm::Two => Ok(self.squares()?.into_iter().map(ScaledSquares::norm).collect()),
-            Norm::Max => self.reduce(ReduceOp::Max, |j| self.sum(j, |x| Step::Largest { x })),
+            Norm::Max => self.largest(),
         }
     }
 
     /// [`mean`](Self::mean) for each column. Collective.
     pub fn column_means(&self) -> Result<Vec<T::Wide>> {
-        let totals =
-            self.reduce::<T::Wide>(ReduceOp::Sum, |j| self.sum(j, |x| Step::Total { x }))?;
+        let totals = self.sums::<T::Wide>(|x| Step::Total { x })?;
         Ok(totals.into_iter().map(|total| total / self.partition.global_len() as f64).collect())
     }
 
-    fn sum(&self, column: usize, step: fn(Operand) -> Step) -> Result<C64> {
-        Block::sum(step(Column::new(0, column).into()), &[&self.block])
+    fn dots(&self, other: &Self, conjugate: bool) -> Result<Vec<T::Wide>> {
+        self.expect_shape(other)?;
+        self.per_column(|dots| self.context().dots(&self.block, &other.block, conjugate, dots))
     }
 
-    fn reduce<W: Scalar>(
-        &self,
-        op: ReduceOp,
-        local: impl Fn(usize) -> Result<C64>,
-    ) -> Result<Vec<W>> {
-        let local = (0..self.columns()).map(|j| local(j).map(W::from_c64)).collect();
-        let mut values: Vec<W> = self.context().agree_on_kernel(local)?;
-        self.context().comm().all_reduce_in_place(&mut values, op)?;
+    fn sums<W: Scalar>(&self, step: fn(Operand) -> Step) -> Result<Vec<W>> {
+        let step = |j| step(Column::new(0, j).into());
+        self.per_column(|sums| self.context().sums(&step, &[&self.block], sums))
+    }
+
+    fn per_column<W: Scalar>(&self, sum: impl FnOnce(&mut [C64]) -> Result<()>) -> Result<Vec<W>> {
+        let mut sums = vec![C64::ZERO; self.columns()];
+        self.context().agree_on_kernel(sum(&mut sums))?;
+        Ok(sums.into_iter().map(W::from_c64).collect())
+    }
+
+    fn largest(&self) -> Result<Vec<f64>> {
+        let local = |j| Block::sum(Step::Largest { x: Column::new(0, j).into() }, &[&self.block]);
+        let local = (0..self.columns()).map(|j| Ok(local(j)?.re)).collect();
+        let mut values: Vec<f64> = self.context().agree_on_kernel(local)?;
+        self.context().comm().all_reduce_in_place(&mut values, ReduceOp::Max)?;
         Ok(values)
     }
 

@@ -6,7 +6,7 @@ use super::strip::{Bits, Strip};
 use crate::Result;
 use crate::cpu::field::{Field, Stored, with_pair};
 use crate::cpu::simd::{Isa, LANES, vectorize};
-use crate::memory::{self, Buffer};
+use crate::memory::Buffer;
 
 pub(super) struct Csr {
     offsets: Vec<usize>,
@@ -16,10 +16,7 @@ pub(super) struct Csr {
 
 impl Csr {
     pub(super) fn new<W: Bits>(strip: &Strip<'_, W>) -> Result<Self> {
-        let rows = strip.rows;
-        let offsets = memory::collect((0..rows.height + 1).map(|row| rows.start(row)))?;
-        let mut columns = memory::with_capacity(rows.entries())?;
-        (0..rows.height).for_each(|row| columns.extend_from_slice(rows.columns(row)));
+        let (offsets, columns) = strip.rows.to_csr()?;
         Ok(Self { offsets, columns, values: Buffer::from_slice(strip.values)? })
     }
 

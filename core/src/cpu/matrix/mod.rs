@@ -4,6 +4,7 @@ mod blocks;
 mod csr;
 mod diagonals;
 mod halo;
+mod in_order;
 mod multiply;
 mod narrow;
 mod sliced;
@@ -18,6 +19,8 @@ use self::blocks::Blocks;
 use self::csr::Csr;
 use self::diagonals::Diagonals;
 pub(super) use self::halo::CpuHalo;
+pub use self::in_order::CutRows;
+use self::in_order::InOrder;
 use self::multiply::Call;
 pub use self::narrow::{Narrowed, narrowest};
 use self::sliced::Sliced;
@@ -74,10 +77,10 @@ impl CpuMatrix {
             let narrowed = Narrowed::new(cpu.simd, matrix, entries, stored)?;
             let values = narrowed.bytes();
             match stored.bytes() {
-                2 => Part::new(Strip::<[u8; 2]>::new(pattern, rows, cast(values)), stored),
-                4 => Part::new(Strip::<[u8; 4]>::new(pattern, rows, cast(values)), stored),
-                8 => Part::new(Strip::<[u8; 8]>::new(pattern, rows, cast(values)), stored),
-                _ => Part::new(Strip::<[u8; 16]>::new(pattern, rows, cast(values)), stored),
+                2 => Part::new(cpu, Strip::<[u8; 2]>::new(pattern, rows, cast(values)), stored),
+                4 => Part::new(cpu, Strip::<[u8; 4]>::new(pattern, rows, cast(values)), stored),
+                8 => Part::new(cpu, Strip::<[u8; 8]>::new(pattern, rows, cast(values)), stored),
+                _ => Part::new(cpu, Strip::<[u8; 16]>::new(pattern, rows, cast(values)), stored),
             }
         };
         let parts =
@@ -101,7 +104,11 @@ fn strips(pattern: &Pattern, threads: usize) -> Vec<Range<usize>> {
 
 impl Part {
     /// Takes the first format that suits the strip, from the most compact to the most general.
-    fn new<W: Bits>(strip: Strip<'_, W>, stored: ScalarKind) -> Result<Self> {
+    fn new<W: Bits>(cpu: &Cpu, strip: Strip<'_, W>, stored: ScalarKind) -> Result<Self> {
+        if cpu.reproducible {
+            let (format, strays) = (in_order(cpu, &strip)?, strays::Collector::<W>::default());
+            return Ok(Self { rows: strip.rows.range(), format, strays: strays.finish()? });
+        }
         let mut strays = strays::Collector::default();
         let format: Box<dyn Format> = if let Some(shape) = blocks::Shape::find(&strip.rows, stored)
         {
@@ -115,4 +122,22 @@ impl Part {
         };
         Ok(Self { rows: strip.rows.range(), format, strays: strays.finish()? })
     }
+}
+
+/// The first format that suits the strip and sums each row by ascending column, with fused
+/// multiply-adds. Blocks, strays and long CSR rows do not.
+fn in_order<W: Bits>(cpu: &Cpu, strip: &Strip<'_, W>) -> Result<Box<dyn Format>> {
+    if !cpu.fuses_in_software() {
+        if let Some(offsets) = diagonals::find_offsets(&strip.rows) {
+            let mut strays = strays::Collector::default();
+            let diagonals = Diagonals::new(strip, &offsets, &mut strays)?;
+            if strays.finish()?.rows.is_empty() {
+                return Ok(Box::new(diagonals));
+            }
+        }
+        if let Some(layout) = sliced::Layout::find(&strip.rows) {
+            return Ok(Box::new(Sliced::new(strip, layout)?));
+        }
+    }
+    Ok(Box::new(InOrder::new(strip)?))
 }

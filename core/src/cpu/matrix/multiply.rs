@@ -60,7 +60,8 @@ impl<X: Field> Scaling<X> {
     pub(super) fn store<const N: usize>(self, isa: impl Isa, sums: [X; N], y: &mut [X; N]) {
         if self.beta.is_zero() {
             for i in 0..N {
-                y[i] = self.alpha * sums[i];
+                // Adding zero drops the sign of a zero sum, which a format's padding can change.
+                y[i] = self.alpha.mul_add(isa, sums[i], X::zero());
             }
         } else {
             for i in 0..N {

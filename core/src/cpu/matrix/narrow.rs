@@ -51,10 +51,19 @@ impl<'a> Narrowed<'a> {
     ) -> Result<Self> {
         let own = matrix.kind();
         let values = &matrix.bytes()[entries.start * own.bytes()..entries.end * own.bytes()];
+        Self::of(simd, own, values, stored)
+    }
+
+    pub(super) fn of(
+        simd: Simd,
+        own: ScalarKind,
+        values: &'a [u8],
+        stored: ScalarKind,
+    ) -> Result<Self> {
         if own == stored {
             return Ok(Self::Same(values));
         }
-        let mut converted = Buffer::zeros(entries.len(), stored.bytes())?;
+        let mut converted = Buffer::zeros(values.len() / own.bytes(), stored.bytes())?;
         convert_bytes(simd, own, values, stored, converted.view_mut());
         Ok(Self::Converted(converted))
     }

@@ -44,6 +44,14 @@ impl<'a> StripPattern<'a> {
         self.pattern.row(self.first + row)
     }
 
+    /// Copies of the offsets and the columns.
+    pub(super) fn to_csr(self) -> Result<(Vec<usize>, Vec<u32>)> {
+        let offsets = memory::collect((0..self.height + 1).map(|row| self.start(row)))?;
+        let mut columns = memory::with_capacity(self.entries())?;
+        (0..self.height).for_each(|row| columns.extend_from_slice(self.columns(row)));
+        Ok((offsets, columns))
+    }
+
     /// Up to `count` of the numbers below `len`, spread so as not to fall in step with a grid.
     pub(super) fn sample(len: usize, count: usize) -> impl Iterator<Item = usize> + Clone {
         const GOLDEN_RATIO: f64 = 0.618_033_988_749_895;

@@ -1,0 +1,86 @@
+//! Every method, and every preconditioner that is allowed.
+
+use biloba::ErrorKind::InvalidInput;
+use biloba::{C64, Context, Method, Partition, Precision, Precond, Result, Scalar, Vector, f16};
+
+use crate::harness::{Machines, Record, Shape, matrix, vector};
+use crate::layout::assert_fails;
+
+fn configurations() -> Vec<Method> {
+    let methods = [
+        Method::cg(),
+        Method::fcg(),
+        Method::pipecg(),
+        Method::minres(),
+        Method::bicgstab(),
+        Method::cgs(),
+        Method::idr(),
+        Method::gmres(),
+        Method::gmres().restart(6).basis_precision(Precision::F32),
+        Method::fgmres(),
+        Method::gcr(),
+        Method::chebyshev(),
+        Method::ir(),
+    ];
+    let polynomial = Precond::solver(Method::chebyshev().precond(Precond::jacobi()).max_iters(3));
+    let others = [
+        Method::cg().precond(Precond::none()),
+        Method::pipecg().precond(Precond::block_jacobi().block_size(5)),
+        Method::fcg().precond(polynomial.precision(Precision::F32)),
+        Method::cg().precond(Precond::cholesky()),
+        Method::gmres().precond(Precond::lu()),
+        Method::auto(),
+    ];
+    methods.into_iter().map(|method| method.precond(Precond::jacobi())).chain(others).collect()
+}
+
+pub fn agree(machines: &Machines) {
+    let few = |methods: Vec<Method>| -> Vec<_> {
+        methods.into_iter().map(|method| method.max_iters(8)).collect()
+    };
+    let all = few(configurations());
+    machines.compare((2, &[0, 2]), 200, &|partition, record| {
+        solve::<f64>(partition, Shape::Stencil, &all, 1, record)?;
+        solve::<C64>(partition, Shape::Mesh, &all, 2, record)?;
+        solve::<f16>(partition, Shape::Arrow, &all[..1], 1, record)
+    });
+    // To the end, and large enough for two threads and for the later rungs of `auto`.
+    let whole = [Method::auto(), Method::gmres().precond(Precond::block_jacobi()).rtol(1e-3)];
+    machines.compare((1, &[1]), 17_000, &|partition, record| {
+        solve::<f64>(partition, Shape::Stencil, &whole, 1, record)
+    });
+}
+
+fn solve<T: Scalar>(
+    partition: &Partition,
+    shape: Shape,
+    methods: &[Method],
+    columns: usize,
+    record: &mut Record,
+) -> Result<()> {
+    let (a, b) = (matrix::<T>(partition, shape)?, vector(partition, columns, 1)?);
+    for method in methods {
+        let name = format!("{} in {}", method.to_toml()?, T::KIND);
+        let (mut solver, mut x) =
+            (method.build(&a)?, Vector::zeros_with_columns(partition, columns)?);
+        let report = solver.try_solve(&b, &mut x)?.report;
+        let limited = report.reason == biloba::Reason::MaxIterations && report.true_residual < 0.7;
+        assert!(report.converged() || limited, "{name}: {report}");
+        let ends = [report.iterations as f64, report.true_residual];
+        let course: Vec<_> = solver.history().iter().chain(&ends).map(C64::from).collect();
+        record.values(&name, &course);
+        record.vector(&name, &x)?;
+    }
+    Ok(())
+}
+
+pub fn are_refused_if_they_cannot(context: &Context) {
+    let a = matrix::<f64>(&Partition::uniform(context, 30).unwrap(), Shape::Mesh).unwrap();
+    let nested = Precond::solver(Method::gmres().precond(Precond::ilu()));
+    let schwarz = Precond::schwarz(Precond::jacobi());
+    for precond in [Precond::ic(), Precond::ilu(), Precond::ilut(), schwarz, nested] {
+        assert_fails(precond.build(&a), InvalidInput, "block-jacobi");
+        assert_fails(Method::auto().precond(precond).build(&a), InvalidInput, "not reproducible");
+    }
+    assert_fails(Method::cg().reorder(true).build(&a), InvalidInput, "not reproducible");
+}
