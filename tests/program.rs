@@ -63,8 +63,9 @@ fn solves_several_right_hand_sides_in_every_precision() {
     let rhs = "%%MatrixMarket matrix array real general\n2 2\n6\n7\n4\n1\n";
     let folder = Folder::with(&[("a.mtx", MATRIX), ("b.mtx", rhs)]);
     for (precision, tolerance) in [("f64", 1e-14), ("f32", 1e-5), ("f16", 0.05), ("bf16", 0.3)] {
-        let arguments =
-            format!("solve a.mtx --rhs b.mtx --output x.mtx --json --precision {precision}");
+        let arguments = format!(
+            "solve a.mtx --rhs b.mtx --output x.mtx --json --precision {precision} --precond jacobi"
+        );
         let report = json(&folder.run(&arguments), 0);
         assert_eq!((&report["converged"], &report["reason"]), (&true.into(), &"converged".into()));
         assert_eq!((&report["solver"], &report["precond"]), (&"cg".into(), &"jacobi".into()));
@@ -94,11 +95,35 @@ fn a_complex_right_hand_side_makes_the_solve_complex() {
 #[test]
 fn an_unfinished_solve_exits_1_and_can_be_resumed() {
     let folder = Folder::with(&[]);
-    let report = json(&folder.run("solve poisson2d:20 --max-iters 25 --output x.mtx --json"), 1);
+    let report = json(
+        &folder.run("solve poisson2d:20 --precond none --max-iters 25 --output x.mtx --json"),
+        1,
+    );
     assert_eq!((&report["reason"], &report["iterations"]), (&"max_iterations".into(), &25.into()));
     let unchanged = json(&folder.run("solve poisson2d:20 --max-iters 0 --guess x.mtx --json"), 1);
     assert_eq!(unchanged["true_residual"], report["true_residual"]);
     json(&folder.run("solve poisson2d:20 --guess x.mtx --json"), 0);
+}
+
+#[test]
+fn options_override_a_configuration() {
+    let config = "solver = 'gmres'\nrtol = 0.5\n[precond]\ntype = 'ilu'";
+    let folder = Folder::with(&[("solver.toml", config)]);
+    let report =
+        json(&folder.run("solve poisson2d:9 --config solver.toml --rtol 1e-12 --view --json"), 0);
+    assert_eq!(
+        (&report["solver"], &report["view"]["parts"][0]["name"]),
+        (&"gmres".into(), &"ilu".into())
+    );
+    assert!(report["true_residual"].as_f64().unwrap() <= 1e-12);
+}
+
+#[test]
+fn a_missing_gpu_is_named_and_never_replaced() {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_biloba"));
+    command.env("CUDA_VISIBLE_DEVICES", "");
+    let output = Folder::with(&[]).run_through(command, "solve poisson2d:4 --device cuda");
+    assert_refused(&output, "NVIDIA driver");
 }
 
 #[test]
@@ -111,6 +136,7 @@ fn bad_input_exits_2_with_its_cause() {
         ("bad.mtx", &bad),
         ("tall.mtx", tall),
         ("large.mtx", &large),
+        ("typo.toml", "\nrtoll = 1e-3"),
     ]);
     for (arguments, words) in [
         ("solve missing.mtx", "missing.mtx"),
@@ -119,6 +145,9 @@ fn bad_input_exits_2_with_its_cause() {
         ("solve a.mtx --rhs tall.mtx", "tall.mtx"),
         ("solve large.mtx --precision f16", "overflows f16"),
         ("solve a.mtx --solver qr", "unknown solver"),
+        ("solve a.mtx --config typo.toml", "typo.toml: line 2: unknown key `rtoll`"),
+        ("solve a.mtx --config missing.toml", "missing.toml"),
+        ("solve a.mtx --solver cg --restart 3", "cg has no setting `restart`"),
         ("solve a.mtx --rtol -1", "rtol must be"),
         ("solve a.mtx --block-size 3", "block size 3"),
         ("solve a.mtx --output no/such/x.mtx", "no/such/x.mtx"),
@@ -140,6 +169,7 @@ fn info_and_bench_describe_a_problem() {
     assert_eq!((&info["positive_diagonal"], &info["moduli"]["max"]), (&64.into(), &6.0.into()));
     let times = json(&folder.run("bench kernels poisson2d:30 --json --threads 2"), 0);
     assert!(["spmv_s", "dot_s", "axpy_s"].iter().all(|key| times[key].is_f64()), "{times}");
+    assert!(json(&folder.run("bench vectors --length 999 --json"), 0)["norm_s"].is_f64());
     let times = json(&folder.run("bench collectives --json --repeats 1"), 0);
     assert!(times["allreduce_f16_s"].is_f64() && times["allreduce_f32_s"].is_f64(), "{times}");
 }

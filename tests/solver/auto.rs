@@ -1,0 +1,52 @@
+use biloba::comm::testing::rank_test;
+use biloba::{Matrix, Method, Precond, Reason, Report, View};
+
+use crate::layout::context;
+use crate::{LAPLACE, residual, stencil, vectors};
+
+const INDEFINITE: [f64; 5] = [1.3, -1.0, -1.0, -1.0, -1.0];
+
+fn attempt(method: &Method, a: &Matrix<f64>) -> (Report, View) {
+    let (b, mut x) = vectors(a.row_partition());
+    let mut solver = method.build(a).unwrap();
+    let report = solver.try_solve(&b, &mut x).unwrap().report;
+    assert!((residual(a, &b, &x) - report.true_residual).abs() < 1e-12);
+    (report, solver.view())
+}
+
+rank_test!(the_choice_follows_the_matrix, [3], |comm| {
+    let context = context(comm);
+    for (edge, weights, expected) in [
+        (50, [5.0, -1.0, -1.0, -1.0, -1.0], ["cg", "jacobi"]),
+        (50, LAPLACE, ["cg", "ic"]),
+        (10, LAPLACE.map(|weight| -weight), ["cg", "cholesky"]),
+        (50, [4.0, -1.5, -0.5, -1.0, -1.0], ["bicgstab", "ilu"]),
+        (10, [0.0, -1.0, 1.0, 2.0, -3.0], ["gmres", "lu"]),
+    ] {
+        let (report, view) = attempt(&Method::auto(), &stencil(&context, edge, weights));
+        assert!(report.converged() && [&view.name, &view.parts[0].name] == expected, "{view}");
+    }
+});
+
+rank_test!(it_moves_on_and_says_why, [2], |comm| {
+    let a = stencil(&context(comm), 46, INDEFINITE);
+    let (report, view) = attempt(&Method::auto(), &a);
+    let story = view.to_string();
+    assert!(report.converged() && view.name == "gmres", "{story}");
+    assert!(story.contains("cg with ic") && story.contains("cg with cholesky"), "{story}");
+
+    let limited = Method::auto().max_iters(300).precond(Precond::auto().memory_limit_mb(0));
+    let (_, view) = attempt(&limited, &a);
+    assert!(view.parts[0].name != "lu", "{view}");
+});
+
+rank_test!(a_named_method_is_never_swapped, [2], |comm| {
+    let a = stencil(&context(comm), 10, INDEFINITE);
+    let (report, view) = attempt(&Method::cg(), &a);
+    assert_eq!((report.reason, view.name.as_str()), (Reason::Indefinite, "cg"));
+    let (report, view) = attempt(&Method::auto().precond(Precond::none()), &a);
+    assert!(
+        report.converged() && [&view.name, &view.parts[0].name] == ["minres", "none"],
+        "{view}"
+    );
+});

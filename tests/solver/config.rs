@@ -1,0 +1,80 @@
+use biloba::ErrorKind::{Format, InvalidInput};
+use biloba::{Context, Method, Precision, Precond};
+
+use crate::layout::assert_fails;
+use crate::{LAPLACE, stencil, vectors};
+
+/// As the first release stores it. It must read the same in every later one.
+const NESTED: &str = r#"
+solver = "fgmres"
+rtol = 1e-11
+restart = 20
+
+[precond]
+type = "solver"
+precision = "f32"
+
+[precond.method]
+solver = "cg"
+max_iters = 40
+
+[precond.method.precond]
+type = "schwarz"
+overlap = 2
+local = { type = "ic" }
+"#;
+
+fn nested() -> Method {
+    let inner = Method::cg().max_iters(40).precond(Precond::schwarz(Precond::ic()).overlap(2));
+    let precond = Precond::solver(inner).precision(Precision::F32);
+    Method::fgmres().rtol(1e-11).restart(20).precond(precond)
+}
+
+#[test]
+fn toml_reads_as_people_save_it_and_writes_back() {
+    for text in
+        [NESTED.into(), format!("\u{feff}{}", NESTED.replace('\n', "\r\n").replace(' ', "\t"))]
+    {
+        assert_eq!(Method::from_toml(&text), Ok(nested()));
+    }
+    assert_eq!(Method::from_toml(&nested().to_toml().unwrap()), Ok(nested()));
+    assert_eq!(
+        Method::from_toml("solver = 'BiCGStab'\nprecond = { type = 'ILU' }"),
+        Ok(Method::bicgstab().precond(Precond::ilu()))
+    );
+    assert_eq!(Method::from_toml(""), Ok(Method::auto()));
+}
+
+#[test]
+fn mistakes_are_named() {
+    for (text, kind, words) in [
+        ("rtol = 1e-3\nmax_iter = 4", Format, "line 2: unknown key `max_iter`"),
+        ("max_iter = 4", Format, "Did you mean `max_iters`?"),
+        ("[precond.method.precond]\noverlapp = 1", Format, "Did you mean `overlap`?"),
+        ("solver = 'gmress'", Format, "Did you mean `gmres`?"),
+        ("rtol = 'small'", Format, "line 1"),
+        ("solver = 'cg'\nrestart = 5", InvalidInput, "cg has no setting `restart`"),
+        ("solver = 'gmres'\nrestart = 0", InvalidInput, "restart must be from 1"),
+        (
+            "precond = { type = 'schwarz', local = { type = 'ic', fill = 2 } }",
+            InvalidInput,
+            "ic has no setting `fill`",
+        ),
+        ("solver = 'chebyshev'\nspectrum = [-1, 1]", InvalidInput, "without zero"),
+        ("atol = nan", InvalidInput, "atol must be finite"),
+    ] {
+        assert_fails(Method::from_toml(text), kind, words);
+    }
+}
+
+#[test]
+fn the_view_shows_what_was_built() {
+    let a = stencil(&Context::local().unwrap(), 12, LAPLACE);
+    let (b, mut x) = vectors(a.row_partition());
+    let mut solver = nested().build(&a).unwrap();
+    assert!(solver.solve(&b, &mut x).unwrap().iterations <= 7, "two digits an iteration");
+    let view = solver.view();
+    let parts = std::iter::successors(Some(&view), |view| view.parts.first());
+    assert!(parts.map(|view| &view.name).eq(["fgmres", "solver", "cg", "schwarz", "ic"]), "{view}");
+    assert!(view.entries >= 144 && view.to_string().contains("in f32"), "{view}");
+}

@@ -1,0 +1,115 @@
+use biloba::ErrorKind::{Application, InvalidInput};
+use biloba::comm::testing::rank_test;
+use biloba::{
+    Assembly, Error, Matrix, Method, Norm, NullSpace, Operator, Partition, Precision, Precond,
+    Vector,
+};
+
+use crate::layout::{assert_fails, context};
+use crate::{LAPLACE, residual, stencil, vectors};
+
+rank_test!(closures_take_the_same_steps_as_matrices, [3], |comm| {
+    let a = stencil(&context(comm), 15, LAPLACE);
+    let (rows, copy) = (a.row_partition(), a.clone());
+    let free = Operator::from_fn(rows, move |x, y| copy.apply(x, y));
+    let quarter = Operator::from_fn(rows, |x, y| y.axpby(0.25, x, 0.0));
+    let iterations = |solver: biloba::Result<biloba::Solver<f64>>| {
+        let (b, mut x) = vectors(rows);
+        let report = solver.unwrap().solve(&b, &mut x).unwrap();
+        assert!(residual(&a, &b, &x) <= 1e-8);
+        report.iterations
+    };
+    let plain = iterations(Method::cg().precond(Precond::jacobi()).build(&a));
+    assert_eq!(iterations(Method::cg().build_with(&free, Some(quarter))), plain);
+    assert_eq!(iterations(Method::auto().build_with(&free, None)), plain);
+    let exact = Precond::lu().precision(Precision::F64).build(&a).unwrap();
+    assert_eq!(iterations(Method::auto().build_with(&free, Some(exact))), 1);
+    let inner = Method::cg().rtol(1e-3).build(&a).unwrap();
+    assert!(iterations(Method::fcg().build_with(&free, Some(inner.into()))) <= 3);
+    let impossible = Method::cg().precond(Precond::ic()).build_with(&free, None);
+    assert_fails(impossible, InvalidInput, "without a matrix");
+});
+
+rank_test!(one_ranks_error_reaches_all, [3], |comm| {
+    let a = stencil(&context(comm), 15, LAPLACE);
+    let (copy, fails, mut calls) = (a.clone(), comm.rank() == comm.size() - 1, 0);
+    let free = Operator::from_fn(a.row_partition(), move |x, y| {
+        copy.apply(x, y)?;
+        calls += 1;
+        if fails && calls == 4 { Err(Error::new(Application, "mesh tangled")) } else { Ok(()) }
+    });
+    let (b, mut x) = vectors(a.row_partition());
+    let mut solver = Method::cg().build_with(free, None).unwrap();
+    assert_fails(solver.solve(&b, &mut x), Application, "mesh tangled");
+    solver.solve(&b, &mut x).unwrap();
+});
+
+/// The Laplacian of two rings of nodes, whose null space is the constants on each.
+fn two_rings(partition: &Partition) -> Matrix<f64> {
+    let (mut rows, n) = (Assembly::new(partition), partition.global_len());
+    for i in partition.owned() {
+        let (nodes, weight) = ([i, (i + 2) % n], 1.0 + (i % 5) as f64);
+        rows.add_block(&nodes, &nodes, &[weight, -weight, -weight, weight]);
+    }
+    rows.finish().unwrap()
+}
+
+rank_test!(a_singular_system_is_solved_outside_its_null_space, [3], |comm| {
+    let partition = Partition::uniform(&context(comm), 60).unwrap();
+    let spanning = nalgebra::DMatrix::from_fn(60, 2, |i, j| (i % 2 + j) as f64);
+    let null_space =
+        NullSpace::new(&Vector::from_nalgebra(&partition, &spanning).unwrap()).unwrap();
+    let a = two_rings(&partition).with_null_space(&null_space).unwrap();
+    let even = Vector::from_fn(&partition, |i| (1 - i % 2) as f64).unwrap();
+    let methods = [
+        Method::auto(),
+        Method::cg().precond(Precond::jacobi()),
+        Method::gmres().precond(Precond::ilu()),
+    ];
+    for method in methods {
+        let (mut b, mut x) = vectors(&partition);
+        let mut solver = method.max_iters(400).build(&a).unwrap();
+        assert!(solver.solve(&b, &mut x.duplicate().unwrap()).is_err(), "b is outside the range");
+        null_space.remove_from(&mut b).unwrap();
+        solver.solve(&b, &mut x).unwrap();
+        assert!(residual(&a, &b, &x) <= 1e-8);
+        assert!(
+            x.dot(&even).unwrap().abs().max(x.mean().unwrap().abs())
+                < 1e-9 * x.norm(Norm::Two).unwrap()
+        );
+    }
+    let twice = Vector::from_nalgebra(&partition, &spanning.map(|_| 1.0)).unwrap();
+    assert_fails(NullSpace::new(&twice), InvalidInput, "null vector 1");
+});
+
+rank_test!(new_values_keep_or_refresh_the_preconditioner, [2], |comm| {
+    let context = context(comm);
+    let (old, new) =
+        (stencil(&context, 9, LAPLACE), stencil(&context, 9, [6.0, -2.0, -1.0, -1.0, -1.5]));
+    let mut solver =
+        Method::gmres().precond(Precond::lu().precision(Precision::F64)).build(&old).unwrap();
+    let iterations = |solver: &mut biloba::Solver<f64>| {
+        let (b, mut x) = vectors(new.row_partition());
+        let report = solver.solve(&b, &mut x).unwrap();
+        assert!(residual(&new, &b, &x) <= 1e-8);
+        report.iterations
+    };
+    solver.set_matrix(&new).unwrap();
+    assert!(iterations(&mut solver) > 5);
+    solver.refresh(&new).unwrap();
+    assert_eq!(iterations(&mut solver), 1);
+    assert_fails(solver.refresh(&two_rings(new.row_partition())), InvalidInput, "pattern");
+    assert_eq!(iterations(&mut solver), 1);
+});
+
+rank_test!(narrow_inner_solves_refine_to_f64, [2], |comm| {
+    let a = stencil(&context(comm), 8, LAPLACE);
+    for precision in [Precision::F32, Precision::F16, Precision::Bf16] {
+        let inner = Precond::solver(Method::cg().precond(Precond::jacobi())).precision(precision);
+        let (mut b, mut x) = vectors(a.row_partition());
+        b.scale(1e-200).unwrap();
+        let report =
+            Method::ir().rtol(1e-13).precond(inner).build(&a).unwrap().solve(&b, &mut x).unwrap();
+        assert!(report.iterations <= 20 && residual(&a, &b, &x) <= 1e-13, "{precision}: {report}");
+    }
+});
