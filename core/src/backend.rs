@@ -66,7 +66,7 @@ pub trait DeviceMemory: Any + Debug + Send + Sync {
     fn download(&self, target: &mut [u8]) -> Result<()>;
 }
 
-/// The operands of `y = alpha A x + beta y`, column by column.
+/// The operands of `y = alpha A x + beta y + addends`, column by column.
 #[derive(Debug)]
 pub struct Product<'a> {
     /// The factor of `A x`.
@@ -75,6 +75,8 @@ pub struct Product<'a> {
     pub x: &'a Block,
     /// The factor of `y`. If it is zero, `y` is not read.
     pub beta: C64,
+    /// Vectors like `y`, with their factors. They make a residual or a smoothing step one sweep.
+    pub addends: &'a [(C64, &'a Block)],
     /// The result.
     pub y: &'a mut Block,
 }
@@ -82,7 +84,7 @@ pub struct Product<'a> {
 impl<'a> Product<'a> {
     /// `y = A x`.
     pub fn new(x: &'a Block, y: &'a mut Block) -> Self {
-        Self { alpha: C64::ONE, x, beta: C64::ZERO, y }
+        Self { alpha: C64::ONE, x, beta: C64::ZERO, addends: &[], y }
     }
 
     /// The same operands, for a shorter time.

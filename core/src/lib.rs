@@ -15,6 +15,7 @@ mod pass;
 mod precision;
 mod reduction;
 mod scalar;
+pub mod sparse;
 
 pub use backend::{
     Backend, Device, DeviceHalo, DeviceMatrix, DeviceMemory, FusedDot, HaloView, Memory, Product,

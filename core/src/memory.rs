@@ -52,6 +52,18 @@ fn advise_huge_pages<T>(values: &Vec<T>) {
     }
 }
 
+/// Asks the cache for `values[at]`, which need not exist.
+#[inline(always)]
+#[allow(unsafe_code, unused_variables, reason = "only x86-64 has a stable intrinsic")]
+pub fn prefetch<T>(values: &[T], at: usize) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch never faults, whatever the address.
+    unsafe {
+        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+        _mm_prefetch::<_MM_HINT_T0>(values.as_ptr().wrapping_add(at).cast());
+    }
+}
+
 /// Zeroed bytes that start on a cache line, to be viewed as any plain type.
 #[derive(Debug, Default)]
 pub struct Buffer {

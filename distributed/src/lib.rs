@@ -23,7 +23,7 @@ pub use matrix::{Matrix, MatrixNorm, Symmetry};
 pub use null_space::NullSpace;
 pub use operator::Operator;
 pub use partition::Partition;
-pub use precond::Precond;
+pub use precond::{Precond, Smoother};
 pub use rows::Rows;
 pub use solver::{Attempt, Method, Progress, Solver, View};
 pub use vector::{Ghosts, Norm, Vector};

@@ -74,7 +74,7 @@ impl GpuMatrix {
 impl DeviceMatrix for GpuMatrix {
     #[allow(unsafe_code)]
     fn multiply(&self, product: Product<'_>, dot: Option<FusedDot<'_>>) -> Result<()> {
-        let (Product { alpha, x, beta, y }, gpu) = (product, &self.gpu);
+        let (Product { alpha, x, beta, addends, y }, gpu) = (product, &self.gpu);
         y.expect_columns(x)?;
         ensure!((y.rows(), x.rows()) == self.shape, InvalidInput, "the vectors do not fit");
         let module = module_for(self.stored, x, y)?;
@@ -89,6 +89,7 @@ impl DeviceMatrix for GpuMatrix {
                 }
             }
         }
+        addends.iter().try_for_each(|&(factor, addend)| y.update(factor, addend, C64::ONE))?;
         dot.map_or(Ok(()), |dot| dot.add_unfused(y))
     }
 

@@ -13,6 +13,7 @@ use crate::null_space::Basis;
 pub(crate) struct Hints {
     pub block_size: Option<usize>,
     pub null_space: Option<Arc<Basis>>,
+    pub near_null_space: Option<Arc<Basis>>,
 }
 
 impl Hints {
@@ -30,7 +31,8 @@ impl Hints {
                 .map(|vectors| Arc::new(Basis { partition: rows.clone(), vectors }))
         };
         let null_space = self.null_space.as_ref().map(basis).transpose()?;
-        Ok(Self { block_size: self.block_size, null_space })
+        let near_null_space = self.near_null_space.as_ref().map(basis).transpose()?;
+Ok(Self { block_size: self.block_size, null_space, near_null_space })
     }
 
     /// For the matrix of these ascending rows and the same columns.
@@ -39,7 +41,7 @@ impl Hints {
             let is_whole = |node: &[u64]| node.len() == size;
             rows.chunk_by(|a, b| a / size as u64 == b / size as u64).all(is_whole)
         };
-        Self { block_size: self.block_size.filter(whole_nodes), null_space: None }
+        Self { block_size: self.block_size.filter(whole_nodes), ..Self::default() }
     }
 }
 
@@ -60,6 +62,16 @@ impl<T: Scalar> Matrix<T> {
     pub fn with_null_space(mut self, null_space: &NullSpace<T>) -> Result<Self> {
         self.column_partition().expect(null_space.partition(), "the null space")?;
         self.hints.null_space = Some(null_space.0.clone());
+        Ok(self)
+    }
+
+    /// Names the vectors that the matrix nearly maps to zero, such as
+    /// [rigid-body modes](NullSpace::rigid_body_modes). Multigrid interpolates them exactly; without
+    /// them it assumes a constant for each unknown of a node. Not collective, but all ranks must say
+    /// the same.
+    pub fn with_near_null_space(mut self, modes: &NullSpace<T>) -> Result<Self> {
+        self.column_partition().expect(modes.partition(), "the near null space")?;
+        self.hints.near_null_space = Some(modes.0.clone());
         Ok(self)
     }
 

@@ -14,7 +14,7 @@ use crate::comm::Neighbors;
 const KEPT_SHAPES: usize = 4;
 
 /// A matrix in its device's format, with the buffers of its products.
-pub(super) struct Multiplier {
+pub(crate) struct Multiplier {
     blocks: Blocks,
     buffers: Vec<Buffers>,
 }
@@ -84,17 +84,17 @@ impl Multiplier {
         Ok(Self { blocks, buffers: Vec::new() })
     }
 
-    pub(super) fn storage(&self) -> Storage {
+    pub(crate) fn storage(&self) -> Storage {
         self.blocks.local.storage()
     }
 
     /// Collective. A kernel's failure is returned only on its own rank, after the exchange.
-    pub(super) fn multiply(
+    pub(crate) fn multiply(
         &mut self,
         product: Product<'_>,
         dot: Option<FusedDot<'_>>,
     ) -> Result<()> {
-        let Product { alpha, x, beta, y } = product;
+        let Product { alpha, x, beta, addends, y } = product;
         let shape = (x.kind(), x.columns());
         if !self.buffers.iter().any(|buffers| buffers.shape == shape) {
             self.buffers.truncate(KEPT_SHAPES - 1);
@@ -103,12 +103,13 @@ impl Multiplier {
         let buffers = self.buffers.iter_mut().find(|buffers| buffers.shape == shape);
         let Buffers { packed, widened, .. } = buffers.expect("just made");
         let Some((wide_x, wide_y)) = widened else {
-            return self.blocks.multiply(Product { alpha, x, beta, y }, dot, packed);
+            return self.blocks.multiply(Product { alpha, x, beta, addends, y }, dot, packed);
         };
         let widened =
             wide_x.assign(x).and(if beta == C64::ZERO { Ok(()) } else { wide_y.assign(y) });
-        let product = Product { alpha, x: wide_x, beta, y: wide_y };
+        let product = Product { alpha, beta, ..Product::new(wide_x, wide_y) };
         widened.and(self.blocks.multiply(product, None, packed))?;
+        addends.iter().try_for_each(|&(factor, addend)| wide_y.update(factor, addend, C64::ONE))?;
         y.assign(wide_y)?;
         dot.map_or(Ok(()), |dot| dot.add_unfused(y))
     }

@@ -8,7 +8,7 @@ use biloba_core::{
 use num_traits::{One, Zero};
 
 use super::{Matrix, Multiplier};
-use crate::{Assembly, Vector};
+use crate::Vector;
 
 impl<T: Scalar> Matrix<T> {
     /// `y = A x`. Collective.
@@ -31,7 +31,7 @@ impl<T: Scalar> Matrix<T> {
         self.row_partition().expect(y.partition(), "y")?;
         y.block.expect_columns(&x.block)?;
         let product =
-            Product { alpha: alpha.to_c64(), x: &x.block, beta: beta.to_c64(), y: &mut y.block };
+            Product { alpha: alpha.to_c64(), beta: beta.to_c64(), ..Product::new(&x.block, &mut y.block) };
         self.context()
             .agree_on_kernel(self.with_multiplier(|matrix| matrix.multiply(product, None)))
     }
@@ -45,17 +45,6 @@ impl<T: Scalar> Matrix<T> {
                 self.values.adjoint.get_or_init(|| adjoint).apply(x, y)
             }
         }
-    }
-
-    /// The conjugate transpose. Collective.
-    pub fn adjoint(&self) -> Result<Self> {
-        self.transposed(T::conj)
-    }
-
-    pub(super) fn transposed(&self, map: fn(T) -> T) -> Result<Self> {
-        let mut assembly = Assembly::rectangular(self.column_partition(), self.row_partition());
-        assembly.extend(self.triplets().map(|(row, column, value)| (column, row, map(value))));
-        assembly.finish()
     }
 
     /// Chooses the format for products now, if that is still to do, and describes this rank's.

@@ -140,7 +140,7 @@ impl<T: Scalar> Matrix<T> {
             return Ok(Symmetry::General);
         }
         self.expect_square("a test of symmetry")?;
-        let transpose = self.transposed(|value| value)?;
+        let transpose = self.transpose()?;
         let equals = |map: fn(T) -> T| {
             let mirrored =
                 transpose.triplets().map(|(row, column, value)| (row, column, map(value)));

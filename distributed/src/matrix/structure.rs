@@ -27,13 +27,24 @@ pub(super) struct Structure {
 }
 
 /// One rank's rows, split.
-struct Split {
+pub(super) struct Split {
     local: Pattern,
     halo_rows: Vec<u32>,
     halo: Pattern,
     /// With their owners.
     ghosts: Vec<(usize, u64)>,
-    halo_positions: Vec<usize>,
+}
+
+impl Split {
+    /// `places` holds the owner and the column of each halo entry, ascending within each row.
+    pub(super) fn new(local: Pattern, halo_rows: Vec<u32>, halo_offsets: Vec<usize>, places: &[(usize, u64)]) -> Result<Self> {
+        let mut ghosts = places.to_vec();
+        ghosts.sort_unstable();
+        ghosts.dedup();
+        let ghost = |place| ghosts.partition_point(|ghost| ghost < place) as u32;
+        let halo = Pattern::new(ghosts.len(), halo_offsets, places.iter().map(ghost).collect())?;
+        Ok(Self { local, halo_rows, halo, ghosts })
+    }
 }
 
 impl Structure {
@@ -50,17 +61,23 @@ impl Structure {
             InvalidInput,
             "the two partitions have different contexts"
         );
-        let mut entries = [indices.len() as u64];
+        let (split, halo_positions) = comm.agree(split(columns, offsets, indices))?;
+        Ok((Self::connect(rows, columns, split)?, halo_positions))
+    }
+
+    /// Plans the halo exchange. Collective.
+    pub(super) fn connect(rows: &Partition, columns: &Partition, split: Split) -> Result<Self> {
+        let (context, comm) = (rows.context(), rows.context().comm());
+        let Split { local, halo_rows, halo, ghosts } = split;
+        let mut entries = [(local.columns().len() + halo.columns().len()) as u64];
         comm.all_reduce_in_place(&mut entries, ReduceOp::Sum)?;
-        let Split { local, halo_rows, halo, ghosts, halo_positions } =
-            comm.agree(split(columns, offsets, indices))?;
 
         let mut wanted = vec![Vec::new(); comm.size()];
         ghosts.iter().for_each(|&(owner, column)| wanted[owner].push(column));
         let receives = Neighbors::segments(&wanted);
         let asked = context.route(wanted)?;
         let export = |&column| columns.to_local(column).expect("asked of its owner") as u32;
-        let structure = Self {
+        Ok(Self {
             rows: rows.clone(),
             columns: columns.clone(),
             entries: entries[0],
@@ -70,8 +87,7 @@ impl Structure {
             ghosts: ghosts.into_iter().map(|(_, column)| column).collect(),
             exports: asked.iter().flatten().map(export).collect(),
             neighbors: Neighbors::new(Neighbors::segments(&asked), receives),
-        };
-        Ok((structure, halo_positions))
+        })
     }
 
     /// The positions of a local row's entries in the halo block.
@@ -148,7 +164,7 @@ fn row_of(pattern: &Pattern, at: usize) -> usize {
     pattern.offsets().partition_point(|&start| start <= at) - 1
 }
 
-fn split(columns: &Partition, mut offsets: Vec<usize>, indices: Vec<u64>) -> Result<Split> {
+fn split(columns: &Partition, mut offsets: Vec<usize>, indices: Vec<u64>) -> Result<(Split, Vec<usize>)> {
     let mut local = memory::with_capacity(indices.len())?;
     let (mut halo_rows, mut halo_offsets) = (Vec::new(), vec![0]);
     // Each halo entry's owner, column and position.
@@ -176,16 +192,7 @@ fn split(columns: &Partition, mut offsets: Vec<usize>, indices: Vec<u64>) -> Res
     }
     drop(indices);
 
-    let mut ghosts: Vec<_> = remote.iter().map(|&(owner, column, _)| (owner, column)).collect();
-    ghosts.sort_unstable();
-    ghosts.dedup();
-    let ghost =
-        |&(owner, column, _): &_| ghosts.partition_point(|&ghost| ghost < (owner, column)) as u32;
-    Ok(Split {
-        local: Pattern::new(columns.local_len(), offsets, local)?,
-        halo_rows,
-        halo: Pattern::new(ghosts.len(), halo_offsets, remote.iter().map(ghost).collect())?,
-        halo_positions: remote.into_iter().map(|(.., at)| at).collect(),
-        ghosts,
-    })
+    let (places, positions): (Vec<_>, _) = remote.into_iter().map(|(owner, column, at)| ((owner, column), at)).unzip();
+    let local = Pattern::new(columns.local_len(), offsets, local)?;
+    Ok((Split::new(local, halo_rows, halo_offsets, &places)?, positions))
 }

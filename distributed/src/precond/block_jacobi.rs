@@ -84,7 +84,7 @@ impl LinOp for BlockJacobi {
         self.adapter.apply(x, y, |x, y| {
             let (mut outcome, mut beta) = (Ok(()), C64::ZERO);
             for (part, _) in &self.parts {
-                outcome = outcome.and(part.multiply(Product { alpha: C64::ONE, x, beta, y }));
+                outcome = outcome.and(part.multiply(Product { beta, ..Product::new(x, y) }));
                 beta = C64::ONE;
             }
             outcome

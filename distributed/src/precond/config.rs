@@ -6,6 +6,7 @@ use biloba_core::{Error, Precision, Result, ensure, parse_name};
 use serde::{Deserialize, Serialize};
 use strum::VariantArray;
 
+use super::Smoother;
 use crate::Method;
 use crate::solver::config;
 
@@ -24,6 +25,10 @@ pub struct Precond {
     pub(super) fill: Option<f64>,
     pub(super) matching: Option<bool>,
     pub(crate) memory_limit_mb: Option<usize>,
+    pub(super) smoother: Option<Smoother>,
+    pub(super) sweeps: Option<usize>,
+    pub(super) threshold: Option<f64>,
+    pub(super) plain_levels: Option<usize>,
     pub(super) overlap: Option<usize>,
     pub(super) restricted: Option<bool>,
     pub(super) local: Option<Box<Precond>>,
@@ -46,6 +51,7 @@ pub(crate) enum Kind {
     Ilut,
     Lu,
     Cholesky,
+    Amg,
     Schwarz,
     Solver,
 }
@@ -62,6 +68,7 @@ impl Kind {
             Self::Ilu => &["matching"],
             Self::Ilut => &["drop_tolerance", "fill", "matching"],
             Self::Auto | Self::Lu | Self::Cholesky => &["memory_limit_mb"],
+            Self::Amg => &["smoother", "sweeps", "threshold", "plain_levels"],
             Self::Schwarz => &["overlap", "restricted", "local"],
             Self::Solver => &["method"],
             _ => &[],
@@ -98,6 +105,8 @@ impl Precond {
         lu => Lu,
         /// Sparse Cholesky of the whole matrix, which is gathered on one rank.
         cholesky => Cholesky,
+        /// Algebraic multigrid, for large elliptic problems.
+        amg => Amg,
     }
 
     /// Applies `local` to each rank's rows and those near them, as a matrix of their own.
@@ -148,6 +157,29 @@ impl Precond {
         Self { memory_limit_mb: Some(megabytes), ..self }
     }
 
+    /// How AMG smooths. The default is Chebyshev.
+    pub fn smoother(self, smoother: Smoother) -> Self {
+        Self { smoother: Some(smoother), ..self }
+    }
+
+    /// AMG's smoothing steps before each correction, and after it. The default is 2, or 1 for
+    /// Gauss-Seidel.
+    pub fn sweeps(self, sweeps: usize) -> Self {
+        Self { sweeps: Some(sweeps), ..self }
+    }
+
+    /// The share of two nodes' strongest couplings above which AMG takes the one between them for
+    /// strong. The default is 0.05.
+    pub fn threshold(self, threshold: f64) -> Self {
+        Self { threshold: Some(threshold), ..self }
+    }
+
+    /// On how many of the finest levels AMG leaves its interpolation unsmoothed. The default is 1.
+    /// With 0, set-up takes about twice as long, and solves take fewer iterations.
+    pub fn plain_levels(self, levels: usize) -> Self {
+        Self { plain_levels: Some(levels), ..self }
+    }
+
     /// The layers of neighbouring rows that Schwarz adds to each rank's own. The default is 1.
     pub fn overlap(self, layers: usize) -> Self {
         Self { overlap: Some(layers), ..self }
@@ -159,10 +191,15 @@ impl Precond {
         Self { restricted: Some(restricted), ..self }
     }
 
+    /// Whether it is one of `kinds`, or applies one to its subdomains.
+    pub(crate) fn has(&self, kinds: &[Kind]) -> bool {
+        kinds.contains(&self.kind) || self.local.as_ref().is_some_and(|local| local.has(kinds))
+    }
+
     pub(crate) fn check(&self) -> Result<()> {
         config::expect_only(self, self.kind, &[&["type", "precision"], self.kind.settings()])?;
-        config::expect_sizes(&[("drop_tolerance", self.drop_tolerance), ("fill", self.fill)])?;
-        config::expect_counts(&[("block_size", self.block_size)], 64)?;
+        config::expect_sizes(&[("drop_tolerance", self.drop_tolerance), ("fill", self.fill), ("threshold", self.threshold)])?;
+        config::expect_counts(&[("block_size", self.block_size), ("sweeps", self.sweeps)], 64)?;
         if let Some(method) = &self.method {
             ensure!(
                 !method.has_outer_settings(),

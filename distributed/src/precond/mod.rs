@@ -4,6 +4,7 @@
 
 mod adapter;
 mod block_jacobi;
+mod amg;
 mod config;
 mod dense_block;
 mod direct;
@@ -15,6 +16,7 @@ mod schwarz;
 use biloba_core::{LinOp, Precision, Result, WideScalar, ensure};
 
 pub(crate) use self::config::Kind;
+pub use self::amg::Smoother;
 pub use self::config::Precond;
 use crate::{Matrix, View};
 
@@ -63,6 +65,7 @@ pub(crate) fn build<W: WideScalar>(
         Kind::Lu | Kind::Cholesky => Box::new(direct::GatheredFactors::new(config, a)?),
         Kind::BlockJacobi => Box::new(block_jacobi::BlockJacobi::new(config, a, purpose)?),
         Kind::Schwarz => Box::new(schwarz::Schwarz::new(config, a, purpose)?),
+        Kind::Amg => Box::new(amg::Amg::new(config, a)?),
         Kind::Solver => Box::new(inner::InnerSolver::new(config, a, purpose)?),
     }))
 }

@@ -25,7 +25,7 @@ pub(super) fn ladder(method: &Method, facts: Facts) -> Vec<Method> {
 
     let mut stages = Vec::new();
     if method.precond.kind != Kind::Auto || facts.diagonal.is_none() {
-        let keeps_symmetry = !matches!(method.precond.kind, Kind::Ilut | Kind::Lu);
+        let keeps_symmetry = !method.precond.has(&[Kind::Ilut, Kind::Lu]);
         stages
             .extend((definite && keeps_symmetry).then(|| stage(symmetric, method.precond.clone())));
         let plain = facts.hermitian && method.precond.kind == Kind::None;
@@ -66,9 +66,11 @@ fn rungs(facts: Facts, definite: bool, named: bool) -> Vec<(Algorithm, Kind)> {
     let general = !(definite && named);
     let rungs = [
         (definite && dominant, Cg, Kind::Jacobi),
+        (definite && large, Cg, Kind::Amg),
         (definite && large, Cg, Kind::Ic),
         (definite, Cg, Kind::Cholesky),
         (!definite && dominant, Bicgstab, Kind::Jacobi),
+        (!definite && large && factorable, Bicgstab, Kind::Amg),
         (!definite && large && factorable, Bicgstab, Kind::Ilu),
         (general && large, Gmres, Kind::Ilut),
         (general, Gmres, Kind::Lu),
@@ -79,7 +81,7 @@ fn rungs(facts: Facts, definite: bool, named: bool) -> Vec<(Algorithm, Kind)> {
 }
 
 fn varies(precond: &Precond) -> bool {
-    precond.kind == Kind::Solver
+    precond.has(&[Kind::Solver])
 }
 
 /// Whether a stage that fails to build in this way should give way to the next.

@@ -119,7 +119,7 @@ impl<T: Scalar> Solver<T> {
     }
 
     /// Solves with `a` from now on, and keeps the preconditioner as it is. `a` has the pattern of
-    /// the matrix before it. Collective.
+    /// the matrix before it, and brings its own null space, if any. Collective.
     pub fn set_matrix(&mut self, a: &Matrix<T>) -> Result<()> {
         self.replace(a, false)
     }
@@ -148,7 +148,7 @@ impl<T: Scalar> Solver<T> {
         a.storage()?;
         self.reordered.iter_mut().for_each(|order| order.original = given.clone());
         problem.null_space =
-            a.null_space().map(|null_space| null_space.0).or(problem.null_space.take());
+            a.null_space().map(|null_space| null_space.0);
         (problem.a, problem.matrix) = (a.operator(), Some(wide));
         self.driver.update(refresh)
     }

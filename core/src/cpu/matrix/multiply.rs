@@ -4,6 +4,8 @@
 use std::ops::Range;
 use std::sync::atomic::{AtomicPtr, Ordering};
 
+use arrayvec::ArrayVec;
+
 use super::{CpuMatrix, Part, WINDOW};
 use crate::cpu::field::{Field, with_field};
 use crate::cpu::simd::{Isa, vectorize};
@@ -11,11 +13,13 @@ use crate::cpu::team::Sums;
 use crate::cpu::{Simd, tile};
 use crate::memory::{cast, cast_mut};
 use crate::{
-    C64, DeviceMatrix, FusedDot, MAX_STEPS, Precision, Product, Result, ScalarKind, Storage,
+    C64, DeviceMatrix, FusedDot, MAX_STEPS, Precision, Product, Result, Scalar, ScalarKind, Storage,
 };
 
 /// The rows done at a time, so that a second column, or the dot, finds them in cache.
 const STRIDE: usize = 4 * WINDOW;
+
+const MAX_ADDENDS: usize = 2;
 
 /// Some rows of `y = alpha A x + beta y`, for one strip and one column.
 pub(super) struct Call<'a> {
@@ -78,7 +82,7 @@ impl<X: Field> Scaling<X> {
 
 impl DeviceMatrix for CpuMatrix {
     fn multiply(&self, product: Product<'_>, mut dot: Option<FusedDot<'_>>) -> Result<()> {
-        let Product { alpha, x, beta, y } = product;
+        let Product { alpha, x, beta, addends, y } = product;
         let (kind, columns) = (x.kind(), x.columns());
         assert_eq!(
             (y.rows(), x.rows(), y.columns(), y.kind()),
@@ -86,6 +90,8 @@ impl DeviceMatrix for CpuMatrix {
         );
         assert!(kind == kind.compute() && kind.complex == self.stored.complex);
         let (y_stride, x_stride) = (y.rows() * kind.bytes(), x.rows() * kind.bytes());
+        let addends = addends.iter().map(|&(factor, addend)| Ok((factor, addend.bytes()?)));
+        let addends: ArrayVec<_, MAX_ADDENDS> = addends.collect::<Result<_>>()?;
         let with = dot.as_ref().map(|dot| dot.with.bytes()).transpose()?;
         let (x, y) = (x.bytes()?, &mut y.bytes_mut()?[..columns * y_stride]);
         let y = AtomicPtr::new(y.as_mut_ptr());
@@ -116,6 +122,10 @@ impl DeviceMatrix for CpuMatrix {
                             x,
                             y,
                         });
+let bytes = rows.start * kind.bytes()..rows.end * kind.bytes();
+for &(factor, addend) in &addends {
+add_bytes(simd, kind, factor, &addend[origin..][bytes.clone()], &mut y[bytes.clone()]);
+}
                         if let Some(with) = with {
                             let done = part.rows_finished_by(&rows);
                             let done = done.start * kind.bytes()..done.end * kind.bytes();
@@ -155,6 +165,14 @@ impl Part {
             (true, false) => 0..0,
         }
     }
+}
+
+/// `y += factor x`, and asks for the next stride of `x`, which has time to come during its product.
+fn add_bytes(simd: Simd, kind: ScalarKind, factor: C64, x: &[u8], y: &mut [u8]) {
+    with_field!(kind, |X| vectorize!(simd, |isa| {
+        (0..x.len()).step_by(64).for_each(|at| isa.prefetch(x.as_ptr().wrapping_add(x.len() + at)));
+        tile::update::<X>(isa, cast_mut(y), X::from_c64(factor), cast(x), X::from_real(1.0));
+    }));
 }
 
 fn dot_bytes(simd: Simd, kind: ScalarKind, x: &[u8], y: &[u8]) -> C64 {

@@ -1,0 +1,100 @@
+//! The triangular solves of hybrid Gauss-Seidel smoothing: Gauss-Seidel within each thread's rows,
+//! and Jacobi between them.
+//!
+//! What a row has outside its thread's strip is added to its diagonal, by halves of the moduli,
+//! which keeps the smoother convergent on any partition (Baker, Falgout, Kolev and Yang, SIAM J.
+//! Sci. Comput. 33(5), 2011).
+
+use std::ops::Range;
+
+use rayon::prelude::*;
+
+use super::Cpu;
+use super::field::{Field, with_field};
+use super::simd::{Isa, vectorize};
+use crate::memory::{Buffer, cast, cast_mut};
+use crate::sparse::{Csr, Patched, strips};
+use crate::{Block, Result, ScalarKind, WideScalar};
+
+/// The two triangles of each thread's square of a matrix.
+pub struct GaussSeidel {
+    cpu: Cpu,
+    kind: ScalarKind,
+    /// Where each strip starts in a column, and where the last ends, in bytes.
+    cuts: Vec<usize>,
+    strips: Vec<Strip>,
+}
+
+/// Each row is its entries left of the diagonal, the diagonal's inverse, and those right of it.
+struct Strip {
+    offsets: Vec<usize>,
+    diagonals: Vec<usize>,
+    columns: Vec<u32>,
+    values: Buffer,
+}
+
+impl GaussSeidel {
+    /// For `diag(left) A diag(right)` and vectors of `kind`. A row's columns within the square
+    /// ascend.
+    pub fn new<W: WideScalar>(cpu: &Cpu, a: &Patched<'_, W>, left: &[W], right: &[W], kind: ScalarKind) -> Result<Self> {
+        cpu.install(|| {
+            let ranges = strips(a.height());
+            let ends = ranges.iter().map(|range| range.end * kind.bytes());
+            let cuts = [0].into_iter().chain(ends).collect();
+            let strips = ranges.into_par_iter().map(|rows| Strip::new(a, rows, left, right, kind));
+            Ok(Self { cpu: cpu.clone(), kind, cuts, strips: strips.collect::<Result<_>>()? })
+        })
+    }
+
+    /// Solves with the lower triangle, or going `backward` with the upper, for each column of `b`.
+    pub fn solve(&self, backward: bool, b: &Block, x: &mut Block) -> Result<()> {
+        let height = self.cuts[self.strips.len()].max(1);
+        for (b, x) in b.bytes()?.chunks(height).zip(x.bytes_mut()?.chunks_mut(height)) {
+            self.cpu.team.run_on_pieces(x, &self.cuts, &|strip, x| {
+                let (b, strip) = (&b[self.cuts[strip]..][..x.len()], &self.strips[strip]);
+                with_field!(self.kind, |X| {
+                    vectorize!(self.cpu.simd, |isa| strip.solve::<X>(isa, backward, cast(b), cast_mut(x)))
+                });
+            });
+        }
+        Ok(())
+    }
+}
+
+impl Strip {
+    fn new<W: WideScalar>(a: &Patched<'_, W>, rows: Range<usize>, left: &[W], right: &[W], kind: ScalarKind) -> Result<Self> {
+        let (mut square, mut diagonals) = (Csr::with_capacity(rows.len(), 0)?, Vec::new());
+        for row in rows.clone() {
+            let (columns, values) = a.row(row);
+            let entries = columns.iter().zip(values).map(|(&j, &value)| (j as usize, value * left[row] * right[j as usize]));
+            let weight = |(j, value): (usize, W)| if j == row { 1.0 } else if rows.contains(&j) { 0.0 } else { 0.5 } * value.modulus();
+            let diagonal: f64 = entries.clone().map(weight).sum();
+            let push = |square: &mut Csr<W>, part: Range<usize>| {
+                let inside = entries.clone().filter(|(j, _)| part.contains(j));
+                inside.for_each(|(j, value)| square.push((j - rows.start) as u32, value));
+            };
+            push(&mut square, rows.start..row);
+            diagonals.push(square.columns.len());
+            square.push(0, W::from_real(if diagonal > 0.0 { diagonal.recip() } else { 0.0 }));
+            push(&mut square, row + 1..rows.end);
+            square.end_row();
+        }
+        let Csr { offsets, columns, values } = square;
+        Ok(Self { offsets, diagonals, columns, values: Buffer::rounded(&values, kind)? })
+    }
+
+    #[inline(always)]
+    fn solve<X: Field>(&self, isa: impl Isa, backward: bool, b: &[X], x: &mut [X]) {
+        let values = self.values.view::<X>();
+        for step in 0..x.len() {
+            let row = if backward { x.len() - 1 - step } else { step };
+            let diagonal = self.diagonals[row];
+            let known = if backward { diagonal + 1..self.offsets[row + 1] } else { self.offsets[row]..diagonal };
+            let mut sum = b[row];
+            for (&value, &column) in values[known.clone()].iter().zip(&self.columns[known]) {
+                sum = (-value).mul_add(isa, x[column as usize], sum);
+            }
+            x[row] = values[diagonal] * sum;
+        }
+    }
+}

@@ -1,0 +1,74 @@
+//! A matrix from rows that set-up work has made, with no copy of them.
+
+use std::sync::Arc;
+
+use biloba_core::sparse::Csr;
+use biloba_core::{Pattern, Result, Scalar};
+
+use crate::matrix::structure::{Split, Structure};
+use crate::{Matrix, Partition};
+
+impl<T: Scalar> Matrix<T> {
+    /// Columns are numbered from the rank's own on to `ghosts`, not all of which need be in use.
+    /// No row has a column twice. Collective.
+    pub(crate) fn from_csr(
+        rows: &Partition,
+        columns: &Partition,
+        csr: Csr<T>,
+        ghosts: &[u64],
+    ) -> Result<Self> {
+        let (split, local, halo) = rows.context().comm().agree(split(columns, csr, ghosts))?;
+        Ok(Self::from_parts(Arc::new(Structure::connect(rows, columns, split)?), local, halo))
+    }
+}
+
+fn split<T: Scalar>(
+    partition: &Partition,
+    Csr { mut offsets, mut columns, mut values }: Csr<T>,
+    ghosts: &[u64],
+) -> Result<(Split, Vec<T>, Vec<T>)> {
+    let own = partition.local_len();
+    let (mut halo_rows, mut halo_offsets) = (Vec::new(), vec![0]);
+    let (mut remote, mut scratch) = (Vec::new(), Vec::new());
+    // Entries from `unmoved` to `start` are still to be moved down, over `remote.len()` places.
+    let (mut start, mut unmoved) = (0, 0);
+    for (row, end) in offsets.iter_mut().skip(1).enumerate() {
+        let span = std::mem::replace(&mut start, *end)..*end;
+        let entries = &columns[span.clone()];
+        if !entries.is_sorted() || entries.last().is_some_and(|&last| last as usize >= own) {
+            scratch.clear();
+            scratch.extend(entries.iter().copied().zip(values[span.clone()].iter().copied()));
+            scratch.sort_unstable_by_key(|&(column, _)| column);
+            let (local, halo) = scratch.split_at(scratch.partition_point(|entry| (entry.0 as usize) < own));
+            for (at, &(column, value)) in span.clone().zip(local) {
+                (columns[at], values[at]) = (column, value);
+            }
+            if !halo.is_empty() {
+                columns.copy_within(unmoved..span.end - halo.len(), unmoved - remote.len());
+                values.copy_within(unmoved..span.end - halo.len(), unmoved - remote.len());
+                unmoved = span.end;
+                let first = remote.len();
+                remote.extend(halo.iter().map(|&(column, value)| {
+                    let ghost = ghosts[column as usize - own];
+                    ((partition.owner(ghost).expect("a column of the matrix"), ghost), value)
+                }));
+                remote[first..].sort_unstable_by_key(|&(ghost, _)| ghost);
+                halo_rows.push(row as u32);
+                halo_offsets.push(remote.len());
+            }
+        }
+        *end -= remote.len();
+    }
+    if !remote.is_empty() {
+        columns.copy_within(unmoved.., unmoved - remote.len());
+        values.copy_within(unmoved.., unmoved - remote.len());
+    }
+    columns.truncate(columns.len() - remote.len());
+    values.truncate(columns.len());
+    columns.shrink_to_fit();
+    values.shrink_to_fit();
+
+    let (places, halo_values): (Vec<_>, _) = remote.into_iter().unzip();
+    let local = Pattern::new(own, offsets, columns)?;
+    Ok((Split::new(local, halo_rows, halo_offsets, &places)?, values, halo_values))
+}

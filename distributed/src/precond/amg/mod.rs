@@ -1,0 +1,116 @@
+//! Smoothed-aggregation multigrid, set up in f64 and stored and applied narrower.
+
+mod aggregate;
+mod coarsen;
+mod coarsest;
+mod couplings;
+mod cycle;
+mod grouping;
+mod hierarchy;
+mod scaling;
+mod smoothing;
+mod spectrum;
+mod tentative;
+
+use std::sync::{Arc, Mutex, PoisonError};
+
+use biloba_core::{Block, LinOp, Precision, Result, WideScalar, ensure};
+
+use self::coarsen::{Coarsened, Rules, Transfer, coarsen};
+use self::hierarchy::{Builder, Hierarchy, Settings};
+use self::tentative::Modes;
+use super::{Precond, Preconditioner};
+use crate::null_space::Basis;
+use crate::{Matrix, View};
+
+/// A level of up to this many rows is the last, and is inverted.
+const COARSEST_ROWS: u64 = 200;
+
+/// How multigrid smooths each level. In TOML it is in kebab case.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize, strum::Display)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Smoother {
+    /// A Chebyshev polynomial in the Jacobi-scaled matrix.
+    #[default]
+    Chebyshev,
+    /// Jacobi with the rows' sums of moduli, which needs no estimate of the spectrum to be safe.
+    L1Jacobi,
+    /// Gauss-Seidel within each thread's rows, and Jacobi between them. It runs on the host.
+    GaussSeidel,
+}
+
+pub(super) struct Amg<W: WideScalar> {
+    settings: Settings,
+    /// Kept for a refresh.
+    transfers: Vec<Transfer<W>>,
+    hierarchy: Mutex<Hierarchy>,
+    view: View,
+}
+
+impl<W: WideScalar> Amg<W> {
+    /// Collective.
+    pub fn new(config: &Precond, a: &Matrix<W>) -> Result<Self> {
+        let (context, smoother) = (a.context(), config.smoother.unwrap_or_default());
+        ensure!(
+            smoother != Smoother::GaussSeidel || !context.is_reproducible(),
+            InvalidInput,
+            "Gauss-Seidel depends on the partition, so it is not reproducible: use chebyshev or l1-jacobi"
+        );
+        let sweeps = config.sweeps.unwrap_or(if smoother == Smoother::GaussSeidel { 1 } else { 2 });
+        let settings = Settings { precision: config.precision.unwrap_or(Precision::F32), smoother, sweeps };
+        let mut builder = Builder::new(settings);
+        let (mut transfers, mut a, mut modes) = (Vec::new(), a.clone(), Modes::of(a)?);
+        loop {
+
+            let (scaling, spectral_radius) = builder.add_level(&a, transfers.last(), a.shape().0 <= COARSEST_ROWS)?;
+            let Some(spectral_radius) = spectral_radius else { break };
+            let smoothed = modes.given.is_some() || transfers.len() >= config.plain_levels.unwrap_or(1);
+            // Without smoothing, a weak coupling within an aggregate does more harm.
+            let threshold = config.threshold.unwrap_or(if smoothed { 0.05 } else { 0.15 });
+            let rules = Rules { threshold, smoothed, spectral_radius };
+            let Some(Coarsened { transfer, a: coarse, modes: coarse_modes }) = coarsen(&a, scaling, &modes, rules)? else {
+                break;
+            };
+            transfers.push(transfer);
+            (a, modes) = (coarse, coarse_modes);
+        }
+        let (hierarchy, view) = builder.finish();
+        Ok(Self { settings, transfers, hierarchy: Mutex::new(hierarchy), view })
+    }
+}
+
+impl<W: WideScalar> Modes<W> {
+    fn of(a: &Matrix<W>) -> Result<Self> {
+        let node_size = a.hints.block_size.unwrap_or(1);
+        let spans_nodes = |basis: &&Arc<Basis>| (node_size..=6).contains(&basis.vectors.columns());
+        let basis = a.hints.near_null_space.as_ref().or(a.hints.null_space.as_ref().filter(spans_nodes));
+        let given = basis.map(|basis| Ok((basis.vectors.columns(), a.context().comm().agree(basis.vectors.download())?)));
+        Ok(Self { node_size, given: given.transpose()? })
+    }
+}
+
+impl<W: WideScalar> LinOp for Amg<W> {
+    fn apply(&self, x: &Block, y: &mut Block) -> Result<()> {
+        self.hierarchy.lock().unwrap_or_else(PoisonError::into_inner).apply(x, y)
+    }
+}
+
+impl<W: WideScalar> Preconditioner<W> for Amg<W> {
+    fn refresh(&mut self, a: &Matrix<W>) -> Result<()> {
+        let (mut builder, mut a) = (Builder::new(self.settings), a.clone());
+        builder.add_level(&a, None, a.shape().0 <= COARSEST_ROWS)?;
+        for transfer in &self.transfers {
+            a = transfer.coarse_matrix(&a, usize::MAX)?;
+            builder.add_level(&a, Some(transfer), a.shape().0 <= COARSEST_ROWS)?;
+        }
+        let (hierarchy, view) = builder.finish();
+        (self.hierarchy, self.view) = (Mutex::new(hierarchy), view);
+        Ok(())
+    }
+
+    fn view(&self) -> View {
+        self.view.clone()
+    }
+}
