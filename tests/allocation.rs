@@ -29,8 +29,8 @@ fn allocations<T: Scalar>(context: &Context, method: &Method, side: u64, columns
 rank_test!(a_repeated_solve_allocates_nothing, [2], |comm| {
     let context = Context::builder().threads(2).build(comm).unwrap();
     // Large enough for both threads.
-    assert_eq!(allocations::<f64>(&context, &Method::cg(), 30, 1), 0);
-    assert_eq!(allocations::<f16>(&context, &Method::cg(), 30, 2), 0);
+    assert_eq!(allocations::<f64>(&context, &Method::cg().precond(Precond::amg()), 24, 1), 0);
+    assert_eq!(allocations::<f16>(&context, &Method::cg().precond(Precond::jacobi()), 30, 2), 0);
     let nested = Method::cg().reorder(true).precond(Precond::schwarz(Precond::block_jacobi()));
     assert_eq!(allocations::<f16>(&context, &nested, 30, 2), 0);
     let inner =

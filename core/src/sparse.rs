@@ -180,7 +180,9 @@ impl<W: WideScalar> Accumulator<W> {
     /// Adds `factor` times a row.
     #[inline(always)]
     pub fn add(&mut self, factor: W, (columns, values): Row<'_, W>) {
-        self.add_entries(columns.iter().zip(values).map(|(&column, &value)| (column, factor * value)));
+        self.add_entries(
+            columns.iter().zip(values).map(|(&column, &value)| (column, factor * value)),
+        );
     }
 
     /// Adds `(column, value)` pairs.
@@ -208,7 +210,8 @@ impl<W: WideScalar> Accumulator<W> {
     /// Appends the sum to `result` as a row with ascending columns, and starts again.
     #[inline(always)]
     pub fn drain_into(&mut self, result: &mut Csr<W>) {
-        let (listed, start) = (&mut self.listed[..std::mem::take(&mut self.len)], result.columns.len());
+        let (listed, start) =
+            (&mut self.listed[..std::mem::take(&mut self.len)], result.columns.len());
         if listed.len() > LONGEST_RANKED {
             listed.sort_unstable();
         }
@@ -216,7 +219,9 @@ impl<W: WideScalar> Accumulator<W> {
         let sorted = &mut result.columns[start..];
         if listed.len() <= LONGEST_RANKED {
             for &column in &*listed {
-                sorted[listed.iter().map(|&other| u32::from(other < column)).sum::<u32>() as usize] = column;
+                sorted
+                    [listed.iter().map(|&other| u32::from(other < column)).sum::<u32>() as usize] =
+                    column;
             }
         }
         result.values.extend(sorted.iter().map(|&column| {
@@ -260,7 +265,12 @@ pub fn product<W: WideScalar>(
 
 /// The sums of `rows` over groups of rows and of columns. `members` lists each group's rows, and
 /// `groups` each column's group, which is below `width`, if it has one.
-pub fn group_sums<W: WideScalar>(members: &Patched<'_, W>, rows: &Patched<'_, W>, groups: &Patched<'_, W>, width: usize) -> Result<Csr<W>> {
+pub fn group_sums<W: WideScalar>(
+    members: &Patched<'_, W>,
+    rows: &Patched<'_, W>,
+    groups: &Patched<'_, W>,
+    width: usize,
+) -> Result<Csr<W>> {
     let group = |column| groups.row(column).0.first().copied().unwrap_or(u32::MAX);
     let groups = memory::collect((0..groups.height()).map(group))?;
     Csr::build(members.height(), rows.entries(), |range, result| {
@@ -269,7 +279,10 @@ pub fn group_sums<W: WideScalar>(members: &Patched<'_, W>, rows: &Patched<'_, W>
             rows.prefetch_for(members, group);
             for &row in members.row(group).0 {
                 let (columns, values) = rows.row(row as usize);
-                let entries = columns.iter().zip(values).map(|(&column, &value)| (groups[column as usize], value));
+                let entries = columns
+                    .iter()
+                    .zip(values)
+                    .map(|(&column, &value)| (groups[column as usize], value));
                 sum.add_entries(entries.filter(|&(group, _)| group != u32::MAX));
             }
             sum.drain_into(result);

@@ -34,16 +34,29 @@ impl<T: Scalar> NullSpace<T> {
     /// The translations and rotations of a body in 2 or 3 dimensions, whose row `D n + i` is the
     /// displacement of node `n` along axis `i`. `position(n)` is asked for this rank's nodes.
     /// Collective.
-    pub fn rigid_body_modes<const D: usize>(partition: &Partition, mut position: impl FnMut(u64) -> [f64; D]) -> Result<Self> {
+    pub fn rigid_body_modes<const D: usize>(
+        partition: &Partition,
+        mut position: impl FnMut(u64) -> [f64; D],
+    ) -> Result<Self> {
         const { assert!(D == 2 || D == 3, "a body has 2 or 3 dimensions") };
         let (rows, count) = (partition.local_len(), D * (D + 1) / 2);
         let mut values = vec![T::Wide::from_real(0.0); rows * count];
         for (local, row) in partition.owned().enumerate() {
             let (axis, point) = ((row % D as u64) as usize, position(row / D as u64));
             let planes = [(0, 1), (1, 2), (2, 0)].into_iter().take(count - D);
-            let turn = |(from, to): (usize, usize)| if axis == from { -point[to] } else if axis == to { point[from] } else { 0.0 };
+            let turn = |(from, to): (usize, usize)| {
+                if axis == from {
+                    -point[to]
+                } else if axis == to {
+                    point[from]
+                } else {
+                    0.0
+                }
+            };
             let modes = (0..D).map(|along| f64::from(along == axis)).chain(planes.map(turn));
-            modes.enumerate().for_each(|(mode, value)| values[mode * rows + local] = T::Wide::from_real(value));
+            modes
+                .enumerate()
+                .for_each(|(mode, value)| values[mode * rows + local] = T::Wide::from_real(value));
         }
         let mut modes = Vector::zeros_with_columns(partition, count)?;
         partition.context().comm().agree(modes.set_local(&values))?;

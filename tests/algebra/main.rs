@@ -5,6 +5,7 @@ mod layout;
 mod matrices;
 mod operations;
 mod partitions;
+mod products;
 mod solvers;
 #[path = "../support/mod.rs"]
 mod support;

@@ -71,7 +71,8 @@ fn very_uneven_rows(machine: Machine) {
 
     let x = Block::from_slice(&device, &(0..width).map(f64::from).collect::<Vec<_>>()).unwrap();
     let mut y = Block::from_slice(&device, &lengths.map(|_| 1.0)).unwrap();
-    a.multiply(Product { alpha: 2.0.into(), beta: 3.0.into(), ..Product::new(&x, &mut y) }, None).unwrap();
+    a.multiply(Product { alpha: 2.0.into(), beta: 3.0.into(), ..Product::new(&x, &mut y) }, None)
+        .unwrap();
     let row = |len| 3.0 + 2.0 * (0..len).map(|j| f64::from(j % 5 * j)).sum::<f64>();
     assert_eq!(y.download::<f64>().unwrap(), lengths.map(row));
 }

@@ -2,7 +2,7 @@
 
 use biloba::comm::Communicator;
 use biloba::comm::testing::check;
-use biloba::{Context, Matrix, Method, Norm, Precond, Scalar, Vector, problems};
+use biloba::{Context, Matrix, Method, Norm, Precond, Scalar, Smoother, Vector, problems};
 use nalgebra::DMatrix;
 use nalgebra_sparse::CsrMatrix;
 use proptest::prelude::*;
@@ -11,7 +11,7 @@ use crate::layout::{Layout, all_hold, context, holds, whole_vector};
 use crate::support::{Noise, for_each_scalar};
 use crate::{Machine, gpu_tests};
 
-gpu_tests!(on [2, 3] => products_with_halos, cg_follows_the_cpu);
+gpu_tests!(on [2, 3] => products_with_halos, cg_follows_the_cpu, multigrid_follows_the_cpu);
 
 fn products_with_halos(machine: Machine, comm: &Communicator) {
     for context in machine.contexts(comm) {
@@ -38,11 +38,20 @@ fn products_match_nalgebra<T: Scalar>(context: &Context) {
 }
 
 fn cg_follows_the_cpu(machine: Machine, comm: &Communicator) {
+    follows_the_cpu(machine, comm, Precond::jacobi());
+}
+
+fn multigrid_follows_the_cpu(machine: Machine, comm: &Communicator) {
+    follows_the_cpu(machine, comm, Precond::amg());
+    follows_the_cpu(machine, comm, Precond::amg().smoother(Smoother::GaussSeidel));
+}
+
+fn follows_the_cpu(machine: Machine, comm: &Communicator, precond: Precond) {
     let solve = |context: &Context| {
         let a = problems::poisson::<f64>(context, &[17, 13, 5]).unwrap();
         let b = Vector::from_fn(a.row_partition(), |i| (i % 11) as f64).unwrap();
         let mut x = Vector::zeros(a.row_partition()).unwrap();
-        let method = Method::cg().precond(Precond::jacobi()).rtol(1e-10);
+        let method = Method::cg().precond(precond.clone()).rtol(1e-10);
         let report = method.build(&a).unwrap().solve(&b, &mut x).unwrap();
         assert_eq!(x.local().is_err(), context.gpu().is_some(), "the solution stays where it is");
         (report.iterations, x.norm(Norm::Max).unwrap(), x.to_local_vec().unwrap())

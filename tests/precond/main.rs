@@ -1,5 +1,6 @@
 //! Preconditioners on 1 to 4 ranks, against nalgebra.
 
+mod amg;
 mod domains;
 mod factors;
 #[path = "../support/layout.rs"]

@@ -36,7 +36,13 @@ struct Strip {
 impl GaussSeidel {
     /// For `diag(left) A diag(right)` and vectors of `kind`. A row's columns within the square
     /// ascend.
-    pub fn new<W: WideScalar>(cpu: &Cpu, a: &Patched<'_, W>, left: &[W], right: &[W], kind: ScalarKind) -> Result<Self> {
+    pub fn new<W: WideScalar>(
+        cpu: &Cpu,
+        a: &Patched<'_, W>,
+        left: &[W],
+        right: &[W],
+        kind: ScalarKind,
+    ) -> Result<Self> {
         cpu.install(|| {
             let ranges = strips(a.height());
             let ends = ranges.iter().map(|range| range.end * kind.bytes());
@@ -53,7 +59,12 @@ impl GaussSeidel {
             self.cpu.team.run_on_pieces(x, &self.cuts, &|strip, x| {
                 let (b, strip) = (&b[self.cuts[strip]..][..x.len()], &self.strips[strip]);
                 with_field!(self.kind, |X| {
-                    vectorize!(self.cpu.simd, |isa| strip.solve::<X>(isa, backward, cast(b), cast_mut(x)))
+                    vectorize!(self.cpu.simd, |isa| strip.solve::<X>(
+                        isa,
+                        backward,
+                        cast(b),
+                        cast_mut(x)
+                    ))
                 });
             });
         }
@@ -62,11 +73,20 @@ impl GaussSeidel {
 }
 
 impl Strip {
-    fn new<W: WideScalar>(a: &Patched<'_, W>, rows: Range<usize>, left: &[W], right: &[W], kind: ScalarKind) -> Result<Self> {
+    fn new<W: WideScalar>(
+        a: &Patched<'_, W>,
+        rows: Range<usize>,
+        left: &[W],
+        right: &[W],
+        kind: ScalarKind,
+    ) -> Result<Self> {
         let (mut square, mut diagonals) = (Csr::with_capacity(rows.len(), 0)?, Vec::new());
         for row in rows.clone() {
             let (columns, values) = a.row(row);
-            let entries = columns.iter().zip(values).map(|(&j, &value)| (j as usize, value * left[row] * right[j as usize]));
+            let entries = columns
+                .iter()
+                .zip(values)
+                .map(|(&j, &value)| (j as usize, value * left[row] * right[j as usize]));
             let weight = |(j, value): (usize, W)| if j == row { 1.0 } else if rows.contains(&j) { 0.0 } else { 0.5 } * value.modulus();
             let diagonal: f64 = entries.clone().map(weight).sum();
             let push = |square: &mut Csr<W>, part: Range<usize>| {
@@ -89,7 +109,11 @@ impl Strip {
         for step in 0..x.len() {
             let row = if backward { x.len() - 1 - step } else { step };
             let diagonal = self.diagonals[row];
-            let known = if backward { diagonal + 1..self.offsets[row + 1] } else { self.offsets[row]..diagonal };
+            let known = if backward {
+                diagonal + 1..self.offsets[row + 1]
+            } else {
+                self.offsets[row]..diagonal
+            };
             let mut sum = b[row];
             for (&value, &column) in values[known.clone()].iter().zip(&self.columns[known]) {
                 sum = (-value).mul_add(isa, x[column as usize], sum);

@@ -32,7 +32,7 @@ impl Hints {
         };
         let null_space = self.null_space.as_ref().map(basis).transpose()?;
         let near_null_space = self.near_null_space.as_ref().map(basis).transpose()?;
-Ok(Self { block_size: self.block_size, null_space, near_null_space })
+        Ok(Self { block_size: self.block_size, null_space, near_null_space })
     }
 
     /// For the matrix of these ascending rows and the same columns.

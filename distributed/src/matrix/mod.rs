@@ -1,10 +1,10 @@
 //! Distributed sparse matrices.
 
+mod algebra;
 mod arithmetic;
 mod compact;
 mod dirichlet;
 mod extraction;
-mod algebra;
 mod hints;
 mod interop;
 mod multiplier;
@@ -21,10 +21,10 @@ use std::sync::{Arc, Mutex, OnceLock};
 use biloba_core::factor::Square;
 use biloba_core::{Result, Scalar};
 
+pub(crate) use self::algebra::{Numbering, WholeRows};
 pub(crate) use self::compact::{Compact, Detour};
 pub(crate) use self::extraction::Extraction;
 use self::hints::Hints;
-pub(crate) use self::algebra::{Numbering, WholeRows};
 pub(crate) use self::multiplier::Multiplier;
 pub(crate) use self::product::MatrixOp;
 pub use self::properties::{MatrixNorm, Symmetry};

@@ -30,8 +30,11 @@ impl<T: Scalar> Matrix<T> {
         self.column_partition().expect(x.partition(), "x")?;
         self.row_partition().expect(y.partition(), "y")?;
         y.block.expect_columns(&x.block)?;
-        let product =
-            Product { alpha: alpha.to_c64(), beta: beta.to_c64(), ..Product::new(&x.block, &mut y.block) };
+        let product = Product {
+            alpha: alpha.to_c64(),
+            beta: beta.to_c64(),
+            ..Product::new(&x.block, &mut y.block)
+        };
         self.context()
             .agree_on_kernel(self.with_multiplier(|matrix| matrix.multiply(product, None)))
     }

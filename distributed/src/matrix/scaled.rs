@@ -9,7 +9,12 @@ use super::{Matrix, Multiplier};
 impl<W: WideScalar> Matrix<W> {
     /// The products of `diag(left) A diag(right)`, stored in `precision`. `right` covers the ghost
     /// columns too. Equal factors keep a symmetric matrix symmetric, bit for bit. Collective.
-    pub(crate) fn scaled_multiplier(&self, left: &[W], right: &[W], precision: Precision) -> Result<Multiplier> {
+    pub(crate) fn scaled_multiplier(
+        &self,
+        left: &[W],
+        right: &[W],
+        precision: Precision,
+    ) -> Result<Multiplier> {
         let (structure, values, context) = (&self.structure, &self.values, self.context());
         let halo_left: Vec<_> = structure.halo_rows.iter().map(|&row| left[row as usize]).collect();
         let (right, halo_right) = right.split_at(structure.local.width());
@@ -22,12 +27,22 @@ impl<W: WideScalar> Matrix<W> {
             });
             let (local, halo) = context.comm().agree(both)?;
             let local = CsrView::new::<S>(&structure.local, local.view());
-            Multiplier::new(structure, local, CsrView::new::<S>(&structure.halo, halo.view()), precision)
+            Multiplier::new(
+                structure,
+                local,
+                CsrView::new::<S>(&structure.halo, halo.view()),
+                precision,
+            )
         })
     }
 }
 
-fn scaled<W: WideScalar, S: Scalar>(pattern: &Pattern, values: &[W], left: &[W], right: &[W]) -> Result<Buffer> {
+fn scaled<W: WideScalar, S: Scalar>(
+    pattern: &Pattern,
+    values: &[W],
+    left: &[W],
+    right: &[W],
+) -> Result<Buffer> {
     // The other types cannot occur, and this keeps them from being compiled.
     assert!(const { S::KIND.complex == W::KIND.complex && S::KIND.precision.bytes() >= 4 });
     let mut result = Buffer::zeros(values.len(), size_of::<S>())?;
@@ -41,7 +56,9 @@ fn scaled<W: WideScalar, S: Scalar>(pattern: &Pattern, values: &[W], left: &[W],
         for (row, &left) in rows.clone().zip(&left[rows]) {
             let span = pattern.span(row);
             let part = &mut part[span.start - origin..span.end - origin];
-            for ((result, &column), &value) in part.iter_mut().zip(pattern.row(row)).zip(&values[span]) {
+            for ((result, &column), &value) in
+                part.iter_mut().zip(pattern.row(row)).zip(&values[span])
+            {
                 *result = S::from_c64((value * (left * right[column as usize])).to_c64());
             }
         }

@@ -37,7 +37,12 @@ pub(super) struct Split {
 
 impl Split {
     /// `places` holds the owner and the column of each halo entry, ascending within each row.
-    pub(super) fn new(local: Pattern, halo_rows: Vec<u32>, halo_offsets: Vec<usize>, places: &[(usize, u64)]) -> Result<Self> {
+    pub(super) fn new(
+        local: Pattern,
+        halo_rows: Vec<u32>,
+        halo_offsets: Vec<usize>,
+        places: &[(usize, u64)],
+    ) -> Result<Self> {
         let mut ghosts = places.to_vec();
         ghosts.sort_unstable();
         ghosts.dedup();
@@ -164,7 +169,11 @@ fn row_of(pattern: &Pattern, at: usize) -> usize {
     pattern.offsets().partition_point(|&start| start <= at) - 1
 }
 
-fn split(columns: &Partition, mut offsets: Vec<usize>, indices: Vec<u64>) -> Result<(Split, Vec<usize>)> {
+fn split(
+    columns: &Partition,
+    mut offsets: Vec<usize>,
+    indices: Vec<u64>,
+) -> Result<(Split, Vec<usize>)> {
     let mut local = memory::with_capacity(indices.len())?;
     let (mut halo_rows, mut halo_offsets) = (Vec::new(), vec![0]);
     // Each halo entry's owner, column and position.
@@ -192,7 +201,8 @@ fn split(columns: &Partition, mut offsets: Vec<usize>, indices: Vec<u64>) -> Res
     }
     drop(indices);
 
-    let (places, positions): (Vec<_>, _) = remote.into_iter().map(|(owner, column, at)| ((owner, column), at)).unzip();
+    let (places, positions): (Vec<_>, _) =
+        remote.into_iter().map(|(owner, column, at)| ((owner, column), at)).unzip();
     let local = Pattern::new(columns.local_len(), offsets, local)?;
     Ok((Split::new(local, halo_rows, halo_offsets, &places)?, positions))
 }

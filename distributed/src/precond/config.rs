@@ -198,7 +198,11 @@ impl Precond {
 
     pub(crate) fn check(&self) -> Result<()> {
         config::expect_only(self, self.kind, &[&["type", "precision"], self.kind.settings()])?;
-        config::expect_sizes(&[("drop_tolerance", self.drop_tolerance), ("fill", self.fill), ("threshold", self.threshold)])?;
+        config::expect_sizes(&[
+            ("drop_tolerance", self.drop_tolerance),
+            ("fill", self.fill),
+            ("threshold", self.threshold),
+        ])?;
         config::expect_counts(&[("block_size", self.block_size), ("sweeps", self.sweeps)], 64)?;
         if let Some(method) = &self.method {
             ensure!(

@@ -3,8 +3,8 @@
 //! All are built from a matrix in f64 or complex f64, so each compiles twice and not eight times.
 
 mod adapter;
-mod block_jacobi;
 mod amg;
+mod block_jacobi;
 mod config;
 mod dense_block;
 mod direct;
@@ -15,8 +15,8 @@ mod schwarz;
 
 use biloba_core::{LinOp, Precision, Result, WideScalar, ensure};
 
-pub(crate) use self::config::Kind;
 pub use self::amg::Smoother;
+pub(crate) use self::config::Kind;
 pub use self::config::Precond;
 use crate::{Matrix, View};
 

@@ -147,8 +147,7 @@ impl<T: Scalar> Solver<T> {
         let wide = a.convert::<T::Wide>()?;
         a.storage()?;
         self.reordered.iter_mut().for_each(|order| order.original = given.clone());
-        problem.null_space =
-            a.null_space().map(|null_space| null_space.0);
+        problem.null_space = a.null_space().map(|null_space| null_space.0);
         (problem.a, problem.matrix) = (a.operator(), Some(wide));
         self.driver.update(refresh)
     }

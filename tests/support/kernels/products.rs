@@ -162,9 +162,9 @@ pub fn matches_reference(device: &Device, case: &Case) -> Result<(), TestCaseErr
 
     let mut dots = vec![C64::ZERO; case.columns];
     let gamma = if case.accumulate { noise.value(kind) } else { C64::ZERO };
-let addends = [(gamma, &upload(device, kind, &with))];
-let addends = &addends[..case.accumulate.into()];
-let product = Product { alpha, x: &upload(device, kind, &x), beta, addends, y: &mut y };
+    let addends = [(gamma, &upload(device, kind, &with))];
+    let addends = &addends[..case.accumulate.into()];
+    let product = Product { alpha, x: &upload(device, kind, &x), beta, addends, y: &mut y };
     let matrix = case.load(device, &a);
     matrix.multiply(
         product,
@@ -176,7 +176,9 @@ let product = Product { alpha, x: &upload(device, kind, &x), beta, addends, y: &
         let y = &y[j * case.rows..][..case.rows];
         for (i, (sum, size)) in reference::product(&a, &x[j]).into_iter().enumerate() {
             let expected = alpha * sum + beta * old_y[j][i] + gamma * with[j][i];
-            let bound = 16.0 * kind.precision.epsilon() * (size + old_y[j][i].norm() + (gamma * with[j][i]).norm());
+            let bound = 16.0
+                * kind.precision.epsilon()
+                * (size + old_y[j][i].norm() + (gamma * with[j][i]).norm());
             prop_assert!(
                 (y[i] - expected).norm() <= bound,
                 "row {i} is {}, not {expected}, in {format} on {device:?}",

@@ -122,10 +122,16 @@ impl DeviceMatrix for CpuMatrix {
                             x,
                             y,
                         });
-let bytes = rows.start * kind.bytes()..rows.end * kind.bytes();
-for &(factor, addend) in &addends {
-add_bytes(simd, kind, factor, &addend[origin..][bytes.clone()], &mut y[bytes.clone()]);
-}
+                        let bytes = rows.start * kind.bytes()..rows.end * kind.bytes();
+                        for &(factor, addend) in &addends {
+                            add_bytes(
+                                simd,
+                                kind,
+                                factor,
+                                &addend[origin..][bytes.clone()],
+                                &mut y[bytes.clone()],
+                            );
+                        }
                         if let Some(with) = with {
                             let done = part.rows_finished_by(&rows);
                             let done = done.start * kind.bytes()..done.end * kind.bytes();

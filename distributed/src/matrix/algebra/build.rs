@@ -39,7 +39,8 @@ fn split<T: Scalar>(
             scratch.clear();
             scratch.extend(entries.iter().copied().zip(values[span.clone()].iter().copied()));
             scratch.sort_unstable_by_key(|&(column, _)| column);
-            let (local, halo) = scratch.split_at(scratch.partition_point(|entry| (entry.0 as usize) < own));
+            let (local, halo) =
+                scratch.split_at(scratch.partition_point(|entry| (entry.0 as usize) < own));
             for (at, &(column, value)) in span.clone().zip(local) {
                 (columns[at], values[at]) = (column, value);
             }

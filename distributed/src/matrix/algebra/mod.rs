@@ -51,7 +51,9 @@ impl<W: WideScalar> Matrix<W> {
         let members = members.whole_rows(&[])?;
         let rows = self.whole_rows(&members.ghosts)?;
         let groups = groups.whole_rows(&rows.ghosts)?;
-        let sums = context.install(|| sparse::group_sums(&members.rows, &rows.rows, &groups.rows, groups.width()));
+        let sums = context.install(|| {
+            sparse::group_sums(&members.rows, &rows.rows, &groups.rows, groups.width())
+        });
         Self::from_csr(coarse, coarse, context.comm().agree(sums)?, &groups.ghosts)
     }
 }

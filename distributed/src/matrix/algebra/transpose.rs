@@ -56,7 +56,8 @@ impl<T: Scalar> Matrix<T> {
             *at += 1;
         };
         for row in 0..local.height() {
-            for (&column, &value) in local.row(row).iter().zip(&self.values.local[local.span(row)]) {
+            for (&column, &value) in local.row(row).iter().zip(&self.values.local[local.span(row)])
+            {
                 place(column as usize, row as u32, value);
             }
         }

@@ -71,7 +71,9 @@ impl<T: Scalar> Matrix<T> {
         let answer = |asked: Vec<u64>| {
             let (mut columns, mut values) = (Vec::new(), Vec::new());
             for row in asked.into_iter().filter_map(|row| structure.rows.to_local(row)) {
-                columns.push((structure.local.span(row).len() + structure.halo_span(row).len()) as u64);
+                columns.push(
+                    (structure.local.span(row).len() + structure.halo_span(row).len()) as u64,
+                );
                 for (column, value) in self.row(row) {
                     columns.push(column);
                     values.push(value);
@@ -95,7 +97,13 @@ impl<T: Scalar> Matrix<T> {
         let structure = &self.structure;
         let send: Vec<_> = structure.exports.iter().map(|&column| value(column as usize)).collect();
         let (comm, mut recv) = (self.context().comm(), vec![V::zeroed(); structure.ghosts.len()]);
-        structure.neighbors.clone().exchange(comm, size_of::<V>(), cast(&send), cast_mut(&mut recv), || ())?;
+        structure.neighbors.clone().exchange(
+            comm,
+            size_of::<V>(),
+            cast(&send),
+            cast_mut(&mut recv),
+            || (),
+        )?;
         Ok(recv)
     }
 

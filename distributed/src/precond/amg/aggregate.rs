@@ -26,7 +26,11 @@ pub(super) struct Aggregates {
 
 /// Each aggregate becomes `unknowns` rows of the next level. They suit an interpolation that will
 /// be `smoothed`, or one that will not. Collective.
-pub(super) fn aggregate<W: WideScalar>(couplings: &Couplings<'_, W>, unknowns: usize, smoothed: bool) -> Result<Aggregates> {
+pub(super) fn aggregate<W: WideScalar>(
+    couplings: &Couplings<'_, W>,
+    unknowns: usize,
+    smoothed: bool,
+) -> Result<Aggregates> {
     let context = couplings.nodes.a.context();
     let mut of_node = match (context.is_reproducible(), smoothed) {
         (true, _) => grouping::hashed_roots(couplings),
@@ -34,7 +38,9 @@ pub(super) fn aggregate<W: WideScalar>(couplings: &Couplings<'_, W>, unknowns: u
         (false, false) => grouping::clusters(couplings),
     }?;
     let partition = number(couplings, &mut of_node, unknowns)?;
-    let mut left: Vec<_> = (0..of_node.len()).filter(|&node| of_node[node] == NONE && couplings.is_coupled(node)).collect();
+    let mut left: Vec<_> = (0..of_node.len())
+        .filter(|&node| of_node[node] == NONE && couplings.is_coupled(node))
+        .collect();
     couplings.nodes.share(&mut of_node)?;
     // A root's neighbours, theirs, and what edges that go one way leave over.
     for _ in 0..3 {
@@ -55,25 +61,40 @@ pub(super) fn aggregate<W: WideScalar>(couplings: &Couplings<'_, W>, unknowns: u
 
 /// Replaces each root by its place among the roots of all ranks, in the order of the rows. Returns
 /// the next level's partition. Collective.
-fn number<W: WideScalar>(couplings: &Couplings<'_, W>, roots: &mut [u64], unknowns: usize) -> Result<Partition> {
+fn number<W: WideScalar>(
+    couplings: &Couplings<'_, W>,
+    roots: &mut [u64],
+    unknowns: usize,
+) -> Result<Partition> {
     let (rows, size) = (couplings.nodes.a.row_partition(), couplings.nodes.size as u64);
     let (context, comm) = (rows.context(), rows.context().comm());
     let mut next = 0;
-    let runs: Vec<_> = rows.ranges().map(|(range, owner)| {
-        let len = if owner == comm.rank() { (range.end - range.start) / size } else { 0 };
-        next += len;
-        (next - len..next, owner)
-    }).collect();
+    let runs: Vec<_> = rows
+        .ranges()
+        .map(|(range, owner)| {
+            let len = if owner == comm.rank() { (range.end - range.start) / size } else { 0 };
+            next += len;
+            (next - len..next, owner)
+        })
+        .collect();
     let is_root = |node: &u64| roots[*node as usize] == *node;
-    let mut counts: Vec<_> = runs.iter().map(|(nodes, _)| nodes.clone().filter(is_root).count() as u64).collect();
+    let mut counts: Vec<_> =
+        runs.iter().map(|(nodes, _)| nodes.clone().filter(is_root).count() as u64).collect();
     comm.all_reduce_in_place(&mut counts, ReduceOp::Sum)?;
 
     let total = counts.iter().sum::<u64>() * unknowns as u64;
-    let stride = comm.size().div_ceil((total / LEAST_ROWS_PER_RANK).max(1) as usize).next_power_of_two();
+    let stride =
+        comm.size().div_ceil((total / LEAST_ROWS_PER_RANK).max(1) as usize).next_power_of_two();
     let (mut numbers, mut ranges, mut first) = (vec![NONE; roots.len()], Vec::new(), 0);
     for ((nodes, owner), count) in runs.into_iter().zip(counts) {
-        nodes.filter(is_root).zip(first..).for_each(|(root, number)| numbers[root as usize] = number);
-        ranges.push((first * unknowns as u64..(first + count) * unknowns as u64, owner / stride * stride));
+        nodes
+            .filter(is_root)
+            .zip(first..)
+            .for_each(|(root, number)| numbers[root as usize] = number);
+        ranges.push((
+            first * unknowns as u64..(first + count) * unknowns as u64,
+            owner / stride * stride,
+        ));
         first += count;
     }
     roots.iter_mut().filter(|root| **root != NONE).for_each(|root| *root = numbers[*root as usize]);

@@ -51,12 +51,21 @@ impl<W: WideScalar> Transfer<W> {
 
     /// Collective.
     pub fn coarse_matrix(&self, a: &Matrix<W>, most_entries: usize) -> Result<Matrix<W>> {
-        if self.plain { a.summed_over(&self.restriction, &self.interpolation) } else { self.restriction.times(&[a, &self.interpolation], most_entries) }
+        if self.plain {
+            a.summed_over(&self.restriction, &self.interpolation)
+        } else {
+            self.restriction.times(&[a, &self.interpolation], most_entries)
+        }
     }
 }
 
 /// `None` if `a` will not coarsen. Collective.
-pub(super) fn coarsen<W: WideScalar>(a: &Matrix<W>, scaling: &Scaling<W>, modes: &Modes<W>, rules: Rules) -> Result<Option<Coarsened<W>>> {
+pub(super) fn coarsen<W: WideScalar>(
+    a: &Matrix<W>,
+    scaling: &Scaling<W>,
+    modes: &Modes<W>,
+    rules: Rules,
+) -> Result<Option<Coarsened<W>>> {
     let found = match whole_nodes(a.row_partition(), modes.node_size)? {
         None => interpolations(a, &scaling.diagonal, modes, rules)?,
         Some(rows) => interpolations_on(&rows, a, scaling, modes, rules)?,
@@ -67,9 +76,9 @@ pub(super) fn coarsen<W: WideScalar>(a: &Matrix<W>, scaling: &Scaling<W>, modes:
     let most_entries = MOST_GROWTH * a.entries() as usize + (1 << 18);
     let transfer = Transfer::new(smoothed, constant && !rules.smoothed)?;
     let share = match a.context().is_reproducible() {
-true => most_entries,
-false => most_entries.min(4 * MOST_GROWTH * a.most_entries_on_a_rank()? + (1 << 22)),
-};
+        true => most_entries,
+        false => most_entries.min(4 * MOST_GROWTH * a.most_entries_on_a_rank()? + (1 << 22)),
+    };
     match transfer.coarse_matrix(a, share) {
         Ok(coarse) if coarse.entries() as usize <= most_entries => {
             return Ok(Some(Coarsened { transfer, a: coarse, modes }));
@@ -84,7 +93,12 @@ false => most_entries.min(4 * MOST_GROWTH * a.most_entries_on_a_rank()? + (1 << 
 /// The smoothed and the tentative interpolation, and the next level's modes.
 type Interpolations<W> = Option<([Matrix<W>; 2], Modes<W>)>;
 
-fn interpolations<W: WideScalar>(a: &Matrix<W>, diagonal: &[W], modes: &Modes<W>, rules: Rules) -> Result<Interpolations<W>> {
+fn interpolations<W: WideScalar>(
+    a: &Matrix<W>,
+    diagonal: &[W],
+    modes: &Modes<W>,
+    rules: Rules,
+) -> Result<Interpolations<W>> {
     let (context, rows) = (a.context(), a.whole_rows(&[])?);
     let nodes = Nodes::new(a, modes.node_size);
     let (blocks, block_rows);
@@ -126,7 +140,8 @@ fn interpolations_on<W: WideScalar>(
     rules: Rules,
 ) -> Result<Interpolations<W>> {
     let (old, mut numbering) = (a.row_partition(), Numbering::new(rows, &[]));
-    let mut identity = a.context().comm().agree(Csr::with_capacity(old.local_len(), old.local_len()))?;
+    let mut identity =
+        a.context().comm().agree(Csr::with_capacity(old.local_len(), old.local_len()))?;
     for row in old.owned() {
         identity.push(numbering.number(row), W::one());
         identity.end_row();
@@ -143,8 +158,13 @@ fn interpolations_on<W: WideScalar>(
     let given = modes.given.as_ref().map(|(count, values)| Ok((*count, moved(*count, values)?)));
     let modes = Modes { node_size: modes.node_size, given: given.transpose()? };
     let copy = forth.times(&[a, &back], usize::MAX)?;
-    let Some(([smoothed, tentative], modes)) = interpolations(&copy, &moved(1, &scaling.diagonal)?, &modes, rules)? else {
+    let Some(([smoothed, tentative], modes)) =
+        interpolations(&copy, &moved(1, &scaling.diagonal)?, &modes, rules)?
+    else {
         return Ok(None);
     };
-    Ok(Some(([back.times(&[&smoothed], usize::MAX)?, back.times(&[&tentative], usize::MAX)?], modes)))
+    Ok(Some((
+        [back.times(&[&smoothed], usize::MAX)?, back.times(&[&tentative], usize::MAX)?],
+        modes,
+    )))
 }

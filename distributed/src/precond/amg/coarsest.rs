@@ -27,7 +27,8 @@ pub(super) fn inverse<W: WideScalar>(a: &Matrix<W>, scaling: &Scaling<W>) -> Res
     let mut own = Rows::default();
     if rows.local_len() > 0 {
         let inverse = invert(whole);
-        rows.owned().for_each(|row| own.push((0..n).map(|j| (j as u64, inverse[(row as usize, j)]))));
+        rows.owned()
+            .for_each(|row| own.push((0..n).map(|j| (j as u64, inverse[(row as usize, j)]))));
     }
     Matrix::from_rows(rows, rows, own)
 }

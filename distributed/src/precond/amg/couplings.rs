@@ -24,7 +24,8 @@ impl<'a, W: WideScalar> Nodes<'a, W> {
     pub fn new(a: &'a Matrix<W>, size: usize) -> Self {
         let own = a.row_partition().local_len() / size;
         let groups = a.ghost_columns().chunk_by(|a, b| a / size as u64 == b / size as u64);
-        let of_ghost = groups.zip(own as u32..).flat_map(|(group, node)| group.iter().map(move |_| node));
+        let of_ghost =
+            groups.zip(own as u32..).flat_map(|(group, node)| group.iter().map(move |_| node));
         Self { a, size, own, of_ghost: of_ghost.collect() }
     }
 
@@ -55,7 +56,8 @@ impl<'a, W: WideScalar> Nodes<'a, W> {
     pub fn condense(&self, rows: &WholeRows<'_, W>, diagonal: &[W]) -> Result<Csr<W>> {
         let node_of = self.of_columns();
         // Scaled, because a node's unknowns may have different units.
-        let weights: Vec<_> = diagonal.iter().map(|d| if d.is_zero() { 0.0 } else { d.modulus().recip() }).collect();
+        let weights: Vec<_> =
+            diagonal.iter().map(|d| if d.is_zero() { 0.0 } else { d.modulus().recip() }).collect();
         Csr::build(self.own, rows.rows.entries() / self.size, |nodes, result| {
             let mut sums = Accumulator::<f64>::new(self.count())?;
             for node in nodes {
@@ -65,7 +67,10 @@ impl<'a, W: WideScalar> Nodes<'a, W> {
                     largest = largest.max(diagonal[row].modulus());
                     sums.add_entries(columns.iter().zip(values).map(|(&column, value)| {
                         let size = value.modulus();
-                        (node_of[column as usize], (size * weights[row]) * (size * weights[column as usize]))
+                        (
+                            node_of[column as usize],
+                            (size * weights[row]) * (size * weights[column as usize]),
+                        )
                     }));
                 }
                 sums.drain(|other, squares| {
@@ -91,7 +96,6 @@ pub(super) struct Couplings<'a, W: WideScalar> {
 impl<'a, W: WideScalar> Couplings<'a, W> {
     /// `rows` has one for each node. Collective.
     pub fn new(nodes: &'a Nodes<'a, W>, rows: &'a Patched<'a, W>, threshold: f64) -> Result<Self> {
-        
         let peak = |node: usize| {
             let (columns, values) = rows.row(node);
             let (mut diagonal, mut rest, mut peak) = (0.0, 0.0, 0.0f64);
@@ -121,13 +125,16 @@ impl<'a, W: WideScalar> Couplings<'a, W> {
         self.peaks[node]
     }
 
-    pub fn entries(&self) -> usize { self.rows.entries() }
+    pub fn entries(&self) -> usize {
+        self.rows.entries()
+    }
 
     /// Every other node that it is coupled to, by ascending global number, and how strongly.
     #[inline]
     pub fn all(&self, node: usize) -> impl Iterator<Item = (usize, f64)> + Clone {
         let (columns, values) = self.rows.row(node);
-        let edges = columns.iter().zip(values).map(|(&other, value)| (other as usize, value.modulus()));
+        let edges =
+            columns.iter().zip(values).map(|(&other, value)| (other as usize, value.modulus()));
         edges.filter(move |&(other, _)| other != node)
     }
 

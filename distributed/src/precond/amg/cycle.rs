@@ -14,7 +14,7 @@ pub(super) struct Level {
     pub transfer: Option<[Multiplier; 2]>,
     /// How often a visit goes on to the next level.
     pub visits: usize,
- /// The factor of the correction from the next level.
+    /// The factor of the correction from the next level.
     pub over: f64,
 }
 
@@ -51,7 +51,11 @@ impl Cycle {
             self.multiply(a, -1.0, &own.x, &[(C64::ONE, &own.b)], &mut own.spare);
             self.multiply(restriction, 1.0, &own.spare, &[], &mut lower[0].b);
             (0..level.visits).for_each(|visit| self.run(coarser, lower, visit == 0));
-            let correction = Product { alpha: level.over.into(), beta: C64::ONE, ..Product::new(&lower[0].x, &mut own.x) };
+            let correction = Product {
+                alpha: level.over.into(),
+                beta: C64::ONE,
+                ..Product::new(&lower[0].x, &mut own.x)
+            };
             self.note(interpolation.multiply(correction, None));
         }
         self.smooth(&mut level.solve, own, false, true);
@@ -60,7 +64,9 @@ impl Cycle {
     fn smooth(&mut self, solve: &mut Solve, own: &mut Vectors, from_zero: bool, backward: bool) {
         match solve {
             Solve::Direct(inverse) => self.multiply(inverse, 1.0, &own.b, &[], &mut own.x),
-            Solve::Steps { a, weights } if backward => weights.iter().rev().for_each(|&weight| self.step(a, weight, own)),
+            Solve::Steps { a, weights } if backward => {
+                weights.iter().rev().for_each(|&weight| self.step(a, weight, own))
+            }
             Solve::Steps { a, weights } => {
                 let done = match (from_zero, &weights[..]) {
                     // From zero, two steps take one product.
@@ -78,14 +84,19 @@ impl Cycle {
                 weights[done..].iter().for_each(|&weight| self.step(a, weight, own));
             }
             Solve::Sweeps { a, count, triangles, adapter } => {
-                let solve = |b: &Block, x: &mut Block| adapter.apply(b, x, |b, x| triangles.solve(backward, b, x));
+                let solve = |b: &Block, x: &mut Block| {
+                    adapter.apply(b, x, |b, x| triangles.solve(backward, b, x))
+                };
                 if from_zero {
                     self.note(solve(&own.b, &mut own.x));
                 }
                 let change = own.change.as_mut().expect("a level that sweeps has one");
                 for _ in usize::from(from_zero)..*count {
                     self.multiply(a, -1.0, &own.x, &[(C64::ONE, &own.b)], &mut own.spare);
-                    self.note(solve(&own.spare, change).and_then(|()| own.x.update(C64::ONE, change, C64::ONE)));
+                    self.note(
+                        solve(&own.spare, change)
+                            .and_then(|()| own.x.update(C64::ONE, change, C64::ONE)),
+                    );
                 }
             }
         }
@@ -96,7 +107,14 @@ impl Cycle {
         std::mem::swap(x, spare);
     }
 
-    fn multiply(&mut self, a: &mut Multiplier, alpha: f64, x: &Block, addends: &[(C64, &Block)], y: &mut Block) {
+    fn multiply(
+        &mut self,
+        a: &mut Multiplier,
+        alpha: f64,
+        x: &Block,
+        addends: &[(C64, &Block)],
+        y: &mut Block,
+    ) {
         self.note(a.multiply(Product { alpha: alpha.into(), addends, ..Product::new(x, y) }, None));
     }
 

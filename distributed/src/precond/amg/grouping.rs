@@ -8,14 +8,18 @@ use super::couplings::Couplings;
 use crate::comm::ReduceOp;
 
 /// Runs `group(first, roots)` on each thread's strip of nodes.
-fn in_strips<W: WideScalar>(couplings: &Couplings<'_, W>, group: impl Fn(usize, &mut [u64]) + Sync) -> Result<Vec<u64>> {
+fn in_strips<W: WideScalar>(
+    couplings: &Couplings<'_, W>,
+    group: impl Fn(usize, &mut [u64]) + Sync,
+) -> Result<Vec<u64>> {
     let context = couplings.nodes.a.context();
     let mut roots = context.comm().agree(memory::with_capacity(couplings.nodes.count()))?;
     roots.resize(couplings.nodes.own, NONE);
     context.install(|| {
         let strips = sparse::strips(roots.len());
         let mut rest = &mut roots[..];
-        let cut = |strip: std::ops::Range<usize>| Some((strip.start, rest.split_off_mut(..strip.len())?));
+        let cut =
+            |strip: std::ops::Range<usize>| Some((strip.start, rest.split_off_mut(..strip.len())?));
         let strips: Vec<_> = strips.into_iter().filter_map(cut).collect();
         strips.into_par_iter().for_each(|(first, roots)| group(first, roots));
     });
@@ -63,8 +67,6 @@ struct Candidate {
 /// makes the best pair with it, by a measure like that of Napov and Notay (SIAM J. Sci. Comput. 34(2),
 /// 2012). On a regular grid they are boxes.
 pub(super) fn clusters<W: WideScalar>(couplings: &Couplings<'_, W>) -> Result<Vec<u64>> {
-    
-    
     in_strips(couplings, |first, roots| {
         let mut candidates: Vec<Candidate> = Vec::new();
         // Where a node stands among the candidates, if it is one.
@@ -86,12 +88,25 @@ pub(super) fn clusters<W: WideScalar>(couplings: &Couplings<'_, W>) -> Result<Ve
                     if roots.get(at) != Some(&NONE) {
                         continue;
                     }
-                    match candidates.get_mut(usize::from(places[at])).filter(|known| known.at as usize == at) {
+                    match candidates
+                        .get_mut(usize::from(places[at]))
+                        .filter(|known| known.at as usize == at)
+                    {
                         Some(known) => known.pull += pull,
-                        None => if depth < DEEPEST && candidates.len() < 256 && couplings.is_coupled(other) {
-                            places[at] = candidates.len() as u8;
-                            let lightness = couplings.peak(other).recip();
-                            candidates.push(Candidate { at: at as u32, depth: depth + 1, pull, lightness });
+                        None => {
+                            if depth < DEEPEST
+                                && candidates.len() < 256
+                                && couplings.is_coupled(other)
+                            {
+                                places[at] = candidates.len() as u8;
+                                let lightness = couplings.peak(other).recip();
+                                candidates.push(Candidate {
+                                    at: at as u32,
+                                    depth: depth + 1,
+                                    pull,
+                                    lightness,
+                                });
+                            }
                         }
                     }
                 }
@@ -105,7 +120,7 @@ pub(super) fn clusters<W: WideScalar>(couplings: &Couplings<'_, W>) -> Result<Ve
                 }
                 let Some(candidate) = candidates.get_mut(chosen) else {
                     // Alone, it does better to join a neighbour's cluster.
-if size == 1 {
+                    if size == 1 {
                         roots[root] = NONE;
                     }
                     break;
@@ -138,13 +153,20 @@ pub(super) fn hashed_roots<W: WideScalar>(couplings: &Couplings<'_, W>) -> Resul
         mix(mix(mix(node))) + 1
     };
     let may_lead = |node: usize| couplings.is_coupled(node) && !graph.row(node).0.is_empty();
-    let mut states: Vec<_> = (0..nodes.own).map(|node| if may_lead(node) { hash(nodes.global(node)) } else { OUT }).collect();
+    let mut states: Vec<_> = (0..nodes.own)
+        .map(|node| if may_lead(node) { hash(nodes.global(node)) } else { OUT })
+        .collect();
     let greatest_near = |values: &[u64], node: u32| {
-        graph.row(node as usize).0.iter().fold(values[node as usize], |most, &other| most.max(values[other as usize]))
+        graph
+            .row(node as usize)
+            .0
+            .iter()
+            .fold(values[node as usize], |most, &other| most.max(values[other as usize]))
     };
     // The nodes whose neighbourhood, or whose own state, can still change.
     let mut watched: Vec<_> = (0..nodes.own as u32).collect();
-    let mut open: Vec<_> = watched.iter().copied().filter(|&node| states[node as usize] != OUT).collect();
+    let mut open: Vec<_> =
+        watched.iter().copied().filter(|&node| states[node as usize] != OUT).collect();
     let mut nearest = vec![OUT; nodes.own];
     loop {
         nodes.share(&mut states)?;
@@ -155,7 +177,13 @@ pub(super) fn hashed_roots<W: WideScalar>(couplings: &Couplings<'_, W>) -> Resul
         nodes.share(&mut nearest)?;
         open.retain(|&node| {
             let (greatest, state) = (greatest_near(&nearest, node), &mut states[node as usize]);
-            *state = if greatest == ROOT { OUT } else if greatest == *state { ROOT } else { *state };
+            *state = if greatest == ROOT {
+                OUT
+            } else if greatest == *state {
+                ROOT
+            } else {
+                *state
+            };
             !matches!(*state, OUT | ROOT)
         });
         let mut busy = [!open.is_empty()];

@@ -3,7 +3,9 @@
 use std::f64::consts::PI;
 
 use biloba_core::cpu::GaussSeidel;
-use biloba_core::{Block, Column, Operand, Precision, Result, ScalarKind, Step, WideScalar, memory};
+use biloba_core::{
+    Block, Column, Operand, Precision, Result, ScalarKind, Step, WideScalar, memory,
+};
 
 use super::coarsen::Transfer;
 use super::cycle::{Cycle, Level, Solve, Vectors};
@@ -56,7 +58,12 @@ impl<W: WideScalar> Builder<W> {
 
     /// Adds `a`, which `transfer` links to the level before it. Returns its scaling and, unless it
     /// is to be solved `directly`, the spectral radius of `D^-1 A`. Collective.
-    pub fn add_level(&mut self, a: &Matrix<W>, transfer: Option<&Transfer<W>>, directly: bool) -> Result<(&Scaling<W>, Option<f64>)> {
+    pub fn add_level(
+        &mut self,
+        a: &Matrix<W>,
+        transfer: Option<&Transfer<W>>,
+        directly: bool,
+    ) -> Result<(&Scaling<W>, Option<f64>)> {
         let (comm, Settings { precision, smoother, .. }) = (a.context().comm(), self.settings);
         let scaling = Scaling::new(a, smoother == Smoother::L1Jacobi)?;
         let hierarchy = match &mut self.hierarchy {
@@ -64,39 +71,63 @@ impl<W: WideScalar> Builder<W> {
             empty => empty.insert(comm.agree(Hierarchy::new(a, &scaling, precision))?),
         };
         let (mut values, mut bytes) = (a.entries(), [0]);
-        if let (Some(transfer), Some(finer), Some(level)) = (transfer, &self.scaling, hierarchy.levels.last_mut()) {
-            let both = level.transfer.insert(scaled_transfer(transfer, finer, &scaling, precision)?);
+        if let (Some(transfer), Some(finer), Some(level)) =
+            (transfer, &self.scaling, hierarchy.levels.last_mut())
+        {
+            let both =
+                level.transfer.insert(scaled_transfer(transfer, finer, &scaling, precision)?);
             bytes[0] = both.iter().map(|one| one.storage().bytes as u64).sum();
             values += 2 * transfer.interpolation.entries();
             // A second visit is cheap where the next level is much smaller. On the deepest levels it
             // would only multiply messages.
-            let cheap = (2..=3).contains(&self.sizes.len()) && 4 * a.entries() <= self.sizes[self.sizes.len() - 1].0[1];
+            let cheap = (2..=3).contains(&self.sizes.len())
+                && 4 * a.entries() <= self.sizes[self.sizes.len() - 1].0[1];
             level.visits = if cheap && !directly { 2 } else { 1 };
             level.over = if transfer.plain && self.sizes.len() == 1 { OVERCORRECTION } else { 1.0 };
         }
         let (solve, radius) = if directly {
             let inverse = coarsest::inverse(a, &scaling)?;
             let ones = vec![W::one(); a.shape().0 as usize];
-            (Solve::Direct(inverse.scaled_multiplier(&ones, &ones, hierarchy.kind.precision)?), None)
+            (
+                Solve::Direct(inverse.scaled_multiplier(&ones, &ones, hierarchy.kind.precision)?),
+                None,
+            )
         } else {
-            let (solve, radius) = self.settings.smoother_for(a, &scaling, hierarchy.kind, transfer.is_none())?;
+            let (solve, radius) =
+                self.settings.smoother_for(a, &scaling, hierarchy.kind, transfer.is_none())?;
             (solve, Some(radius))
         };
-        let (Solve::Steps { a: stored, .. } | Solve::Sweeps { a: stored, .. } | Solve::Direct(stored)) = &solve;
+        let (Solve::Steps { a: stored, .. }
+        | Solve::Sweeps { a: stored, .. }
+        | Solve::Direct(stored)) = &solve;
         bytes[0] += stored.storage().bytes as u64;
         comm.all_reduce_in_place(&mut bytes, ReduceOp::Sum)?;
         self.sizes.push(([a.shape().0, a.entries(), values, bytes[0]], stored.storage().precision));
-        hierarchy.levels.push(Level { rows: a.row_partition().local_len(), solve, transfer: None, visits: 1, over: 1.0 });
+        hierarchy.levels.push(Level {
+            rows: a.row_partition().local_len(),
+            solve,
+            transfer: None,
+            visits: 1,
+            over: 1.0,
+        });
         Ok((self.scaling.insert(scaling), radius))
     }
 
     pub fn finish(self) -> (Hierarchy, View) {
-let (hierarchy, Settings { smoother, sweeps, .. }) = (self.hierarchy.expect("there is a level"), self.settings);
-let mut view = View::new(Kind::Amg, 0).note(format!("smoother {smoother}, {sweeps} before and after"));
-view.notes.extend(host_note(&hierarchy.context).filter(|_| smoother == Smoother::GaussSeidel).map(|note| format!("the smoother {note}")));
+        let (hierarchy, Settings { smoother, sweeps, .. }) =
+            (self.hierarchy.expect("there is a level"), self.settings);
+        let mut view =
+            View::new(Kind::Amg, 0).note(format!("smoother {smoother}, {sweeps} before and after"));
+        view.notes.extend(
+            host_note(&hierarchy.context)
+                .filter(|_| smoother == Smoother::GaussSeidel)
+                .map(|note| format!("the smoother {note}")),
+        );
         let total = |column: usize| self.sizes.iter().map(|(sizes, _)| sizes[column]).sum::<u64>();
         for (level, ([rows, entries, _, bytes], precision)) in self.sizes.iter().enumerate() {
-            view = view.note(format!("level {level}: {rows} rows, {entries} entries, {precision}, {bytes} bytes"));
+            view = view.note(format!(
+                "level {level}: {rows} rows, {entries} entries, {precision}, {bytes} bytes"
+            ));
         }
         view.entries = total(2);
         let complexity = total(1) as f64 / self.sizes[0].0[1].max(1) as f64;
@@ -106,20 +137,36 @@ view.notes.extend(host_note(&hierarchy.context).filter(|_| smoother == Smoother:
 
 impl Settings {
     /// A level's smoother, and the spectral radius of `D^-1 A`. Collective.
-    fn smoother_for<W: WideScalar>(self, a: &Matrix<W>, scaling: &Scaling<W>, kind: ScalarKind, finest: bool) -> Result<(Solve, f64)> {
+    fn smoother_for<W: WideScalar>(
+        self,
+        a: &Matrix<W>,
+        scaling: &Scaling<W>,
+        kind: ScalarKind,
+        finest: bool,
+    ) -> Result<(Solve, f64)> {
         let (context, Scaling { left, right, unit, bound, .. }) = (a.context(), scaling);
         let mut product = a.scaled_multiplier(left, right, self.precision)?;
         // For the stencils of diagonally dominant problems, the bound is about as good.
         let radius = match finest && *bound <= 2.001 {
             true => *bound,
-            false => (SAFETY * spectrum::largest_eigenvalue(&mut product, a.row_partition(), kind)? / unit).min(*bound).max(0.1),
+            false => (SAFETY
+                * spectrum::largest_eigenvalue(&mut product, a.row_partition(), kind)?
+                / unit)
+                .min(*bound)
+                .max(0.1),
         };
         let solve = match self.smoother {
-            Smoother::Chebyshev => Solve::Steps { a: product, weights: chebyshev(self.sweeps, radius * unit) },
-            Smoother::L1Jacobi => Solve::Steps { a: product, weights: vec![4.0 / 3.0 / unit; self.sweeps] },
+            Smoother::Chebyshev => {
+                Solve::Steps { a: product, weights: chebyshev(self.sweeps, radius * unit) }
+            }
+            Smoother::L1Jacobi => {
+                Solve::Steps { a: product, weights: vec![4.0 / 3.0 / unit; self.sweeps] }
+            }
             Smoother::GaussSeidel => {
-                let triangles = GaussSeidel::new(context.cpu(), &a.whole_rows(&[])?.rows, left, right, kind);
-                let (triangles, adapter) = (context.comm().agree(triangles)?, Adapter::on_host(context, kind));
+                let triangles =
+                    GaussSeidel::new(context.cpu(), &a.whole_rows(&[])?.rows, left, right, kind);
+                let (triangles, adapter) =
+                    (context.comm().agree(triangles)?, Adapter::on_host(context, kind));
                 Solve::Sweeps { a: product, count: self.sweeps, triangles, adapter }
             }
         };
@@ -145,7 +192,8 @@ fn scaled_transfer<W: WideScalar>(
 ) -> Result<[Multiplier; 2]> {
     let comm = restriction.context().comm();
     let reciprocal = |factor: W| if factor.is_zero() { factor } else { W::one().divide(factor) };
-    let mut right = comm.agree(memory::collect(fine.left.iter().map(|&factor| reciprocal(factor))))?;
+    let mut right =
+        comm.agree(memory::collect(fine.left.iter().map(|&factor| reciprocal(factor))))?;
     right.extend(restriction.at_ghosts(|column| right[column])?);
     let down = restriction.scaled_multiplier(&coarse.left, &right, precision)?;
     let mut left = right;
@@ -156,18 +204,34 @@ fn scaled_transfer<W: WideScalar>(
 }
 
 impl Hierarchy {
-    fn new<W: WideScalar>(a: &Matrix<W>, scaling: &Scaling<W>, precision: Precision) -> Result<Self> {
+    fn new<W: WideScalar>(
+        a: &Matrix<W>,
+        scaling: &Scaling<W>,
+        precision: Precision,
+    ) -> Result<Self> {
         let (context, kind) = (a.context(), W::KIND.with(precision).compute());
         let root = scaling.range[0].sqrt().sqrt() * scaling.range[1].sqrt().sqrt();
         let weights = |factors: Block| {
-            let mut weights = Block::zeros(context.device(), factors.kind().with(kind.precision), factors.rows(), 1)?;
+            let mut weights = Block::zeros(
+                context.device(),
+                factors.kind().with(kind.precision),
+                factors.rows(),
+                1,
+            )?;
             weights.update(root.into(), &factors, 0.0.into()).map(|()| weights)
         };
         let weights = [
             weights(Block::from_slice(context.device(), &scaling.left)?)?,
             weights(Block::from_slice(context.device(), &scaling.right[..scaling.left.len()])?)?,
         ];
-        Ok(Self { context: context.clone(), kind, levels: Vec::new(), weights, unit: (root * root).recip(), vectors: Vec::new() })
+        Ok(Self {
+            context: context.clone(),
+            kind,
+            levels: Vec::new(),
+            weights,
+            unit: (root * root).recip(),
+            vectors: Vec::new(),
+        })
     }
 
     /// Collective.
@@ -176,13 +240,20 @@ impl Hierarchy {
         if self.vectors.first().is_none_or(|vectors| vectors.b.columns() != columns) {
             let for_level = |level: &Level| {
                 let zeros = || Block::zeros(self.context.device(), self.kind, level.rows, columns);
-                Ok(Vectors { b: zeros()?, x: zeros()?, spare: zeros()?, change: matches!(level.solve, Solve::Sweeps { .. }).then(zeros).transpose()? })
+                Ok(Vectors {
+                    b: zeros()?,
+                    x: zeros()?,
+                    spare: zeros()?,
+                    change: matches!(level.solve, Solve::Sweeps { .. }).then(zeros).transpose()?,
+                })
             };
-            self.vectors = self.context.comm().agree(self.levels.iter().map(for_level).collect())?;
+            self.vectors =
+                self.context.comm().agree(self.levels.iter().map(for_level).collect())?;
         }
         let weigh = |target: &mut Block, factor: f64, source: &Block, weights: &Block| {
             (0..columns).try_for_each(|j| {
-                let weighted = Operand { values: Column::new(1, j), weights: Some(Column::new(2, 0)) };
+                let weighted =
+                    Operand { values: Column::new(1, j), weights: Some(Column::new(2, 0)) };
                 target.write(Step::assign(Column::new(0, j), factor, weighted), &[source, weights])
             })
         };

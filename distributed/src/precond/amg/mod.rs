@@ -27,7 +27,9 @@ use crate::{Matrix, View};
 const COARSEST_ROWS: u64 = 200;
 
 /// How multigrid smooths each level. In TOML it is in kebab case.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize, strum::Display)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize, strum::Display,
+)]
 #[serde(rename_all = "kebab-case")]
 #[strum(serialize_all = "kebab-case")]
 #[non_exhaustive]
@@ -59,18 +61,22 @@ impl<W: WideScalar> Amg<W> {
             "Gauss-Seidel depends on the partition, so it is not reproducible: use chebyshev or l1-jacobi"
         );
         let sweeps = config.sweeps.unwrap_or(if smoother == Smoother::GaussSeidel { 1 } else { 2 });
-        let settings = Settings { precision: config.precision.unwrap_or(Precision::F32), smoother, sweeps };
+        let settings =
+            Settings { precision: config.precision.unwrap_or(Precision::F32), smoother, sweeps };
         let mut builder = Builder::new(settings);
         let (mut transfers, mut a, mut modes) = (Vec::new(), a.clone(), Modes::of(a)?);
         loop {
-
-            let (scaling, spectral_radius) = builder.add_level(&a, transfers.last(), a.shape().0 <= COARSEST_ROWS)?;
+            let (scaling, spectral_radius) =
+                builder.add_level(&a, transfers.last(), a.shape().0 <= COARSEST_ROWS)?;
             let Some(spectral_radius) = spectral_radius else { break };
-            let smoothed = modes.given.is_some() || transfers.len() >= config.plain_levels.unwrap_or(1);
+            let smoothed =
+                modes.given.is_some() || transfers.len() >= config.plain_levels.unwrap_or(1);
             // Without smoothing, a weak coupling within an aggregate does more harm.
             let threshold = config.threshold.unwrap_or(if smoothed { 0.05 } else { 0.15 });
             let rules = Rules { threshold, smoothed, spectral_radius };
-            let Some(Coarsened { transfer, a: coarse, modes: coarse_modes }) = coarsen(&a, scaling, &modes, rules)? else {
+            let Some(Coarsened { transfer, a: coarse, modes: coarse_modes }) =
+                coarsen(&a, scaling, &modes, rules)?
+            else {
                 break;
             };
             transfers.push(transfer);
@@ -85,8 +91,11 @@ impl<W: WideScalar> Modes<W> {
     fn of(a: &Matrix<W>) -> Result<Self> {
         let node_size = a.hints.block_size.unwrap_or(1);
         let spans_nodes = |basis: &&Arc<Basis>| (node_size..=6).contains(&basis.vectors.columns());
-        let basis = a.hints.near_null_space.as_ref().or(a.hints.null_space.as_ref().filter(spans_nodes));
-        let given = basis.map(|basis| Ok((basis.vectors.columns(), a.context().comm().agree(basis.vectors.download())?)));
+        let basis =
+            a.hints.near_null_space.as_ref().or(a.hints.null_space.as_ref().filter(spans_nodes));
+        let given = basis.map(|basis| {
+            Ok((basis.vectors.columns(), a.context().comm().agree(basis.vectors.download())?))
+        });
         Ok(Self { node_size, given: given.transpose()? })
     }
 }

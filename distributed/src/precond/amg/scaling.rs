@@ -26,7 +26,8 @@ pub(super) struct Scaling<W> {
 impl<W: WideScalar> Scaling<W> {
     /// Collective.
     pub fn new(a: &Matrix<W>, by_row_sums: bool) -> Result<Self> {
-        let (context, rows, height) = (a.context(), a.whole_rows(&[])?, a.row_partition().local_len());
+        let (context, rows, height) =
+            (a.context(), a.whole_rows(&[])?, a.row_partition().local_len());
         let mut diagonal = context.comm().agree(memory::zeros::<W>(height))?;
         let examine = |(row, diagonal): (usize, &mut W)| {
             let (columns, values) = rows.rows.row(row);
@@ -35,15 +36,23 @@ impl<W: WideScalar> Scaling<W> {
                 entry = if column as usize == row { value } else { entry };
                 sum += value.modulus();
             }
-            *diagonal = if by_row_sums && !entry.is_zero() { entry * (sum / entry.modulus()) } else { entry };
+            *diagonal = if by_row_sums && !entry.is_zero() {
+                entry * (sum / entry.modulus())
+            } else {
+                entry
+            };
             match diagonal.modulus() {
                 size if size > 0.0 && sum.is_finite() => [-size, size, sum / size, f64::MIN],
                 _ if sum == 0.0 => [f64::MIN; 4],
                 _ => [f64::MIN, f64::MIN, f64::MIN, -(a.row_partition().to_global(row) as f64)],
             }
         };
-        let most = |a: [f64; 4], b: [f64; 4]| std::array::from_fn(|i| if b[i] > a[i] { b[i] } else { a[i] });
-        let mut extremes = context.install(|| diagonal.par_iter_mut().enumerate().map(examine).reduce(|| [f64::MIN; 4], most));
+        let most = |a: [f64; 4], b: [f64; 4]| {
+            std::array::from_fn(|i| if b[i] > a[i] { b[i] } else { a[i] })
+        };
+        let mut extremes = context.install(|| {
+            diagonal.par_iter_mut().enumerate().map(examine).reduce(|| [f64::MIN; 4], most)
+        });
         context.comm().all_reduce_in_place(&mut extremes, ReduceOp::Max)?;
         let [least, greatest, bound, bad_row] = extremes;
         ensure!(
@@ -55,14 +64,17 @@ impl<W: WideScalar> Scaling<W> {
         let [least, greatest] = if greatest > 0.0 { [-least, greatest] } else { [1.0; 2] };
         let unit = greatest / 4f64.powi((greatest.log2() / 2.0).floor() as i32);
 
-        let factor = |entry: &W| if entry.is_zero() { 0.0 } else { (unit / entry.modulus()).sqrt() };
-        let mut right = context.comm().agree(memory::with_capacity(height + a.ghost_columns().len()))?;
+        let factor =
+            |entry: &W| if entry.is_zero() { 0.0 } else { (unit / entry.modulus()).sqrt() };
+        let mut right =
+            context.comm().agree(memory::with_capacity(height + a.ghost_columns().len()))?;
         right.extend(diagonal.iter().map(factor).map(W::from_real));
         let turned = |(entry, &factor): (&W, &W)| match W::KIND.complex && !factor.is_zero() {
             true => entry.conj() / entry.modulus() * factor,
             false => W::from_real(factor.modulus().copysign(entry.to_c64().re)),
         };
-        let left = context.comm().agree(memory::collect(diagonal.iter().zip(&right).map(turned)))?;
+        let left =
+            context.comm().agree(memory::collect(diagonal.iter().zip(&right).map(turned)))?;
         right.extend(a.at_ghosts(|column| right[column])?);
         Ok(Self { diagonal, left, right, unit, range: [least, greatest], bound: bound.max(1.0) })
     }

@@ -30,13 +30,17 @@ impl<W: WideScalar> Smoothing<'_, W> {
     /// result spreads only where the errors are smooth. Collective.
     pub fn apply(&self, tentative: &Matrix<W>) -> Result<Matrix<W>> {
         let (context, nodes) = (tentative.context(), self.couplings.nodes);
-        
-        
+
         let t = tentative.whole_rows(&self.a.ghosts)?;
         let node_of = if nodes.size > 1 { nodes.of_columns() } else { Vec::new() };
         let unknown_of: Vec<u8> = match nodes.size {
             1 => Vec::new(),
-            size => tentative.row_partition().owned().chain(self.a.ghosts.iter().copied()).map(|row| (row % size as u64) as u8).collect(),
+            size => tentative
+                .row_partition()
+                .owned()
+                .chain(self.a.ghosts.iter().copied())
+                .map(|row| (row % size as u64) as u8)
+                .collect(),
         };
         let smooth = |range: std::ops::Range<usize>, result: &mut Csr<W>| {
             let (mut sum, mut entries) = (Accumulator::new(t.width())?, Vec::new());
@@ -58,7 +62,10 @@ impl<W: WideScalar> Smoothing<'_, W> {
                     }
                 } else {
                     let strong = self.couplings.all(node).filter(|&(_, weight)| weight >= least);
-                    strong.map(|(other, _)| other).chain([node]).for_each(|other| near[other] = node as u32);
+                    strong
+                        .map(|(other, _)| other)
+                        .chain([node])
+                        .for_each(|other| near[other] = node as u32);
                     for (&column, &value) in columns.iter().zip(values) {
                         let alike = unknown_of[column as usize] == unknown_of[row];
                         if near[node_of[column as usize] as usize] == node as u32 {

@@ -10,12 +10,22 @@ use crate::matrix::Multiplier;
 const STEPS: usize = 8;
 
 /// A little below the true value for a Hermitian matrix, and rough for others. Collective.
-pub(super) fn largest_eigenvalue(a: &mut Multiplier, rows: &Partition, kind: ScalarKind) -> Result<f64> {
+pub(super) fn largest_eigenvalue(
+    a: &mut Multiplier,
+    rows: &Partition,
+    kind: ScalarKind,
+) -> Result<f64> {
     let (context, comm) = (rows.context(), rows.context().comm());
     let blocks = || {
         let zeros = || Block::zeros(context.device(), kind, rows.local_len(), 1);
-        let hash = |row: u64| (row ^ row >> 9).wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(31).wrapping_mul(0xbf58_476d_1ce4_e5b9);
-        let start: Vec<_> = rows.owned().map(|row| (hash(row + 1) >> 40) as f32 / 8388608.0 - 1.0).collect();
+        let hash = |row: u64| {
+            (row ^ row >> 9)
+                .wrapping_mul(0x9e37_79b9_7f4a_7c15)
+                .rotate_left(31)
+                .wrapping_mul(0xbf58_476d_1ce4_e5b9)
+        };
+        let start: Vec<_> =
+            rows.owned().map(|row| (hash(row + 1) >> 40) as f32 / 8388608.0 - 1.0).collect();
         let mut first = zeros()?;
         first.assign(&Block::from_slice(context.device(), &start)?)?;
         Ok([first, zeros()?])
@@ -27,11 +37,16 @@ pub(super) fn largest_eigenvalue(a: &mut Multiplier, rows: &Partition, kind: Sca
     };
 
     // The vectors are left unnormalised, and their norms go into the next coefficients.
-    let (mut norm, mut earlier_norm) = (total(vectors[0].dot(&vectors[0], 0, true))?.sqrt(), f64::INFINITY);
+    let (mut norm, mut earlier_norm) =
+        (total(vectors[0].dot(&vectors[0], 0, true))?.sqrt(), f64::INFINITY);
     let (mut diagonal, mut beside) = (Vec::new(), Vec::new());
     for _ in 0..STEPS {
         let ([x, y], mut sums) = (&mut vectors, [C64::ZERO]);
-        let product = Product { alpha: norm.recip().into(), beta: (-norm / earlier_norm).into(), ..Product::new(x, y) };
+        let product = Product {
+            alpha: norm.recip().into(),
+            beta: (-norm / earlier_norm).into(),
+            ..Product::new(x, y)
+        };
         let multiplied = a.multiply(product, Some(FusedDot { with: x, sums: &mut sums }));
         let alpha = total(multiplied.map(|()| sums[0]))? / norm;
         let (x, y) = (Column::new(0, 0), Column::new(1, 0));
@@ -39,7 +54,8 @@ pub(super) fn largest_eigenvalue(a: &mut Multiplier, rows: &Partition, kind: Sca
             Step::Update { y, alpha: (-alpha / norm).into(), x: x.into(), beta: C64::ONE },
             Step::Dot { x: y.into(), y: y.into(), conjugate: true },
         ];
-        let next_norm = total(Pass::run(&steps, &mut vectors, &[], &mut sums).map(|()| sums[0]))?.sqrt();
+        let next_norm =
+            total(Pass::run(&steps, &mut vectors, &[], &mut sums).map(|()| sums[0]))?.sqrt();
         diagonal.push(alpha);
         if !(next_norm > 1e-3 * alpha.abs() && next_norm.is_finite()) {
             break;

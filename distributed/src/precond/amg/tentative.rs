@@ -27,7 +27,11 @@ impl<W: WideScalar> Modes<W> {
     }
 
     /// The interpolation, and the modes of the next level. Collective.
-    pub fn interpolation(&self, a: &Matrix<W>, aggregates: &Aggregates) -> Result<(Matrix<W>, Self)> {
+    pub fn interpolation(
+        &self,
+        a: &Matrix<W>,
+        aggregates: &Aggregates,
+    ) -> Result<(Matrix<W>, Self)> {
         let (rows, coarse, count) = (a.row_partition(), &aggregates.partition, self.count());
         let mut numbering = Numbering::new(coarse, &[]);
         let height = rows.local_len();
@@ -35,13 +39,16 @@ impl<W: WideScalar> Modes<W> {
         let mut pieces = a.context().comm().agree(Csr::with_capacity(height, room))?;
         for &aggregate in &aggregates.of_node[..height / self.node_size] {
             for unknown in 0..self.node_size {
-                let mut column = |mode: usize| numbering.number(aggregate * count as u64 + mode as u64);
+                let mut column =
+                    |mode: usize| numbering.number(aggregate * count as u64 + mode as u64);
                 match &self.given {
                     _ if aggregate == NONE => {}
                     None => pieces.push(column(unknown), W::one()),
                     Some((_, values)) => {
                         let row = pieces.height();
-                        (0..count).for_each(|mode| pieces.push(column(mode), values[mode * height + row]));
+                        (0..count).for_each(|mode| {
+                            pieces.push(column(mode), values[mode * height + row])
+                        });
                     }
                 }
                 pieces.end_row();
@@ -57,8 +64,12 @@ impl<W: WideScalar> Modes<W> {
 
 /// A QR factorisation of each aggregate's `count` columns, by way of their Gram matrix, since an
 /// aggregate may span ranks. Collective.
-fn orthonormalize<W: WideScalar>(pieces: &Matrix<W>, count: usize) -> Result<(Matrix<W>, Modes<W>)> {
-    let (gram, coarse) = (pieces.adjoint()?.times(&[pieces], usize::MAX)?, pieces.column_partition());
+fn orthonormalize<W: WideScalar>(
+    pieces: &Matrix<W>,
+    count: usize,
+) -> Result<(Matrix<W>, Modes<W>)> {
+    let (gram, coarse) =
+        (pieces.adjoint()?.times(&[pieces], usize::MAX)?, pieces.column_partition());
     let height = coarse.local_len();
     let mut inverses = pieces.context().comm().agree(Csr::with_capacity(height, height * count))?;
     let mut modes = vec![W::zero(); height * count];
@@ -83,7 +94,9 @@ fn cholesky<W: WideScalar>(gram: DMatrix<W>) -> (DMatrix<W>, DMatrix<W>) {
     let n = gram.nrows();
     let (mut upper, mut inverse) = (DMatrix::<W>::zeros(n, n), DMatrix::<W>::zeros(n, n));
     for i in 0..n {
-        let rest = |upper: &DMatrix<W>, j| gram[(i, j)] - (0..i).map(|k| upper[(k, i)].conj() * upper[(k, j)]).sum::<W>();
+        let rest = |upper: &DMatrix<W>, j| {
+            gram[(i, j)] - (0..i).map(|k| upper[(k, i)].conj() * upper[(k, j)]).sum::<W>()
+        };
         let square = rest(&upper, i).to_c64().re;
         if square > DEPENDENT * gram[(i, i)].modulus() {
             (i..n).for_each(|j| upper[(i, j)] = rest(&upper, j) / square.sqrt());
