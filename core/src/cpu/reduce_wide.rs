@@ -115,16 +115,15 @@ impl Accumulation {
         }
     }
 
-    /// The whole operation at once, for half values. `blocks` holds one block for each rank, as
-    /// long as `result`, and `factors` that rank's [`factor`](Self::factor).
-    pub fn combine_blocks(&self, blocks: &[u8], factors: &[f32], result: &mut [u8]) {
-        assert_eq!(blocks.len(), factors.len() * result.len(), "lengths differ");
+    /// The whole operation at once, for half values. Each rank has a block as long as `result`,
+    /// and its [`factor`](Self::factor).
+    pub fn combine_blocks(&self, blocks: &[&[u8]], factors: &[f32], result: &mut [u8]) {
+        assert!(blocks.iter().all(|block| block.len() == result.len()), "lengths differ");
         let divisor = self.divisor(factors.len()) as f32;
         let precision = half_of(self.kind).expect("the caller checks the type").precision;
         vectorize!(self.simd, |isa| match precision {
-            Precision::F16 =>
-                sum_blocks::<f16>(isa, cast(blocks), factors, divisor, cast_mut(result)),
-            _ => sum_blocks::<bf16>(isa, cast(blocks), factors, divisor, cast_mut(result)),
+            Precision::F16 => sum_blocks::<f16>(isa, blocks, factors, divisor, cast_mut(result)),
+            _ => sum_blocks::<bf16>(isa, blocks, factors, divisor, cast_mut(result)),
         })
     }
 }
@@ -152,22 +151,23 @@ fn mean_of_digits(digits: &[u64], ranks: u64, bias: u128) -> u128 {
 #[inline(always)]
 fn sum_blocks<S: Real>(
     isa: impl Isa,
-    blocks: &[S],
+    blocks: &[&[u8]],
     factors: &[f32],
     divisor: f32,
     result: &mut [S],
 ) {
-    let len = result.len();
+    let blocks: Vec<_> =
+        blocks.iter().map(|block| cast::<_, S>(block).as_chunks::<TILE>()).collect();
     let (whole, tail) = result.as_chunks_mut::<TILE>();
     for (index, sums) in whole.iter_mut().enumerate() {
-        sum_tile(isa, &blocks[index * TILE..], len, factors, divisor, sums);
+        sum_tile(isa, blocks.iter().map(|(tiles, _)| &tiles[index]), factors, divisor, sums);
     }
     if !tail.is_empty() {
-        let (mut tails, mut sums) = (vec![S::zero(); factors.len() * TILE], [S::zero(); TILE]);
-        for (padded, block) in tails.chunks_mut(TILE).zip(blocks.chunks(len)) {
-            padded[..tail.len()].copy_from_slice(&block[len - tail.len()..]);
+        let (mut tails, mut sums) = (vec![[S::zero(); TILE]; factors.len()], [S::zero(); TILE]);
+        for (padded, (_, rest)) in tails.iter_mut().zip(&blocks) {
+            padded[..tail.len()].copy_from_slice(rest);
         }
-        sum_tile(isa, &tails, TILE, factors, divisor, &mut sums);
+        sum_tile(isa, tails.iter(), factors, divisor, &mut sums);
         tail.copy_from_slice(&sums[..tail.len()]);
     }
 }
@@ -175,20 +175,18 @@ fn sum_blocks<S: Real>(
 /// How many sums stay in registers while the ranks' values are added to them.
 const TILE: usize = 8 * LANES;
 
-/// Each rank's values begin `stride` after those of the one before.
 #[inline(always)]
-fn sum_tile<S: Real>(
+fn sum_tile<'a, S: Real>(
     isa: impl Isa,
-    values: &[S],
-    stride: usize,
+    tiles: impl Iterator<Item = &'a [S; TILE]>,
     factors: &[f32],
     divisor: f32,
     result: &mut [S; TILE],
 ) {
     // Only -0 leaves every term as it is.
     let mut sums = [[-0.0; LANES]; TILE / LANES];
-    for (rank, &factor) in factors.iter().enumerate() {
-        let (values, _) = values[rank * stride..][..TILE].as_chunks();
+    for (tile, &factor) in tiles.zip(factors) {
+        let (values, _) = tile.as_chunks();
         for (sums, &values) in sums.iter_mut().zip(values) {
             let terms: [f32; LANES] = S::to_lanes(isa, values);
             *sums = lanes!(|i| sums[i] + factor * terms[i]);

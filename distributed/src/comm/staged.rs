@@ -208,13 +208,14 @@ impl<'a> HalfWire<'a> {
     ) -> Result<()> {
         let Call { rank, size, .. } = self.call;
         let (blocks, own) = (&mut blocks[..size * result.len()], counts[rank]);
-        self.exchange(
-            Pattern::AllToAll { counts: Some(counts), recv_counts: None },
-            own,
-            send,
-            blocks,
-        )?;
-        self.work.combine_blocks(blocks, &self.factors, result);
+        let pattern = Pattern::AllToAll { counts: Some(counts), recv_counts: None };
+        self.link
+            .run_with_others(Call { pattern, len: own, ..self.call }.bind(Some(send), blocks)?)?;
+        let mut blocks: Vec<_> =
+            (0..size).map(|peer| &blocks[peer * result.len()..][..result.len()]).collect();
+        blocks[rank] =
+            &send[counts[..rank].iter().sum::<usize>() * self.call.item.bytes..][..result.len()];
+        self.work.combine_blocks(&blocks, &self.factors, result);
         Ok(())
     }
 

@@ -65,12 +65,29 @@ impl Link {
     /// Carries out a call that is not staged, and waits for it.
     #[inline(always)]
     pub fn run(&self, bound: Bound) -> Result<()> {
+        // SAFETY: whatever is posted is waited for before the borrows end.
+        self.complete(
+            #[inline(always)]
+            |poster| unsafe { poster.post(bound) },
+        )
+    }
+
+    /// As [`run`](Self::run) for a call that moves blocks, but this rank's own is not copied.
+    pub fn run_with_others(&self, bound: Bound) -> Result<()> {
+        let (call, send, recv) = bound.into_parts();
+        // SAFETY: as for `run`.
+        self.complete(|poster| unsafe {
+            poster.exchange(call, send.unwrap_or_default(), recv, false)
+        })
+    }
+
+    #[inline(always)]
+    fn complete(&self, post: impl FnOnce(&mut Poster) -> Result<()>) -> Result<()> {
         let permit = self.permit()?;
         let mut transfers = Transfers::default();
         let mut poster =
             Poster { link: self, permit: &permit, transfers: &mut transfers, blocking: true };
-        // SAFETY: whatever was posted is waited for before the borrows end.
-        let posted = unsafe { poster.post(bound) };
+        let posted = post(&mut poster);
         if transfers.is_idle() { posted } else { posted.and(transfers.wait(&permit)) }
     }
 
@@ -247,7 +264,7 @@ impl Poster<'_> {
         };
         if all_blocks > chunk_bytes() {
             // SAFETY: the caller keeps the buffers.
-            return unsafe { self.exchange(call, send, recv) };
+            return unsafe { self.exchange(call, send, recv, true) };
         }
         let (of, count) = (datatype(self.permit, call.item.form)?, call.len as c_int);
         let (from, into) = (source(send), target(recv));

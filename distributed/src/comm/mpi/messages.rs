@@ -60,6 +60,7 @@ impl Poster<'_> {
         call: Call,
         send: &[u8],
         mut recv: &mut [u8],
+        copies_own: bool,
     ) -> Result<()> {
         let [sends, receives] = call.sides();
         let tag = call.message().map_or(BLOCK_TAG, |(_, tag)| tag);
@@ -75,7 +76,9 @@ impl Poster<'_> {
         for (from, part) in call.parts(receives) {
             let room = recv.split_off_mut(..part.len()).expect("the call is bound");
             if from == call.rank {
-                room.copy_from_slice(own_block);
+                if copies_own {
+                    room.copy_from_slice(own_block);
+                }
             } else {
                 // SAFETY: the caller keeps the buffer. After an error the others are still served.
                 result = result.and(unsafe { self.receive(room, from, tag) });
