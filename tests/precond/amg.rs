@@ -166,7 +166,7 @@ rank_test!(matrices_that_will_not_coarsen, [2], |comm| {
         }
         rows.finish().unwrap()
     };
-    let random = |i: u64, k| Noise((i * 3 + k).pow(3)).below(3000) as u64;
+    let random = |i: u64, k: u64| Noise((i * 3 + k).pow(3)).below(3000) as u64;
     for a in
         [graph(1e3, &random), graph(0.01, &random), graph(0.01, &|_, k| k), graph(1.0, &|i, _| i)]
     {
