@@ -10,7 +10,7 @@ fn all_compile_cleanly(capability: i32) {
         assert!(!log.contains("warning"), "{module:?}: {log}");
         // An array that left the registers would cost more traffic than the vectors do.
         let frames: Vec<_> = log.lines().filter(|line| line.contains("stack frame")).collect();
-        let in_registers = frames.iter().all(|line| line.trim().starts_with("0 bytes stack frame"));
+        let in_registers = frames.iter().all(|line| line.contains(" 0 bytes stack frame"));
         assert!(!frames.is_empty() && in_registers, "{module:?}: {log}");
         println!("{module:?}\n{log}");
     }

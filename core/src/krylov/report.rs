@@ -40,6 +40,22 @@ impl Reason {
             Self::NotFinite => "a value overflowed or became NaN",
         }
     }
+
+    /// What to try next, unless the solve ended as was asked.
+    fn advice(self) -> Option<&'static str> {
+        Some(match self {
+            Self::Converged | Self::Stopped => return None,
+            Self::MaxIterations | Self::TimeLimit => {
+                "a higher limit, or a stronger preconditioner such as amg, ilut or lu"
+            }
+            Self::Stagnated => {
+                "a wider precision, a looser tolerance, or a stronger preconditioner"
+            }
+            Self::Breakdown => "gmres; if the matrix is singular, b must be in its range",
+            Self::Indefinite => "minres or gmres",
+            Self::NotFinite => "a wider precision, or scaling the matrix",
+        })
+    }
 }
 
 /// The outcome of a solve, the same on every rank. With several right-hand sides it is the worst.
@@ -78,7 +94,10 @@ impl std::fmt::Display for Report {
             format_args!("{iterations} iteration{plural}, relative residual {true_residual:.2e}");
         match reason {
             Reason::Converged => write!(f, "converged in {ending}"),
-            _ => write!(f, "not converged after {ending}: {}", reason.explanation()),
+            _ => {
+                write!(f, "not converged after {ending}: {}", reason.explanation())?;
+                reason.advice().map_or(Ok(()), |advice| write!(f, ". Try {advice}"))
+            }
         }
     }
 }

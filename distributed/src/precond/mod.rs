@@ -13,7 +13,9 @@ mod inner;
 mod jacobi;
 mod schwarz;
 
-use biloba_core::{LinOp, Precision, Result, WideScalar, ensure};
+use std::any::Any;
+
+use biloba_core::{C64, LinOp, Precision, Result, WideScalar, ensure};
 
 pub use self::amg::Smoother;
 pub(crate) use self::config::Kind;
@@ -44,6 +46,25 @@ pub(crate) struct Purpose {
 
 /// `None` stands for the identity. `config` has been checked. Collective.
 pub(crate) fn build<W: WideScalar>(
+    config: &Precond,
+    a: &Matrix<W>,
+    purpose: Purpose,
+) -> Result<Option<Built<W>>> {
+    // By way of functions that are not generic, all set-up is compiled here, and not again in each
+    // application.
+    #[inline(never)]
+    fn either(config: &Precond, a: &dyn Any, purpose: Purpose) -> Result<Box<dyn Any>> {
+        Ok(match a.downcast_ref::<Matrix<f64>>() {
+            Some(real) => Box::new(build_as(config, real, purpose)?),
+            None => {
+                Box::new(build_as::<C64>(config, a.downcast_ref().expect("it is wide"), purpose)?)
+            }
+        })
+    }
+    Ok(*either(config, a, purpose)?.downcast().expect("it has the matrix's type"))
+}
+
+fn build_as<W: WideScalar>(
     config: &Precond,
     a: &Matrix<W>,
     purpose: Purpose,
