@@ -75,7 +75,7 @@ pub struct Product<'a> {
     pub x: &'a Block,
     /// The factor of `y`. If it is zero, `y` is not read.
     pub beta: C64,
-    /// Vectors like `y`, with their factors. They make a residual or a smoothing step one sweep.
+    /// Up to two vectors like `y`, with their factors. They make a residual or a smoothing step one sweep.
     pub addends: &'a [(C64, &'a Block)],
     /// The result.
     pub y: &'a mut Block,

@@ -1,10 +1,14 @@
 //! Every method, and every preconditioner that is allowed.
 
 use biloba::ErrorKind::InvalidInput;
-use biloba::{C64, Context, Method, Partition, Precision, Precond, Result, Scalar, Vector, f16};
+use biloba::{
+    Assembly, C64, Context, Matrix, Method, NullSpace, Partition, Precision, Precond, Result,
+    Scalar, Vector, f16,
+};
 
 use crate::harness::{Machines, Record, Shape, matrix, vector};
 use crate::layout::assert_fails;
+use crate::support::Noise;
 
 fn configurations() -> Vec<Method> {
     let methods = [
@@ -44,11 +48,33 @@ pub fn agree(machines: &Machines) {
         solve::<C64>(partition, Shape::Mesh, &all, 2, record)?;
         solve::<f16>(partition, Shape::Arrow, &all[..1], 1, record)
     });
+    machines.compare((2, &[1, 2]), 2400, &multigrid);
     // To the end, and large enough for two threads and for the later rungs of `auto`.
     let whole = [Method::auto(), Method::gmres().precond(Precond::block_jacobi()).rtol(1e-3)];
     machines.compare((1, &[1]), 17_000, &|partition, record| {
         solve::<f64>(partition, Shape::Stencil, &whole, 1, record)
     });
+}
+
+/// Three levels or more, with nodes of one row and of two, and with modes of the user's.
+fn multigrid(partition: &Partition, record: &mut Record) -> Result<()> {
+    let (mut rows, mut noise) = (Assembly::new(partition), Noise(1));
+    for i in (0..partition.global_len()).filter(|_| partition.context().comm().rank() == 0) {
+        rows.add(i, i, 0.001);
+        for j in [2, 61].into_iter().filter_map(|distance| i.checked_sub(distance)) {
+            let weight = 0.1 + noise.value(f64::KIND).norm();
+            rows.add_block(&[i, j], &[i, j], &[weight, -weight, -weight, weight]);
+        }
+    }
+    let a = rows.finish()?;
+    let modes =
+        nalgebra::DMatrix::from_fn(a.shape().0 as usize, 2, |i, j| (i as f64).powi(j as i32));
+    let modes = NullSpace::new(&Vector::from_nalgebra(partition, &modes)?)?;
+    let amg = |method: Method| [method.max_iters(10).precond(Precond::amg())];
+    for a in [a.clone(), a.clone().with_block_size(2)?, a.clone().with_near_null_space(&modes)?] {
+        solve_with(&a, &amg(Method::cg()), 1, record)?;
+    }
+    solve_with(&a.convert::<C64>()?.shift(C64::new(0.0, 0.01))?, &amg(Method::gmres()), 1, record)
 }
 
 fn solve<T: Scalar>(
@@ -58,11 +84,21 @@ fn solve<T: Scalar>(
     columns: usize,
     record: &mut Record,
 ) -> Result<()> {
-    let (a, b) = (matrix::<T>(partition, shape)?, vector(partition, columns, 1)?);
+    solve_with(&matrix::<T>(partition, shape)?, methods, columns, record)
+}
+
+fn solve_with<T: Scalar>(
+    a: &Matrix<T>,
+    methods: &[Method],
+    columns: usize,
+    record: &mut Record,
+) -> Result<()> {
+    let partition = a.row_partition();
+    let b = vector(partition, columns, 1)?;
     for method in methods {
         let name = format!("{} in {}", method.to_toml()?, T::KIND);
         let (mut solver, mut x) =
-            (method.build(&a)?, Vector::zeros_with_columns(partition, columns)?);
+            (method.build(a)?, Vector::zeros_with_columns(partition, columns)?);
         let report = solver.try_solve(&b, &mut x)?.report;
         let limited = report.reason == biloba::Reason::MaxIterations && report.true_residual < 0.7;
         assert!(report.converged() || limited, "{name}: {report}");
@@ -82,5 +118,10 @@ pub fn are_refused_if_they_cannot(context: &Context) {
         assert_fails(precond.build(&a), InvalidInput, "block-jacobi");
         assert_fails(Method::auto().precond(precond).build(&a), InvalidInput, "not reproducible");
     }
+    assert_fails(
+        Precond::amg().smoother(biloba::Smoother::GaussSeidel).build(&a),
+        InvalidInput,
+        "chebyshev",
+    );
     assert_fails(Method::cg().reorder(true).build(&a), InvalidInput, "not reproducible");
 }

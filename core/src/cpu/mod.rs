@@ -18,8 +18,8 @@ mod triangles;
 
 pub use backend::Cpu;
 pub use convert::convert;
-pub use matrix::{CutRows, Narrowed, narrowest};
 pub use gauss_seidel::GaussSeidel;
+pub use matrix::{CutRows, Narrowed, narrowest};
 pub use reduce::reduce;
 pub use reduce_op::ReduceOp;
 pub use reduce_wide::{Accumulation, rescale};

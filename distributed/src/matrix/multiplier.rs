@@ -1,9 +1,11 @@
 //! The product of a distributed matrix on a device, with its halo exchange overlapped.
 
+use std::slice;
+
 use biloba_core::cpu::CutRows;
 use biloba_core::{
-    Block, C64, CsrView, DeviceHalo, DeviceMatrix, FusedDot, HaloView, Precision, Product, Result,
-    ScalarKind, Storage,
+    Block, C64, Column, CsrView, DeviceHalo, DeviceMatrix, FusedDot, HaloView, Pass, Precision,
+    Product, Result, ScalarKind, Step, Storage,
 };
 
 use super::structure::Structure;
@@ -149,15 +151,31 @@ impl Blocks {
             return self.overlap(product, dot, buffers);
         };
         // Each row's sum is rounded before anything is added to it, wherever the row lies.
-        let Product { alpha, x, beta, y } = product;
+        let Product { alpha, x, beta, addends, y } = product;
         let target = if beta == C64::ZERO { &mut *y } else { &mut plain };
         let outcome = self.overlap(Product::new(x, target), None, buffers);
         let plain = &*buffers.plain.insert(plain);
         outcome?;
-        match (alpha, beta) {
-            (C64::ONE, C64::ZERO) => {}
-            (_, C64::ZERO) => y.scale(alpha)?,
-            _ => y.update(alpha, plain, beta)?,
+        if (alpha, beta, addends.len()) != (C64::ONE, C64::ZERO, 0) {
+            let addend = |at: usize| addends.get(at).map_or(plain, |&(_, block)| block);
+            for j in 0..y.columns() {
+                let update = |alpha, block, beta| Step::Update {
+                    y: Column::new(0, j),
+                    alpha,
+                    x: Column::new(block, j).into(),
+                    beta,
+                };
+                let mut steps = [update(alpha, usize::from(beta != C64::ZERO), beta); 3];
+                for (at, &(factor, _)) in addends.iter().enumerate() {
+                    steps[1 + at] = update(factor, 2 + at, C64::ONE);
+                }
+                Pass::run(
+                    &steps[..=addends.len()],
+                    slice::from_mut(y),
+                    &[plain, addend(0), addend(1)],
+                    &mut [],
+                )?;
+            }
         }
         dot.map_or(Ok(()), |dot| dot.add_unfused(y))
     }

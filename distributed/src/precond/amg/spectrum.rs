@@ -1,10 +1,9 @@
 //! Estimates the largest eigenvalue of a level, by a few Lanczos steps in the level's own format.
 
-use biloba_core::{Block, C64, Column, FusedDot, Pass, Product, Result, ScalarKind, Step};
+use biloba_core::{Block, C64, Product, Result, ScalarKind};
 use nalgebra::DMatrix;
 
 use crate::Partition;
-use crate::comm::ReduceOp;
 use crate::matrix::Multiplier;
 
 const STEPS: usize = 8;
@@ -30,39 +29,27 @@ pub(super) fn largest_eigenvalue(
         first.assign(&Block::from_slice(context.device(), &start)?)?;
         Ok([first, zeros()?])
     };
-    let mut vectors = comm.agree(blocks())?;
-    let total = |local: Result<C64>| {
-        let mut sum = [context.agree_on_kernel(local)?.re];
-        comm.all_reduce_in_place(&mut sum, ReduceOp::Sum).map(|()| sum[0])
+    let [mut x, mut y] = comm.agree(blocks())?;
+    let dot = |earlier: Result<()>, x: &Block, y: &Block| {
+        let mut sum = [C64::ZERO];
+        context.agree_on_kernel(earlier.and(context.dots(x, y, true, &mut sum))).map(|()| sum[0].re)
     };
 
     // The vectors are left unnormalised, and their norms go into the next coefficients.
-    let (mut norm, mut earlier_norm) =
-        (total(vectors[0].dot(&vectors[0], 0, true))?.sqrt(), f64::INFINITY);
+    let (mut norm, mut earlier_norm) = (dot(Ok(()), &x, &x)?.sqrt(), f64::INFINITY);
     let (mut diagonal, mut beside) = (Vec::new(), Vec::new());
     for _ in 0..STEPS {
-        let ([x, y], mut sums) = (&mut vectors, [C64::ZERO]);
-        let product = Product {
-            alpha: norm.recip().into(),
-            beta: (-norm / earlier_norm).into(),
-            ..Product::new(x, y)
-        };
-        let multiplied = a.multiply(product, Some(FusedDot { with: x, sums: &mut sums }));
-        let alpha = total(multiplied.map(|()| sums[0]))? / norm;
-        let (x, y) = (Column::new(0, 0), Column::new(1, 0));
-        let steps = [
-            Step::Update { y, alpha: (-alpha / norm).into(), x: x.into(), beta: C64::ONE },
-            Step::Dot { x: y.into(), y: y.into(), conjugate: true },
-        ];
-        let next_norm =
-            total(Pass::run(&steps, &mut vectors, &[], &mut sums).map(|()| sums[0]))?.sqrt();
+        let (alpha, beta) = (norm.recip().into(), (-norm / earlier_norm).into());
+        let multiplied = a.multiply(Product { alpha, beta, ..Product::new(&x, &mut y) }, None);
+        let alpha = dot(multiplied, &x, &y)? / norm;
+        let next_norm = dot(y.update((-alpha / norm).into(), &x, C64::ONE), &y, &y)?.sqrt();
         diagonal.push(alpha);
         if !(next_norm > 1e-3 * alpha.abs() && next_norm.is_finite()) {
             break;
         }
         beside.push(next_norm);
         (earlier_norm, norm) = (norm, next_norm);
-        vectors.swap(0, 1);
+        std::mem::swap(&mut x, &mut y);
     }
     let entry = |i: usize, j: usize| match i.abs_diff(j) {
         0 => diagonal[i],
