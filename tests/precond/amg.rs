@@ -80,7 +80,8 @@ rank_test!(every_smoother_works, [2], |comm| {
 rank_test!(hard_coefficients, [3], |comm| {
     let context = context(comm);
     let rough = |i: u64, axis| 10f64.powi(Noise(i.pow(3) * 2 + axis as u64 * 77).below(4) as i32);
-    let cases: [(&str, &dyn Fn(u64, usize) -> [f64; 4]); 4] = [
+    type Link<'a> = &'a dyn Fn(u64, usize) -> [f64; 4];
+    let cases: [(&str, Link); 4] = [
         ("anisotropic", &|_, axis| spring([1.0, 1000.0][axis])),
         ("jumping", &|i, axis| spring(rough(i, axis))),
         ("tiny", &|_, _| spring(1e-120)),
