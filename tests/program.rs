@@ -119,6 +119,19 @@ fn options_override_a_configuration() {
 }
 
 #[test]
+fn plots_keep_a_file_name_as_text() {
+    let folder = Folder::with(&[("<a>&.mtx", MATRIX)]);
+    for command in ["solve --profile", "info"] {
+        let output = folder.run(&format!("{command} <a>&.mtx --plot out.svg --json"));
+        assert_eq!(json(&output, 0)["profile"]["phases"][0]["calls"] == 1, command != "info");
+        assert!(output.stderr.is_empty(), "progress is for terminals");
+        let picture = fs::read_to_string(folder.0.path().join("out.svg")).unwrap();
+        assert!(picture.contains("&lt;a&gt;&amp;.mtx") && !picture.contains("<a>"), "{picture}");
+    }
+    assert_refused(&folder.run("info <a>&.mtx --plot no/such.svg"), "no/such.svg");
+}
+
+#[test]
 fn a_missing_gpu_is_named_and_never_replaced() {
     let mut command = Command::new(env!("CARGO_BIN_EXE_biloba"));
     command.env("CUDA_VISIBLE_DEVICES", "");

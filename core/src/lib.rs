@@ -7,6 +7,7 @@ pub mod cpu;
 mod csr;
 mod element;
 mod error;
+pub mod events;
 pub mod factor;
 pub mod krylov;
 mod linop;

@@ -1,5 +1,8 @@
 //! Fused vector passes, as data: a short list of steps that a back end runs in one sweep.
 
+use arrayvec::ArrayVec;
+
+use crate::events::{Activity, Cost, Event, Recorder};
 use crate::{BinnedSum, Block, C64, Device, Result, ScalarKind, ensure};
 
 /// The most steps in one [`Pass`].
@@ -169,6 +172,25 @@ impl<'a> Pass<'a> {
         assert!(steps.len() <= MAX_STEPS, "too many steps for one pass");
         assert_eq!(sums, steps.iter().filter(|step| step.target().is_none()).count());
         Ok(Some((device, Self { steps, writable, readable, rows, compute })))
+    }
+
+    /// Starts to record it. Each column is read once at most, and written once at most.
+    pub fn begin(&self, recorder: &Recorder) -> Event {
+        recorder.begin(Activity::VectorPass, || {
+            let read = self.steps.iter().flat_map(|step| {
+                let overwrites = matches!(*step, Step::Fill { .. } | Step::Update { beta: C64::ZERO, .. });
+                step.columns().skip(overwrites.into())
+            });
+            let bytes = self.distinct_bytes(read) + self.distinct_bytes(self.steps.iter().filter_map(Step::target));
+            Cost { memory_bytes: bytes * self.rows, ..Cost::default() }
+        })
+    }
+
+    /// The bytes of one row of `columns`, each of which counts once.
+    fn distinct_bytes(&self, columns: impl Iterator<Item = Column>) -> usize {
+        let mut seen = ArrayVec::<Column, { 4 * MAX_STEPS }>::new();
+        for column in columns { if !seen.contains(&column) { seen.push(column); } }
+        seen.iter().map(|&column| self.block(column).kind().bytes()).sum()
     }
 
     /// The steps, at most [`MAX_STEPS`].

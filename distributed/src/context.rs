@@ -5,6 +5,7 @@ use std::str::FromStr;
 use std::sync::Arc;
 
 use biloba_core::cpu::{Cpu, Simd};
+use biloba_core::events::Recorder;
 use biloba_core::{Device, Error, Result, ScaledSquares, ensure, memory, parse_name};
 use bytemuck::{Pod, TransparentWrapper, Zeroable};
 use strum::VariantArray;
@@ -56,6 +57,7 @@ impl FromStr for DeviceKind {
 #[must_use]
 pub struct ContextBuilder {
     threads: Option<usize>,
+    profile: bool,
     device: DeviceKind,
     route: Option<Route>,
     reproducible: bool,
@@ -74,6 +76,9 @@ impl ContextBuilder {
     pub fn device(self, device: DeviceKind) -> Self {
         Self { device, ..self }
     }
+
+    /// Counts time, calls, bytes and messages, for [`Context::profile`].
+pub fn profile(self, profile: bool) -> Self { Self { profile, ..self } }
 
     /// Forces the way that values travel between GPUs. If it is not there, building fails.
     pub fn route(self, route: Route) -> Self {
@@ -109,7 +114,7 @@ impl ContextBuilder {
         let simd = self.simd.unwrap_or_else(Simd::best);
         let cpu = comm
             .agree(share.and_then(|share| Cpu::new(self.threads.unwrap_or(share), simd)))?
-            .reproducible(self.reproducible);
+            .reproducible(self.reproducible).recorded(Recorder::new(self.profile));
         let device: Device = Arc::new(cpu.clone());
         #[cfg(feature = "cuda")]
         let gpu = (self.device == DeviceKind::Cuda)

@@ -1,6 +1,7 @@
 //! `biloba info`.
 
 use std::fmt;
+use std::path::PathBuf;
 
 use biloba::comm::ReduceOp;
 use biloba::io::ReadOptions;
@@ -9,6 +10,7 @@ use clap::Args;
 use serde::Serialize;
 
 use crate::output::{self, count};
+use crate::plot;
 use crate::source::MatrixOptions;
 
 #[derive(Args)]
@@ -18,6 +20,9 @@ pub struct Options {
     /// Print one line of JSON
     #[arg(long)]
     json: bool,
+    /// Draw where the entries are, and which rank owns them
+    #[arg(long, value_name = "FILE.svg")]
+    plot: Option<PathBuf>,
 }
 
 #[derive(Serialize)]
@@ -55,13 +60,14 @@ struct Extent {
 pub fn run(context: &Context, options: &Options) -> Result<()> {
     let source = options.source.open(context, ReadOptions::new().allow_non_finite(true))?;
     let info = match source.is_complex() {
-        true => describe(context, &source.matrix::<C64>(context)?),
-        false => describe(context, &source.matrix::<f64>(context)?),
+        true => describe(context, options, &source.matrix::<C64>(context)?),
+        false => describe(context, options, &source.matrix::<f64>(context)?),
     };
     output::print(context.comm(), options.json, &info?)
 }
 
-fn describe<T: Scalar>(context: &Context, a: &Matrix<T>) -> Result<Info> {
+fn describe<T: Scalar>(context: &Context, options: &Options, a: &Matrix<T>) -> Result<Info> {
+if let Some(path) = &options.plot { plot::sparsity(path, &options.source.matrix.to_string_lossy(), a)?; }
     let ((rows, columns), partition) = (a.shape(), a.row_partition());
     let [mut zero, mut positive, mut negative, mut dominant, mut non_finite] = [0u64; 5];
     let (mut row_entries, mut moduli, mut local_entries) = (Extent::EMPTY, Extent::EMPTY, 0);

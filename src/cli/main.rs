@@ -5,6 +5,8 @@ mod convert;
 mod info;
 mod method;
 mod output;
+mod plot;
+mod progress;
 mod solve;
 mod source;
 
@@ -30,6 +32,7 @@ Examples:
   biloba solve poisson3d:64
   biloba solve a.mtx --rhs b.mtx --output x.mtx
   mpirun -n 4 biloba solve a.petsc --solver cg --precond jacobi --json
+  biloba solve a.mtx --view --profile --plot convergence.svg
   biloba convert a.mtx.gz a.petsc
 
 Exit status: 0 done or converged, 1 not converged, 2 bad input or an unavailable device.";
@@ -99,7 +102,8 @@ fn run(world: &Communicator) -> Result<Status> {
             return Ok(if message.use_stderr() { Status::BadInput } else { Status::Done });
         }
     };
-    let context = cli.machine.context(world)?;
+    let profile = matches!(&cli.command, Command::Solve(options) if options.profile);
+let context = cli.machine.context(world, profile)?;
     match cli.command {
         Command::Solve(options) => solve::run(&context, &options),
         Command::Convert(options) => convert::run(&context, &options).map(|()| Status::Done),
@@ -109,8 +113,8 @@ fn run(world: &Communicator) -> Result<Status> {
 }
 
 impl Machine {
-    fn context(&self, world: &Communicator) -> Result<Context> {
-        let builder = Context::builder().device(self.device).reproducible(self.reproducible);
+    fn context(&self, world: &Communicator, profile: bool) -> Result<Context> {
+        let builder = Context::builder().device(self.device).reproducible(self.reproducible).profile(profile);
         let builder = self.route.into_iter().fold(builder, ContextBuilder::route);
         self.threads
             .map(NonZero::get)

@@ -5,6 +5,7 @@ mod config;
 #[path = "../support/layout.rs"]
 mod layout;
 mod operators;
+mod profile;
 #[path = "../support/mod.rs"]
 mod support;
 mod watching;

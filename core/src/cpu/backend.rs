@@ -8,6 +8,7 @@ use rayon::{ThreadPool, ThreadPoolBuilder};
 use super::matrix::{CpuHalo, CpuMatrix};
 use super::team::Team;
 use super::{Simd, sweep};
+use crate::events::Recorder;
 use crate::memory::Buffer;
 use crate::{
     Backend, BinnedSum, C64, CsrView, DeviceHalo, DeviceMatrix, HaloView, Memory, Pass, Precision,
@@ -24,6 +25,7 @@ pub struct Cpu {
     pub(super) reproducible: bool,
     pub(crate) team: Arc<Team>,
     pool: Arc<ThreadPool>,
+    recorder: Recorder,
 }
 
 impl Cpu {
@@ -41,6 +43,7 @@ impl Cpu {
             reproducible: false,
             team: Arc::new(Team::new(threads)?),
             pool: Arc::new(pool),
+recorder: Recorder::default(),
         })
     }
 
@@ -49,6 +52,13 @@ impl Cpu {
     pub fn reproducible(self, reproducible: bool) -> Self {
         Self { reproducible, ..self }
     }
+
+    /// The same threads, with their work counted by `recorder`.
+#[must_use]
+pub fn recorded(self, recorder: Recorder) -> Self { Self { recorder, ..self } }
+
+/// What counts this process's work.
+pub fn recorder(&self) -> &Recorder { &self.recorder }
 
     /// Whether multiply-adds must be fused although the instruction set would not.
     pub(super) fn fuses_in_software(&self) -> bool {
@@ -87,6 +97,7 @@ impl Backend for Cpu {
     }
 
     fn run(&self, pass: Pass<'_>, sums: &mut [C64]) -> Result<()> {
+let _event = pass.begin(&self.recorder);
         sweep::run(self, pass, sums, None)
     }
 
@@ -95,6 +106,7 @@ impl Backend for Cpu {
     }
 
     fn run_binned(&self, pass: Pass<'_>, sums: &mut [BinnedSum]) -> Result<()> {
+let _event = pass.begin(&self.recorder);
         sums.fill(BinnedSum::default());
         sweep::run(self, pass, &mut [], Some(sums))
     }

@@ -68,6 +68,9 @@ impl Neighbors {
         self.sends.is_empty() && self.receives.is_empty()
     }
 
+    /// How many messages an exchange sends.
+    pub(crate) fn messages(&self) -> usize { self.sends.len() }
+
     /// Sends the segments of `send` and fills those of `recv`, running `overlap` meanwhile.
     /// Collective among the neighbours. Allocates nothing.
     pub(crate) fn exchange<R>(

@@ -4,6 +4,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::Read;
 use std::path::Path;
 
+use biloba_core::events::Activity;
 use biloba_core::{C64, Error, Result, Scalar, WideScalar, ensure, error};
 
 use super::input::Input;
@@ -97,6 +98,7 @@ impl Reader {
     ///
     /// It is an error if a value overflows `T`, or if the file is complex and `T` is not.
     pub fn matrix<T: Scalar>(&self) -> Result<Matrix<T>> {
+let _event = self.context.begin(Activity::Read);
         let matrix = if T::KIND.complex {
             self.complex_matrix().and_then(|wide| wide.convert())
         } else {
@@ -109,6 +111,7 @@ impl Reader {
     ///
     /// A file with a matrix and nothing else holds one vector: the columns of that matrix.
     pub fn vector<T: Scalar>(&self, partition: &Partition, index: usize) -> Result<Vector<T>> {
+let _event = self.context.begin(Activity::Read);
         let vector = if T::KIND.complex {
             self.complex_vector(partition, index).and_then(|wide| wide.convert())
         } else {

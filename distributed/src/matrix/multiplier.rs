@@ -3,6 +3,7 @@
 use std::slice;
 
 use biloba_core::cpu::CutRows;
+use biloba_core::events::{Activity, Cost};
 use biloba_core::{
     Block, C64, Column, CsrView, DeviceHalo, DeviceMatrix, FusedDot, HaloView, Pass, Precision,
     Product, Result, ScalarKind, Step, Storage,
@@ -28,6 +29,7 @@ struct Blocks {
     /// In a reproducible context, what takes the place of the halo block's product.
     cut_rows: Option<CutRows>,
     neighbors: Neighbors,
+    stored_bytes: usize,
     exports: usize,
     ghosts: usize,
 }
@@ -76,6 +78,7 @@ impl Multiplier {
         let (local, halo, cut_rows) = context.comm().agree(load())?;
         let blocks = Blocks {
             context: context.clone(),
+ stored_bytes: local.storage().bytes,
             local,
             halo,
             cut_rows,
@@ -96,6 +99,7 @@ impl Multiplier {
         product: Product<'_>,
         dot: Option<FusedDot<'_>>,
     ) -> Result<()> {
+let _event = self.blocks.context.cpu().recorder().begin(Activity::Product, || self.blocks.traffic(&product));
         let Product { alpha, x, beta, addends, y } = product;
         let shape = (x.kind(), x.columns());
         if !self.buffers.iter().any(|buffers| buffers.shape == shape) {
@@ -118,6 +122,13 @@ impl Multiplier {
 }
 
 impl Blocks {
+    fn traffic(&self, Product { x, y, beta, addends, .. }: &Product<'_>) -> Cost {
+        let row_bytes = x.kind().bytes() * x.columns();
+        let others = addends.iter().filter(|(_, addend)| !std::ptr::eq(*addend, *x)).count();
+        let rows = x.rows() + y.rows() * (1 + usize::from(*beta != C64::ZERO) + others);
+        Cost { memory_bytes: self.stored_bytes + rows * row_bytes, messages: self.neighbors.messages(), message_bytes: self.exports * row_bytes, ..Cost::default() }
+    }
+
     fn buffers(&self, x: &Block, y: &Block) -> Result<Buffers> {
         let (kind, columns) = (x.kind().compute(), x.columns());
         let block = |rows, columns| Block::zeros(self.context.device(), kind, rows, columns);

@@ -12,6 +12,7 @@ use super::watch::Watch;
 use super::{View, auto};
 use crate::null_space::{Basis, Projected};
 use crate::precond::Kind;
+use crate::profile::Recorded;
 use crate::{Matrix, Partition, Precond};
 
 /// The operators of a solver.
@@ -111,6 +112,8 @@ impl<W: WideScalar> Driver<W> {
         let preconditioner = problem.preconditioner.as_deref().or(built);
         let projected = problem.null_space.as_deref().map(|basis| Projected(preconditioner, basis));
         let preconditioner = projected.as_ref().map(|op| op as &dyn LinOp).or(preconditioner);
+let recorded = preconditioner.map(|op| Recorded(op, problem.rows.context()));
+let preconditioner = recorded.as_ref().map(|op| op as &dyn LinOp);
         let system = System { a: &*problem.a, exact: exact.unwrap_or(&*problem.a), preconditioner };
         let stop =
             Stop { max_iterations: self.stop.max_iterations.saturating_sub(spent), ..self.stop };

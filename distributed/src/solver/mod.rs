@@ -16,6 +16,7 @@ use std::fmt;
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
+use biloba_core::events::Activity;
 use biloba_core::krylov::Report;
 use biloba_core::{Block, LinOp, Result, Scalar, ensure};
 
@@ -46,6 +47,7 @@ pub struct Attempt {
 
 impl<T: Scalar> Solver<T> {
     fn new(method: &Method, a: Operator<T>, preconditioner: Option<Operator<T>>) -> Result<Self> {
+let _event = a.partition.context().begin(Activity::SetUp);
         a.partition.context().comm().agree(method.check())?;
         a.expect_square()?;
         if let Some(preconditioner) = &preconditioner {
@@ -110,6 +112,7 @@ impl<T: Scalar> Solver<T> {
 
     fn run(&mut self, exact: Option<&dyn LinOp>, b: &Block, x: &mut Vector<T>) -> Result<Attempt> {
         self.partition().expect(x.partition(), "the solution")?;
+let _event = self.partition().context().begin(Activity::Solve);
         let mut solve = |b: &Block, x: &mut Block| self.driver.solve(exact, b, x);
         let report = match &self.reordered {
             Some(order) => order.solve(b, &mut x.block, solve),
@@ -131,6 +134,7 @@ impl<T: Scalar> Solver<T> {
     }
 
     fn replace(&mut self, a: &Matrix<T>, refresh: bool) -> Result<()> {
+let _event = a.context().begin(Activity::SetUp);
         let problem = &mut self.driver.problem;
         let same = match (&self.reordered, &problem.matrix) {
             (Some(order), _) => order.original.has_pattern_of(a)?,
