@@ -33,8 +33,8 @@ pub use biloba_core::{
 };
 pub use biloba_distributed::{
     Assembly, Attempt, Context, ContextBuilder, DeviceKind, Ghosts, Matrix, MatrixNorm, Method,
-    Norm, NullSpace, Operator, Partition, Phase, Precond, Profile, Progress, Rows, Smoother, Solver, Symmetry,
-    Vector, View, comm, io, problems,
+    Norm, NullSpace, Operator, Partition, Phase, Precond, Profile, Progress, Rows, Smoother,
+    Solver, Symmetry, Vector, View, comm, io, problems,
 };
 pub use half::{bf16, f16};
 pub use num_complex::Complex;

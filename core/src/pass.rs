@@ -178,10 +178,12 @@ impl<'a> Pass<'a> {
     pub fn begin(&self, recorder: &Recorder) -> Event {
         recorder.begin(Activity::VectorPass, || {
             let read = self.steps.iter().flat_map(|step| {
-                let overwrites = matches!(*step, Step::Fill { .. } | Step::Update { beta: C64::ZERO, .. });
+                let overwrites =
+                    matches!(*step, Step::Fill { .. } | Step::Update { beta: C64::ZERO, .. });
                 step.columns().skip(overwrites.into())
             });
-            let bytes = self.distinct_bytes(read) + self.distinct_bytes(self.steps.iter().filter_map(Step::target));
+            let bytes = self.distinct_bytes(read)
+                + self.distinct_bytes(self.steps.iter().filter_map(Step::target));
             Cost { memory_bytes: bytes * self.rows, ..Cost::default() }
         })
     }
@@ -189,7 +191,11 @@ impl<'a> Pass<'a> {
     /// The bytes of one row of `columns`, each of which counts once.
     fn distinct_bytes(&self, columns: impl Iterator<Item = Column>) -> usize {
         let mut seen = ArrayVec::<Column, { 4 * MAX_STEPS }>::new();
-        for column in columns { if !seen.contains(&column) { seen.push(column); } }
+        for column in columns {
+            if !seen.contains(&column) {
+                seen.push(column);
+            }
+        }
         seen.iter().map(|&column| self.block(column).kind().bytes()).sum()
     }
 

@@ -82,7 +82,7 @@ impl Backend for Gpu {
     }
 
     fn run(&self, pass: Pass<'_>, sums: &mut [C64]) -> Result<()> {
-let _event = pass.begin(self.host.recorder());
+        let _event = pass.begin(self.host.recorder());
         pass::run(self, &pass, sums)
     }
 

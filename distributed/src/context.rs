@@ -78,7 +78,9 @@ impl ContextBuilder {
     }
 
     /// Counts time, calls, bytes and messages, for [`Context::profile`].
-pub fn profile(self, profile: bool) -> Self { Self { profile, ..self } }
+    pub fn profile(self, profile: bool) -> Self {
+        Self { profile, ..self }
+    }
 
     /// Forces the way that values travel between GPUs. If it is not there, building fails.
     pub fn route(self, route: Route) -> Self {
@@ -114,7 +116,8 @@ pub fn profile(self, profile: bool) -> Self { Self { profile, ..self } }
         let simd = self.simd.unwrap_or_else(Simd::best);
         let cpu = comm
             .agree(share.and_then(|share| Cpu::new(self.threads.unwrap_or(share), simd)))?
-            .reproducible(self.reproducible).recorded(Recorder::new(self.profile));
+            .reproducible(self.reproducible)
+            .recorded(Recorder::new(self.profile));
         let device: Device = Arc::new(cpu.clone());
         #[cfg(feature = "cuda")]
         let gpu = (self.device == DeviceKind::Cuda)

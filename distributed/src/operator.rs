@@ -94,6 +94,8 @@ impl<T: Scalar> From<Solver<T>> for Operator<T> {
 
 impl Precond {
     /// The preconditioner of `a` on its own, for a solver of some other operator. Collective.
+    ///
+    /// It may compute in f32. Solvers scale what they give it to about 1, and so should you.
     pub fn build<T: Scalar>(&self, a: &Matrix<T>) -> Result<Operator<T>> {
         a.context().comm().agree(self.check())?;
         a.expect_square("a preconditioner")?;

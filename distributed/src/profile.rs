@@ -51,9 +51,19 @@ impl Context {
         comm.all_reduce_in_place(&mut most, ReduceOp::Max)?;
         comm.all_reduce_in_place(&mut mean, ReduceOp::Mean)?;
         let phase = |(at, activity): (usize, &Activity)| {
-            let [calls, memory_bytes, messages, message_bytes] = counts[at].map(|count| count as u64);
-            let (seconds, imbalance) = (most[at], if mean[at] > 0.0 { most[at] / mean[at] } else { 1.0 });
-            Phase { name: activity.to_string(), calls, seconds, imbalance, memory_bytes, messages, message_bytes }
+            let [calls, memory_bytes, messages, message_bytes] =
+                counts[at].map(|count| count as u64);
+            let (seconds, imbalance) =
+                (most[at], if mean[at] > 0.0 { most[at] / mean[at] } else { 1.0 });
+            Phase {
+                name: activity.to_string(),
+                calls,
+                seconds,
+                imbalance,
+                memory_bytes,
+                messages,
+                message_bytes,
+            }
         };
         Ok(Profile { phases: Activity::VARIANTS.iter().enumerate().map(phase).collect() })
     }
@@ -64,7 +74,8 @@ impl Context {
 
     pub(crate) fn begin_reduction<T>(&self, values: &[T]) -> Event {
         let messages = usize::from(self.comm().size() > 1);
-        let traffic = || Cost { messages, message_bytes: messages * size_of_val(values), ..Cost::default() };
+        let traffic =
+            || Cost { messages, message_bytes: messages * size_of_val(values), ..Cost::default() };
         self.cpu().recorder().begin(Activity::Reduction, traffic)
     }
 }
@@ -85,7 +96,10 @@ impl LinOp for Recorded<'_> {
 
 impl fmt::Display for Profile {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        writeln!(f, "phase              calls   seconds  imbalance  memory MB   GB/s  messages   sent MB")?;
+        writeln!(
+            f,
+            "phase              calls   seconds  imbalance  memory MB   GB/s  messages   sent MB"
+        )?;
         for phase in self.phases.iter().filter(|phase| phase.calls > 0) {
             let Phase { name, calls, seconds, imbalance, messages, .. } = phase;
             write!(f, "{name:15}{calls:9}{seconds:10.3}{imbalance:11.2}")?;

@@ -67,7 +67,9 @@ pub fn run(context: &Context, options: &Options) -> Result<()> {
 }
 
 fn describe<T: Scalar>(context: &Context, options: &Options, a: &Matrix<T>) -> Result<Info> {
-if let Some(path) = &options.plot { plot::sparsity(path, &options.source.matrix.to_string_lossy(), a)?; }
+    if let Some(path) = &options.plot {
+        plot::sparsity(path, &options.source.matrix.to_string_lossy(), a)?;
+    }
     let ((rows, columns), partition) = (a.shape(), a.row_partition());
     let [mut zero, mut positive, mut negative, mut dominant, mut non_finite] = [0u64; 5];
     let (mut row_entries, mut moduli, mut local_entries) = (Extent::EMPTY, Extent::EMPTY, 0);

@@ -103,7 +103,7 @@ fn run(world: &Communicator) -> Result<Status> {
         }
     };
     let profile = matches!(&cli.command, Command::Solve(options) if options.profile);
-let context = cli.machine.context(world, profile)?;
+    let context = cli.machine.context(world, profile)?;
     match cli.command {
         Command::Solve(options) => solve::run(&context, &options),
         Command::Convert(options) => convert::run(&context, &options).map(|()| Status::Done),
@@ -114,7 +114,8 @@ let context = cli.machine.context(world, profile)?;
 
 impl Machine {
     fn context(&self, world: &Communicator, profile: bool) -> Result<Context> {
-        let builder = Context::builder().device(self.device).reproducible(self.reproducible).profile(profile);
+        let builder =
+            Context::builder().device(self.device).reproducible(self.reproducible).profile(profile);
         let builder = self.route.into_iter().fold(builder, ContextBuilder::route);
         self.threads
             .map(NonZero::get)

@@ -14,13 +14,19 @@ const CELLS: u64 = 200;
 const INK: RGBColor = RGBColor(31, 95, 160);
 
 /// Colours for the ranks in turn, which colour-blind readers can tell apart too.
-const RANK_COLOURS: [RGBColor; 4] = [INK, RGBColor(213, 94, 0), RGBColor(0, 140, 110), RGBColor(170, 90, 160)];
+const RANK_COLOURS: [RGBColor; 4] =
+    [INK, RGBColor(213, 94, 0), RGBColor(0, 140, 110), RGBColor(170, 90, 160)];
 
 type Canvas<'a> = DrawingArea<SVGBackend<'a>, Shift>;
 type Drawn = Result<(), Box<dyn AnyError>>;
 
 /// Rank 0 draws. Collective.
-fn save(comm: &Communicator, path: &Path, size: (u32, u32), draw: impl FnOnce(&Canvas) -> Drawn) -> Result<()> {
+fn save(
+    comm: &Communicator,
+    path: &Path,
+    size: (u32, u32),
+    draw: impl FnOnce(&Canvas) -> Drawn,
+) -> Result<()> {
     let write = || -> Drawn {
         let canvas = SVGBackend::new(path, size).into_drawing_area();
         canvas.fill(&WHITE)?;
@@ -28,7 +34,9 @@ fn save(comm: &Communicator, path: &Path, size: (u32, u32), draw: impl FnOnce(&C
         Ok(canvas.present()?)
     };
     let written = if comm.rank() == 0 { write() } else { Ok(()) };
-    comm.agree(written.map_err(|cause| Error::new(ErrorKind::Io, cause.to_string()).at(path.display())))
+    comm.agree(
+        written.map_err(|cause| Error::new(ErrorKind::Io, cause.to_string()).at(path.display())),
+    )
 }
 
 /// A control character has no place in XML.
@@ -37,7 +45,13 @@ fn printable(title: &str) -> String {
 }
 
 /// The method's estimate after each iteration, and the true residual at the end. Collective.
-pub fn convergence(comm: &Communicator, path: &Path, title: &str, history: &[f64], true_residual: f64) -> Result<()> {
+pub fn convergence(
+    comm: &Communicator,
+    path: &Path,
+    title: &str,
+    history: &[f64],
+    true_residual: f64,
+) -> Result<()> {
     // Digits, since a logarithmic axis cannot show an exact zero.
     let digits = |residual: f64| residual.log10().clamp(-20.0, 300.0);
     let points = (1..).zip(history).filter(|(_, value)| value.is_finite());
@@ -52,17 +66,26 @@ pub fn convergence(comm: &Communicator, path: &Path, title: &str, history: &[f64
             .x_label_area_size(45)
             .y_label_area_size(70)
             .build_cartesian_2d(0..history.len().max(1), low.floor()..high.ceil())?;
-        let power = |y: &f64| if y.fract() == 0.0 { format!("1e{}", y + 0.0) } else { String::new() };
+        let power =
+            |y: &f64| if y.fract() == 0.0 { format!("1e{}", y + 0.0) } else { String::new() };
         let mut mesh = chart.configure_mesh();
         mesh.x_desc("iteration").y_desc("relative residual").y_label_formatter(&power);
-        mesh.max_light_lines(0).bold_line_style(BLACK.mix(0.1)).label_style(("sans-serif", 15)).draw()?;
+        mesh.max_light_lines(0)
+            .bold_line_style(BLACK.mix(0.1))
+            .label_style(("sans-serif", 15))
+            .draw()?;
         let (line, dot) = (INK.stroke_width(2), RANK_COLOURS[1].filled());
         let estimate = chart.draw_series(LineSeries::new(points, line))?;
-        estimate.label("estimated").legend(move |(x, y)| PathElement::new([(x, y), (x + 20, y)], line));
+        estimate
+            .label("estimated")
+            .legend(move |(x, y)| PathElement::new([(x, y), (x + 20, y)], line));
         let last = chart.draw_series([Circle::new(end, 4, dot)])?;
         last.label("recomputed").legend(move |(x, y)| Circle::new((x + 10, y), 4, dot));
         let mut legend = chart.configure_series_labels();
-        Ok(legend.position(SeriesLabelPosition::UpperRight).label_font(("sans-serif", 15)).draw()?)
+        Ok(legend
+            .position(SeriesLabelPosition::UpperRight)
+            .label_font(("sans-serif", 15))
+            .draw()?)
     })
 }
 
@@ -73,7 +96,9 @@ pub fn sparsity<T: Scalar>(path: &Path, title: &str, a: &Matrix<T>) -> Result<()
     // One more than the last rank that has an entry in the cell.
     let mut cells = vec![0; (CELLS * CELLS) as usize];
     for (local, row) in a.row_partition().owned().enumerate() {
-        a.row(local).for_each(|(column, _)| cells[(row / step * CELLS + column / step) as usize] = comm.rank() + 1);
+        a.row(local).for_each(|(column, _)| {
+            cells[(row / step * CELLS + column / step) as usize] = comm.rank() + 1
+        });
     }
     comm.all_reduce_in_place(&mut cells, ReduceOp::Max)?;
     save(comm, path, (720, 720), |canvas| {
@@ -89,10 +114,12 @@ pub fn sparsity<T: Scalar>(path: &Path, title: &str, a: &Matrix<T>) -> Result<()
         mesh.x_desc("column").y_desc("row, coloured by rank").x_labels(6).y_labels(6);
         mesh.x_label_formatter(&whole).y_label_formatter(&whole);
         mesh.disable_mesh().label_style(("sans-serif", 15)).draw()?;
-        let corner = |i: u64, j: u64| ((j * step).min(columns) as f64, -((i * step).min(rows) as f64));
+        let corner =
+            |i: u64, j: u64| ((j * step).min(columns) as f64, -((i * step).min(rows) as f64));
         let filled = (0..).zip(cells).filter(|&(_, rank)| rank > 0);
         chart.draw_series(filled.map(|(at, rank): (u64, _)| {
-            let (i, j, colour) = (at / CELLS, at % CELLS, RANK_COLOURS[(rank - 1) % RANK_COLOURS.len()]);
+            let (i, j, colour) =
+                (at / CELLS, at % CELLS, RANK_COLOURS[(rank - 1) % RANK_COLOURS.len()]);
             Rectangle::new([corner(i, j), corner(i + 1, j + 1)], colour.filled())
         }))?;
         Ok(())

@@ -13,7 +13,8 @@ pub struct Spinner(ProgressBar);
 impl Spinner {
     pub fn new(comm: &Communicator) -> Self {
         let bar = if comm.rank() == 0 { ProgressBar::new_spinner() } else { ProgressBar::hidden() };
-        let style = ProgressStyle::with_template("{spinner} {elapsed:>3} {msg}").expect("it is valid");
+        let style =
+            ProgressStyle::with_template("{spinner} {elapsed:>3} {msg}").expect("it is valid");
         let bar = bar.with_style(style).with_finish(ProgressFinish::AndClear);
         if !bar.is_hidden() {
             bar.enable_steady_tick(Duration::from_millis(200));
@@ -30,7 +31,10 @@ impl Spinner {
         let bar = self.0.clone();
         if !bar.is_hidden() {
             solver.on_iteration(move |now| {
-                bar.set_message(format!("iteration {}, residual {:.2e}", now.iteration, now.residual));
+                bar.set_message(format!(
+                    "iteration {}, residual {:.2e}",
+                    now.iteration, now.residual
+                ));
                 ControlFlow::Continue(())
             });
         }

@@ -5,8 +5,8 @@ use std::path::PathBuf;
 
 use biloba::io::{ReadOptions, Reader, Writer};
 use biloba::{
-    Context, Error, ErrorKind, Matrix, Method, Precision, Profile, Reason, Report, Result, Scalar, Vector,
-    View,
+    Context, Error, ErrorKind, Matrix, Method, Precision, Profile, Reason, Report, Result, Scalar,
+    Vector, View,
 };
 use clap::Args;
 use serde::Serialize;
@@ -14,8 +14,8 @@ use serde::Serialize;
 use crate::method::MethodOptions;
 use crate::output::{self, Machine, count, timed};
 use crate::progress::Spinner;
-use crate::{Status, plot};
 use crate::source::{MatrixOptions, Source, in_precision};
+use crate::{Status, plot};
 
 #[derive(Args)]
 pub struct Options {
@@ -120,32 +120,37 @@ fn solve<T: Scalar>(
     writer: Option<Writer>,
 ) -> Result<Summary> {
     let comm = context.comm();
-let spinner = Spinner::new(comm);
-spinner.show("reading");
+    let spinner = Spinner::new(comm);
+    spinner.show("reading");
     let (System { a, b, guess }, read_s) =
         timed(comm, || inputs.read::<T::Wide>(context, options))?;
-spinner.show("setting up");
+    spinner.show("setting up");
     let ((mut solver, mut x), setup_s) = timed(comm, || {
         let solver = a.convert::<T>().and_then(|rounded| method.build(&rounded));
         let x = guess.convert::<T>().map_err(|error| error.at("the guess"))?;
         drop(guess);
         Ok((solver.map_err(|error| error.at(options.source.matrix.display()))?, x))
     })?;
-spinner.follow(&mut solver);
+    spinner.follow(&mut solver);
     if options.warm_up {
         let _ = solver.try_solve_against(&a, &b, &mut x.duplicate()?)?;
     }
     let (report, solve_s) = timed(comm, || Ok(solver.try_solve_against(&a, &b, &mut x)?.report))?;
     if let Some(mut writer) = writer {
-spinner.show("writing");
+        spinner.show("writing");
         writer.vector(&x.convert::<T::Wide>()?)?;
         writer.finish()?;
     }
     let view = solver.view();
-if let Some(path) = &options.plot {
-let title = format!("{} with {}: {}", view.name, view.parts[0].name, options.source.matrix.display());
-plot::convergence(comm, path, &title, solver.history(), report.true_residual)?;
-}
+    if let Some(path) = &options.plot {
+        let title = format!(
+            "{} with {}: {}",
+            view.name,
+            view.parts[0].name,
+            options.source.matrix.display()
+        );
+        plot::convergence(comm, path, &title, solver.history(), report.true_residual)?;
+    }
     Ok(Summary {
         converged: report.converged(),
         reason: report.reason,
@@ -164,7 +169,7 @@ plot::convergence(comm, path, &title, solver.history(), report.true_residual)?;
         setup_s,
         solve_s,
         view: options.view.then_some(view),
-profile: options.profile.then(|| context.profile()).transpose()?,
+        profile: options.profile.then(|| context.profile()).transpose()?,
         report,
     })
 }
@@ -249,6 +254,6 @@ impl fmt::Display for Summary {
         writeln!(f, "time     read {read_s:.3} s, set-up {setup_s:.3} s, solve {solve_s:.3} s")?;
         writeln!(f, "result   {report}")?;
         self.view.iter().try_for_each(|view| write!(f, "\n{view}"))?;
-self.profile.iter().try_for_each(|profile| write!(f, "\n{profile}"))
+        self.profile.iter().try_for_each(|profile| write!(f, "\n{profile}"))
     }
 }

@@ -113,6 +113,19 @@ rank_test!(a_singular_system, [3], |comm| {
     assert!(solve(&mut Method::cg().precond(Precond::amg()).build(&a).unwrap(), &b) <= 20);
 });
 
+// Each run of four nodes floats freely, and shrinks to one coarse row that is zero but for rounding.
+rank_test!(many_floating_parts, [2], |comm| {
+    let weight =
+        |i: u64, axis| if axis == 0 && i % 4 != 3 { 0.1 + (i % 7) as f64 / 3.0 } else { 0.0 };
+    let a = grid(&context(comm), 40, |i, axis| spring(weight(i, axis))).finish().unwrap();
+    let mut b = Vector::zeros(a.row_partition()).unwrap();
+    a.apply(&irregular(a.row_partition()), &mut b).unwrap();
+    for plain_levels in [0, 1] {
+        let method = Method::cg().max_iters(40).precond(Precond::amg().plain_levels(plain_levels));
+        assert!(solve(&mut method.build(&a).unwrap(), &b) <= 30);
+    }
+});
+
 // A slender braced beam bends, which translations alone describe badly. On 3 ranks, some nodes
 // have their two unknowns on different ranks.
 rank_test!(rigid_body_modes_help_a_beam, [3], |comm| {

@@ -16,7 +16,10 @@ rank_test!(calls_and_messages_are_counted, [3], |comm| {
 
     // One more for the true residual. The middle rank sends a line of the grid each way.
     let (product, neighbors) = (phase("product"), comm.size() as u64 - 1);
-    assert_eq!([product.calls, product.messages], [1, neighbors].map(|each| each * (iterations + 1)));
+    assert_eq!(
+        [product.calls, product.messages],
+        [1, neighbors].map(|each| each * (iterations + 1))
+    );
     assert_eq!(product.message_bytes, product.messages * 12 * 8);
     assert!(phase("reduction").calls > 2 * iterations && phase("vector-pass").memory_bytes > 0);
     assert!(product.seconds <= phase("solve").seconds && product.imbalance > 0.999);

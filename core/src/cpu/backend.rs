@@ -43,7 +43,7 @@ impl Cpu {
             reproducible: false,
             team: Arc::new(Team::new(threads)?),
             pool: Arc::new(pool),
-recorder: Recorder::default(),
+            recorder: Recorder::default(),
         })
     }
 
@@ -54,11 +54,15 @@ recorder: Recorder::default(),
     }
 
     /// The same threads, with their work counted by `recorder`.
-#[must_use]
-pub fn recorded(self, recorder: Recorder) -> Self { Self { recorder, ..self } }
+    #[must_use]
+    pub fn recorded(self, recorder: Recorder) -> Self {
+        Self { recorder, ..self }
+    }
 
-/// What counts this process's work.
-pub fn recorder(&self) -> &Recorder { &self.recorder }
+    /// What counts this process's work.
+    pub fn recorder(&self) -> &Recorder {
+        &self.recorder
+    }
 
     /// Whether multiply-adds must be fused although the instruction set would not.
     pub(super) fn fuses_in_software(&self) -> bool {
@@ -97,7 +101,7 @@ impl Backend for Cpu {
     }
 
     fn run(&self, pass: Pass<'_>, sums: &mut [C64]) -> Result<()> {
-let _event = pass.begin(&self.recorder);
+        let _event = pass.begin(&self.recorder);
         sweep::run(self, pass, sums, None)
     }
 
@@ -106,7 +110,7 @@ let _event = pass.begin(&self.recorder);
     }
 
     fn run_binned(&self, pass: Pass<'_>, sums: &mut [BinnedSum]) -> Result<()> {
-let _event = pass.begin(&self.recorder);
+        let _event = pass.begin(&self.recorder);
         sums.fill(BinnedSum::default());
         sweep::run(self, pass, &mut [], Some(sums))
     }

@@ -69,7 +69,9 @@ impl Neighbors {
     }
 
     /// How many messages an exchange sends.
-    pub(crate) fn messages(&self) -> usize { self.sends.len() }
+    pub(crate) fn messages(&self) -> usize {
+        self.sends.len()
+    }
 
     /// Sends the segments of `send` and fills those of `recv`, running `overlap` meanwhile.
     /// Collective among the neighbours. Allocates nothing.

@@ -98,7 +98,7 @@ impl Reader {
     ///
     /// It is an error if a value overflows `T`, or if the file is complex and `T` is not.
     pub fn matrix<T: Scalar>(&self) -> Result<Matrix<T>> {
-let _event = self.context.begin(Activity::Read);
+        let _event = self.context.begin(Activity::Read);
         let matrix = if T::KIND.complex {
             self.complex_matrix().and_then(|wide| wide.convert())
         } else {
@@ -111,7 +111,7 @@ let _event = self.context.begin(Activity::Read);
     ///
     /// A file with a matrix and nothing else holds one vector: the columns of that matrix.
     pub fn vector<T: Scalar>(&self, partition: &Partition, index: usize) -> Result<Vector<T>> {
-let _event = self.context.begin(Activity::Read);
+        let _event = self.context.begin(Activity::Read);
         let vector = if T::KIND.complex {
             self.complex_vector(partition, index).and_then(|wide| wide.convert())
         } else {

@@ -78,7 +78,7 @@ impl Multiplier {
         let (local, halo, cut_rows) = context.comm().agree(load())?;
         let blocks = Blocks {
             context: context.clone(),
- stored_bytes: local.storage().bytes,
+            stored_bytes: local.storage().bytes,
             local,
             halo,
             cut_rows,
@@ -99,7 +99,12 @@ impl Multiplier {
         product: Product<'_>,
         dot: Option<FusedDot<'_>>,
     ) -> Result<()> {
-let _event = self.blocks.context.cpu().recorder().begin(Activity::Product, || self.blocks.traffic(&product));
+        let _event = self
+            .blocks
+            .context
+            .cpu()
+            .recorder()
+            .begin(Activity::Product, || self.blocks.traffic(&product));
         let Product { alpha, x, beta, addends, y } = product;
         let shape = (x.kind(), x.columns());
         if !self.buffers.iter().any(|buffers| buffers.shape == shape) {
@@ -126,7 +131,12 @@ impl Blocks {
         let row_bytes = x.kind().bytes() * x.columns();
         let others = addends.iter().filter(|(_, addend)| !std::ptr::eq(*addend, *x)).count();
         let rows = x.rows() + y.rows() * (1 + usize::from(*beta != C64::ZERO) + others);
-        Cost { memory_bytes: self.stored_bytes + rows * row_bytes, messages: self.neighbors.messages(), message_bytes: self.exports * row_bytes, ..Cost::default() }
+        Cost {
+            memory_bytes: self.stored_bytes + rows * row_bytes,
+            messages: self.neighbors.messages(),
+            message_bytes: self.exports * row_bytes,
+            ..Cost::default()
+        }
     }
 
     fn buffers(&self, x: &Block, y: &Block) -> Result<Buffers> {

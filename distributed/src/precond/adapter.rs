@@ -8,6 +8,7 @@ use crate::Context;
 
 /// The buffers that stand between a caller's vectors and an operator's.
 pub(crate) struct Adapter {
+    context: Context,
     device: Device,
     kind: ScalarKind,
     /// For `x` and `y`, in the operator's type and then in the caller's, on the operator's device.
@@ -15,18 +16,23 @@ pub(crate) struct Adapter {
 }
 
 impl Adapter {
-    /// For an operator that takes `kind` on `device`.
-    pub fn new(device: &Device, kind: ScalarKind) -> Self {
-        Self { device: device.clone(), kind, buffers: Mutex::default() }
+    /// For an operator that takes `kind` on the context's device.
+    pub fn new(context: &Context, kind: ScalarKind) -> Self {
+        Self {
+            context: context.clone(),
+            device: context.device().clone(),
+            kind,
+            buffers: Mutex::default(),
+        }
     }
 
     /// For an operator that takes `kind` on the host, whatever the context's device.
     pub fn on_host(context: &Context, kind: ScalarKind) -> Self {
-        Self::new(&(Arc::new(context.cpu().clone()) as Device), kind)
+        Self { device: Arc::new(context.cpu().clone()), ..Self::new(context, kind) }
     }
 
     /// Calls `apply(x, y)`, on copies if the vectors do not suit it. It is called even after a
-    /// failed copy, since other ranks may wait for it.
+    /// failed copy, since other ranks may wait for it. Collective.
     pub fn apply(
         &self,
         x: &Block,
@@ -46,7 +52,7 @@ impl Adapter {
             }
             let block =
                 |like: &Block| Block::zeros(&self.device, kind, like.rows(), like.columns());
-            buffers.push([block(x)?, block(y)?]);
+            buffers.push(self.context.comm().agree(block(x).and_then(|x| Ok([x, block(y)?])))?);
             Ok(buffers.len() - 1)
         };
         let own = find(self.kind)?;

@@ -45,7 +45,7 @@ impl BlockJacobi {
                 blocks.push(row / step * step..a.shape().0.min((row / step + 1) * step));
             }
         }
-        let adapter = Adapter::new(a.context().device(), compute);
+        let adapter = Adapter::new(a.context(), compute);
         let mut new =
             Self { size, rounding, blocks, precisions: Vec::new(), parts: Vec::new(), adapter };
         new.refresh(a).map(|()| new)

@@ -84,7 +84,7 @@ impl<W: WideScalar> Driver<W> {
                 report.reason,
                 Reason::Converged | Reason::MaxIterations | Reason::TimeLimit | Reason::Stopped
             );
-            if over || self.later.is_empty() {
+            if over || self.watch.ended.is_some() || self.later.is_empty() {
                 return Ok(report);
             }
             let (name, Report { reason, true_residual, .. }) = (name(&self.stage.method), report);
@@ -112,8 +112,8 @@ impl<W: WideScalar> Driver<W> {
         let preconditioner = problem.preconditioner.as_deref().or(built);
         let projected = problem.null_space.as_deref().map(|basis| Projected(preconditioner, basis));
         let preconditioner = projected.as_ref().map(|op| op as &dyn LinOp).or(preconditioner);
-let recorded = preconditioner.map(|op| Recorded(op, problem.rows.context()));
-let preconditioner = recorded.as_ref().map(|op| op as &dyn LinOp);
+        let recorded = preconditioner.map(|op| Recorded(op, problem.rows.context()));
+        let preconditioner = recorded.as_ref().map(|op| op as &dyn LinOp);
         let system = System { a: &*problem.a, exact: exact.unwrap_or(&*problem.a), preconditioner };
         let stop =
             Stop { max_iterations: self.stop.max_iterations.saturating_sub(spent), ..self.stop };

@@ -47,7 +47,7 @@ pub struct Attempt {
 
 impl<T: Scalar> Solver<T> {
     fn new(method: &Method, a: Operator<T>, preconditioner: Option<Operator<T>>) -> Result<Self> {
-let _event = a.partition.context().begin(Activity::SetUp);
+        let _event = a.partition.context().begin(Activity::SetUp);
         a.partition.context().comm().agree(method.check())?;
         a.expect_square()?;
         if let Some(preconditioner) = &preconditioner {
@@ -78,7 +78,8 @@ let _event = a.partition.context().begin(Activity::SetUp);
     /// Solves for each column of `b`, starting from `x`. Collective.
     ///
     /// Not converging is an error, of kind [`NotConverged`](biloba_core::ErrorKind::NotConverged).
-    /// `x` is then finite, and the best that was found.
+    /// `x` is then finite. Unless a limit or the callback ended the solve, it is no worse than the
+    /// guess.
     pub fn solve(&mut self, b: &Vector<T>, x: &mut Vector<T>) -> Result<Report> {
         let Attempt { report } = self.try_solve(b, x)?;
         ensure!(report.converged(), NotConverged, "{report}");
@@ -112,7 +113,7 @@ let _event = a.partition.context().begin(Activity::SetUp);
 
     fn run(&mut self, exact: Option<&dyn LinOp>, b: &Block, x: &mut Vector<T>) -> Result<Attempt> {
         self.partition().expect(x.partition(), "the solution")?;
-let _event = self.partition().context().begin(Activity::Solve);
+        let _event = self.partition().context().begin(Activity::Solve);
         let mut solve = |b: &Block, x: &mut Block| self.driver.solve(exact, b, x);
         let report = match &self.reordered {
             Some(order) => order.solve(b, &mut x.block, solve),
@@ -134,7 +135,7 @@ let _event = self.partition().context().begin(Activity::Solve);
     }
 
     fn replace(&mut self, a: &Matrix<T>, refresh: bool) -> Result<()> {
-let _event = a.context().begin(Activity::SetUp);
+        let _event = a.context().begin(Activity::SetUp);
         let problem = &mut self.driver.problem;
         let same = match (&self.reordered, &problem.matrix) {
             (Some(order), _) => order.original.has_pattern_of(a)?,

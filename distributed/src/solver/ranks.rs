@@ -10,12 +10,12 @@ pub(super) struct Ranks(pub Partition);
 
 impl Reduction for Ranks {
     fn sum(&self, values: &mut [f64]) -> Result<()> {
-let _event = self.0.context().begin_reduction(&values[..]);
+        let _event = self.0.context().begin_reduction(&values[..]);
         self.0.context().comm().all_reduce_in_place(values, ReduceOp::Sum)
     }
 
     fn sum_during(&self, values: &mut Vec<f64>, work: &mut dyn FnMut()) -> Result<()> {
-let _event = self.0.context().begin_reduction(&values[..]);
+        let _event = self.0.context().begin_reduction(&values[..]);
         let comm = self.0.context().comm();
         let request = comm.start_all_reduce(std::mem::take(values), ReduceOp::Sum);
         // Even if that failed, since the neighbours wait for this rank's part in the work.
@@ -25,7 +25,7 @@ let _event = self.0.context().begin_reduction(&values[..]);
     }
 
     fn sum_binned(&self, sums: &mut Vec<BinnedSum>, work: Option<&mut dyn FnMut()>) -> Result<()> {
-let _event = self.0.context().begin_reduction(&sums[..]);
+        let _event = self.0.context().begin_reduction(&sums[..]);
         let comm = self.0.context().comm();
         let Some(work) = work else { return comm.sum_binned(sums) };
         let request = comm.start_all_reduce(cast_vec(std::mem::take(sums)), ReproducibleSum::op());
@@ -35,7 +35,7 @@ let _event = self.0.context().begin_reduction(&sums[..]);
     }
 
     fn merge_squares(&self, squares: &mut [ScaledSquares]) -> Result<()> {
-let _event = self.0.context().begin_reduction(&squares[..]);
+        let _event = self.0.context().begin_reduction(&squares[..]);
         self.0.context().merge_squares(squares)
     }
 

@@ -29,12 +29,16 @@ pub(super) struct Watch {
     pub history: Vec<f64>,
     /// Whether any rank has a callback or a time limit, in this solve.
     asks_ranks: bool,
+    /// Why the callback or the clock ended this solve. It holds for all later batches too.
+    pub ended: Option<Reason>,
     started: Instant,
     stall: Option<Stall>,
 }
 
 /// The least residuals of the current run of iterations, and of all before it.
 struct Stall {
+    /// The number of the latest iteration.
+    latest: usize,
     iterations: usize,
     least: f64,
     earlier: f64,
@@ -48,6 +52,7 @@ impl Watch {
             callback: None,
             history: Vec::with_capacity(max_iterations.min(1 << 16)),
             asks_ranks: false,
+            ended: None,
             started: Instant::now(),
             stall: None,
         }
@@ -57,20 +62,25 @@ impl Watch {
     pub fn begin_solve(&mut self) -> biloba_core::Result<()> {
         let mut asks = [self.max_seconds.is_some() || self.callback.is_some()];
         self.comm.all_reduce_in_place(&mut asks, ReduceOp::Max)?;
-        (self.asks_ranks, self.started) = (asks[0], Instant::now());
+        (self.asks_ranks, self.ended, self.started) = (asks[0], None, Instant::now());
         self.history.clear();
         Ok(())
     }
 
     /// An impatient stage is ended as stagnated when it stalls.
     pub fn begin_stage(&mut self, impatient: bool) {
-        self.stall = impatient.then_some(Stall { iterations: 0, least: f64::MAX, earlier: 1.0 });
+        self.stall = impatient.then_some(Stall {
+            latest: usize::MAX,
+            iterations: 0,
+            least: 0.0,
+            earlier: 0.0,
+        });
     }
 
     /// Why to stop, if there is a reason. Collective.
     pub fn observe(&mut self, iteration: usize, residual: f64) -> Option<Reason> {
         self.history.push(residual);
-        if self.asks_ranks {
+        if self.asks_ranks && self.ended.is_none() {
             let progress = Progress { iteration, residual };
             let mut wishes = [
                 self.callback.as_mut().is_some_and(|callback| callback(progress).is_break()),
@@ -79,18 +89,21 @@ impl Watch {
             // If MPI has failed, the reductions that end the solve will say so.
             match self.comm.all_reduce_in_place(&mut wishes, ReduceOp::Max).map(|()| wishes) {
                 Ok([false, false]) => {}
-                Ok([false, true]) => return Some(Reason::TimeLimit),
-                _ => return Some(Reason::Stopped),
+                Ok([false, true]) => self.ended = Some(Reason::TimeLimit),
+                _ => self.ended = Some(Reason::Stopped),
             }
         }
-        self.stall.as_mut()?.has_stalled(residual).then_some(Reason::Stagnated)
+        self.ended.or_else(|| {
+            self.stall.as_mut()?.has_stalled(iteration, residual).then_some(Reason::Stagnated)
+        })
     }
 }
 
 impl Stall {
-    fn has_stalled(&mut self, residual: f64) -> bool {
-        if self.iterations == 0 {
-            self.earlier = residual;
+    fn has_stalled(&mut self, iteration: usize, residual: f64) -> bool {
+        // Each batch of right-hand sides starts afresh.
+        if iteration <= std::mem::replace(&mut self.latest, iteration) {
+            (self.iterations, self.least, self.earlier) = (0, residual, residual);
         }
         self.iterations += 1;
         self.least = self.least.min(residual);

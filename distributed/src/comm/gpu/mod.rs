@@ -10,7 +10,7 @@ use std::sync::{Arc, Mutex};
 
 use biloba_core::Result;
 use biloba_core::cpu::Cpu;
-use biloba_cuda::{Driver, Gpu, Nccl, NcclId, Nvidia, Pinned};
+use biloba_cuda::{Driver, Gpu, Nccl, NcclId, Nvidia, Pinned, Stream};
 
 pub use self::buffer::{GpuBuffer, GpuSlice, GpuSliceMut};
 pub(crate) use self::halo::Staging;
@@ -74,7 +74,8 @@ impl GpuCommunicator {
                 _ => Ok(NcclId([0; 128])),
             })?;
             comm.broadcast(&mut id.0, 0)?;
-            comm.agree(Nccl::join(&gpu, id, comm.rank(), comm.size()))
+            comm.agree(gpu.driver().expose(Stream::Compute))?;
+            Ok(expect_queued(Nccl::join(&gpu, id, comm.rank(), comm.size())))
         });
         let nccl = nccl.transpose()?;
         Ok(Self { comm: comm.clone(), gpu, offer, nccl, staging: Mutex::default() })
@@ -101,7 +102,7 @@ impl fmt::Debug for GpuCommunicator {
     }
 }
 
-/// The other ranks' GPUs already wait for this one's, and no message can call them back.
-fn expect_queued(outcome: Result<()>) {
-    outcome.unwrap_or_else(|error| panic!("{error}; ending the job, whose other ranks would wait"));
+/// The other ranks already wait in NCCL for this one, and no message can call them back.
+fn expect_queued<R>(outcome: Result<R>) -> R {
+    outcome.unwrap_or_else(|error| panic!("{error}; ending the job, whose other ranks would wait"))
 }

@@ -20,6 +20,9 @@ const MOST_GROWTH: usize = 3;
 /// Over the spectral radius, the weight of the Jacobi step that smooths the interpolation.
 const DAMPING: f64 = 1.5;
 
+/// What is left of a sum that should cancel, beside its largest term.
+const NOISE: f64 = 1e-11;
+
 /// The link between two levels.
 pub(super) struct Transfer<W: WideScalar> {
     pub interpolation: Matrix<W>,
@@ -47,6 +50,27 @@ impl<W: WideScalar> Transfer<W> {
     fn new(interpolation: Matrix<W>, plain: bool) -> Result<Self> {
         let restriction = interpolation.adjoint()?;
         Ok(Self { restriction, interpolation, plain })
+    }
+
+    /// For each coarse row, the size below which it is only what rounding left of a null vector's
+    /// zero. `diagonal` is the finer level's. Collective.
+    pub fn noise_floors(&self, diagonal: &[W]) -> Result<Vec<f64>> {
+        let (rows, ghosts) = (
+            self.restriction.whole_rows(&[])?,
+            self.restriction.at_ghosts(|column| diagonal[column])?,
+        );
+        let size = |column: usize| {
+            diagonal.get(column).unwrap_or_else(|| &ghosts[column - diagonal.len()]).modulus()
+        };
+        let floor = |row| {
+            let (columns, values) = rows.rows.row(row);
+            let terms = columns
+                .iter()
+                .zip(values)
+                .map(|(&column, value)| value.modulus().powi(2) * size(column as usize));
+            NOISE * terms.fold(0.0, f64::max)
+        };
+        Ok((0..rows.rows.height()).map(floor).collect())
     }
 
     /// Collective.
@@ -107,7 +131,11 @@ fn interpolations<W: WideScalar>(
     } else {
         let diagonal = [diagonal, &a.at_ghosts(|column| diagonal[column])?].concat();
         blocks = context.comm().agree(context.install(|| nodes.condense(&rows, &diagonal)))?;
-        block_rows = Patched::new(&blocks.offsets, (&blocks.columns, &blocks.values), 0)?;
+        block_rows = context.comm().agree(Patched::new(
+            &blocks.offsets,
+            (&blocks.columns, &blocks.values),
+            0,
+        ))?;
         &block_rows
     };
     let couplings = Couplings::new(&nodes, node_rows, rules.threshold)?;

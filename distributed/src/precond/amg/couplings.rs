@@ -1,7 +1,7 @@
 //! How strongly the nodes of a level are coupled. A node is one row, or one block of rows.
 
 use biloba_core::sparse::{Accumulator, Csr, Patched};
-use biloba_core::{Result, WideScalar};
+use biloba_core::{Result, WideScalar, memory};
 use bytemuck::Pod;
 use rayon::prelude::*;
 
@@ -107,7 +107,7 @@ impl<'a, W: WideScalar> Couplings<'a, W> {
             }
             if rest > LOOSE * diagonal { peak } else { 0.0 }
         };
-        let mut peaks = biloba_core::memory::with_capacity(nodes.count())?;
+        let mut peaks = nodes.a.context().comm().agree(memory::with_capacity(nodes.count()))?;
         nodes.a.context().install(|| peaks.par_extend((0..nodes.own).into_par_iter().map(peak)));
         nodes.share(&mut peaks)?;
         Ok(Self { nodes, rows, peaks, threshold })

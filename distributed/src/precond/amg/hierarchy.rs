@@ -65,7 +65,14 @@ impl<W: WideScalar> Builder<W> {
         directly: bool,
     ) -> Result<(&Scaling<W>, Option<f64>)> {
         let (comm, Settings { precision, smoother, .. }) = (a.context().comm(), self.settings);
-        let scaling = Scaling::new(a, smoother == Smoother::L1Jacobi)?;
+        let floors = transfer
+            .zip(self.scaling.as_ref())
+            .map(|(transfer, finer)| transfer.noise_floors(&finer.diagonal));
+        let scaling = Scaling::new(
+            a,
+            smoother == Smoother::L1Jacobi,
+            &floors.transpose()?.unwrap_or_default(),
+        )?;
         let hierarchy = match &mut self.hierarchy {
             Some(hierarchy) => hierarchy,
             empty => empty.insert(comm.agree(Hierarchy::new(a, &scaling, precision))?),

@@ -24,8 +24,9 @@ pub(super) struct Scaling<W> {
 }
 
 impl<W: WideScalar> Scaling<W> {
+    /// A row whose moduli add up to no more than its floor, if it has one, counts as empty.
     /// Collective.
-    pub fn new(a: &Matrix<W>, by_row_sums: bool) -> Result<Self> {
+    pub fn new(a: &Matrix<W>, by_row_sums: bool, floors: &[f64]) -> Result<Self> {
         let (context, rows, height) =
             (a.context(), a.whole_rows(&[])?, a.row_partition().local_len());
         let mut diagonal = context.comm().agree(memory::zeros::<W>(height))?;
@@ -36,6 +37,9 @@ impl<W: WideScalar> Scaling<W> {
                 entry = if column as usize == row { value } else { entry };
                 sum += value.modulus();
             }
+            if sum <= floors.get(row).copied().unwrap_or(0.0) {
+                return [f64::MIN; 4];
+            }
             *diagonal = if by_row_sums && !entry.is_zero() {
                 entry * (sum / entry.modulus())
             } else {
@@ -43,7 +47,6 @@ impl<W: WideScalar> Scaling<W> {
             };
             match diagonal.modulus() {
                 size if size > 0.0 && sum.is_finite() => [-size, size, sum / size, f64::MIN],
-                _ if sum == 0.0 => [f64::MIN; 4],
                 _ => [f64::MIN, f64::MIN, f64::MIN, -(a.row_partition().to_global(row) as f64)],
             }
         };
