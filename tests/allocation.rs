@@ -51,7 +51,10 @@ rank_test!(a_repeated_solve_allocates_nothing, [2], |comm| {
         Method::ir(),
     ];
     let reproducible = Context::builder().threads(2).reproducible(true).build(comm).unwrap();
-    assert_eq!(allocations::<f16>(&reproducible, &Method::cg(), 30, 2), 0);
+    assert_eq!(
+        allocations::<f16>(&reproducible, &Method::cg().precond(Precond::jacobi()), 30, 2),
+        0
+    );
     for method in methods {
         for precond in [Precond::jacobi(), inner.clone()] {
             let method = method.clone().precond(precond);

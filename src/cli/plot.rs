@@ -70,7 +70,8 @@ pub fn convergence(
             |y: &f64| if y.fract() == 0.0 { format!("1e{}", y + 0.0) } else { String::new() };
         let mut mesh = chart.configure_mesh();
         mesh.x_desc("iteration").y_desc("relative residual").y_label_formatter(&power);
-        mesh.max_light_lines(0)
+        mesh.max_light_lines(1)
+            .light_line_style(TRANSPARENT)
             .bold_line_style(BLACK.mix(0.1))
             .label_style(("sans-serif", 15))
             .draw()?;

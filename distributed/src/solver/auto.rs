@@ -49,6 +49,8 @@ pub(super) fn ladder(method: &Method, facts: Facts) -> Vec<Method> {
         for (solver, kind) in rungs(facts, definite, named) {
             let kind = match facts.diagonal {
                 _ if !(facts.reproducible && kind.follows_partition()) => kind,
+                // AMG has gone before these, and Jacobi would be a step down that stays.
+                _ if matches!(kind, Kind::Ic | Kind::Ilu) => continue,
                 Some(Diagonal::HasZeros) => Kind::None,
                 _ => Kind::Jacobi,
             };
