@@ -65,9 +65,9 @@ pub use biloba_core::{
 #[cfg(feature = "mpi")]
 pub use biloba_distributed::rsmpi;
 pub use biloba_distributed::{
-    Assembly, Attempt, Context, ContextBuilder, DeviceKind, Ghosts, Matrix, MatrixNorm, Method,
-    Norm, NullSpace, Operator, Partition, Phase, Precond, Profile, Progress, Rows, Smoother,
-    Solver, Symmetry, Vector, View, comm, io, nalgebra, nalgebra_sparse, problems,
+    Assembly, Attempt, Coarsening, Context, ContextBuilder, DeviceKind, Ghosts, Matrix, MatrixNorm,
+    Method, Norm, NullSpace, Operator, Partition, Phase, Precond, Profile, Progress, Rows,
+    Smoother, Solver, Symmetry, Vector, View, comm, io, nalgebra, nalgebra_sparse, problems,
 };
 pub use half::{bf16, f16};
 pub use num_complex::Complex;

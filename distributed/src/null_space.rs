@@ -2,10 +2,13 @@
 
 use std::fmt;
 use std::marker::PhantomData;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
-use biloba_core::{Block, C64, Column, LinOp, Result, Scalar, Step, ensure};
+use biloba_core::parallel::lock;
+use biloba_core::{Block, C64, Column, LinOp, Result, Scalar, Step, WideScalar, ensure};
 
+use crate::comm::ReduceOp;
+use crate::vector::values_at;
 use crate::{Norm, Partition, Vector};
 
 /// More vectors than a physical problem has, and few enough to keep their sums on the stack.
@@ -19,7 +22,7 @@ const MOST_VECTORS: usize = 64;
 #[derive(Clone)]
 pub struct NullSpace<T: Scalar>(pub(crate) Arc<Basis>, PhantomData<T>);
 
-/// Orthonormal columns in f64 or complex f64.
+/// Columns in f64 or complex f64. Those of a [`NullSpace`] are orthonormal.
 pub(crate) struct Basis {
     pub partition: Partition,
     pub vectors: Block,
@@ -36,36 +39,19 @@ impl<T: Scalar> NullSpace<T> {
     /// Collective.
     pub fn rigid_body_modes<const D: usize>(
         partition: &Partition,
-        mut position: impl FnMut(u64) -> [f64; D],
+        position: impl FnMut(u64) -> [f64; D],
     ) -> Result<Self> {
         const { assert!(D == 2 || D == 3, "a body has 2 or 3 dimensions") };
-        let (rows, count) = (partition.local_len(), D * (D + 1) / 2);
-        let mut values = vec![T::Wide::from_real(0.0); rows * count];
-        for (local, row) in partition.owned().enumerate() {
-            let (axis, point) = ((row % D as u64) as usize, position(row / D as u64));
-            let planes = [(0, 1), (1, 2), (2, 0)].into_iter().take(count - D);
-            let turn = |(from, to): (usize, usize)| {
-                if axis == from {
-                    -point[to]
-                } else if axis == to {
-                    point[from]
-                } else {
-                    0.0
-                }
-            };
-            let modes = (0..D).map(|along| f64::from(along == axis)).chain(planes.map(turn));
-            modes
-                .enumerate()
-                .for_each(|(mode, value)| values[mode * rows + local] = T::Wide::from_real(value));
-        }
-        let mut modes = Vector::zeros_with_columns(partition, count)?;
-        partition.context().comm().agree(modes.set_local(&values))?;
+        partition.context().comm().expect_same("number of dimensions", D)?;
+        let modes = rigid_body_motions::<T::Wide, D>(partition, position)?;
         NullSpace::new(&modes).map(|wide| Self::of(wide.0))
     }
 
     /// The span of 1 to 64 independent columns. Collective.
     pub fn new(vectors: &Vector<T>) -> Result<Self> {
-        let (count, wide) = (vectors.columns(), vectors.convert::<T::Wide>()?);
+        let count = vectors.columns();
+        vectors.partition().context().comm().expect_same("number of null vectors", count)?;
+        let wide = vectors.convert::<T::Wide>()?;
         let allowed = (1..=MOST_VECTORS).contains(&count);
         ensure!(allowed, InvalidInput, "a null space has 1 to {MOST_VECTORS} vectors, not {count}");
         let norms = wide.column_norms(Norm::Two)?;
@@ -108,7 +94,73 @@ impl<T: Scalar> NullSpace<T> {
     }
 }
 
+/// The translations, and then the rotations about the origin. Collective.
+fn rigid_body_motions<W: WideScalar, const D: usize>(
+    partition: &Partition,
+    mut position: impl FnMut(u64) -> [f64; D],
+) -> Result<Vector<W>> {
+    let (rows, count) = (partition.local_len(), D * (D + 1) / 2);
+    let mut values = vec![W::zero(); rows * count];
+    for (local, row) in partition.owned().enumerate() {
+        let (axis, point) = ((row % D as u64) as usize, position(row / D as u64));
+        values[axis * rows + local] = W::one();
+        for (mode, (from, to)) in (D..count).zip([(0, 1), (1, 2), (2, 0)]) {
+            if axis == from || axis == to {
+                let turn = if axis == from { -point[to] } else { point[from] };
+                values[mode * rows + local] = W::from_real(turn);
+            }
+        }
+    }
+    let mut modes = Vector::zeros_with_columns(partition, count)?;
+    partition.context().comm().agree(modes.set_local(&values)).map(|()| modes)
+}
+
 impl Basis {
+    /// The motions of a body whose nodes have 2 or 3 `coordinates`, and as many of `rows` each. They
+    /// are of like sizes, and may depend on each other, as those of a straight bar do. Collective.
+    pub fn of_rigid_body<W: WideScalar>(
+        rows: &Partition,
+        coordinates: &Vector<f64>,
+    ) -> Result<Self> {
+        let (given, axes, comm) =
+            (coordinates.partition(), coordinates.columns(), rows.context().comm());
+        let by_axis = comm.agree(coordinates.on_host())?;
+        let (mut by_node, mut bounds) = (Vec::with_capacity(by_axis.len()), [f64::MIN; 7]);
+        for (local, node) in given.owned().enumerate() {
+            for axis in 0..axes {
+                let value = by_axis[axis * given.local_len() + local];
+                let parts = [(2 * axis, value), (2 * axis + 1, -value)];
+                let parts = if value.is_finite() { parts } else { [(6, -(node as f64)); 2] };
+                parts.into_iter().for_each(|(at, part)| bounds[at] = bounds[at].max(part));
+                by_node.push(value);
+            }
+        }
+        comm.all_reduce_in_place(&mut bounds, ReduceOp::Max)?;
+        let bad = bounds[6];
+        ensure!(
+            bad == f64::MIN,
+            InvalidInput,
+            "node {} (counting from 0) has a coordinate that is not finite",
+            bad.abs()
+        );
+        // About the middle, since a far origin would make rotations look like translations.
+        let half =
+            |axis: usize, sign: f64| bounds[2 * axis] / 2.0 + sign * bounds[2 * axis + 1] / 2.0;
+        let radius = (0..axes).map(|axis| half(axis, 1.0)).fold(f64::MIN_POSITIVE, f64::max);
+        let nodes = rows.nodes_touched(axes);
+        let points = values_at(given, &by_node, axes, &nodes)?;
+        let mut at = 0;
+        let mut position = |node: u64, axis: usize| {
+            at += usize::from(nodes[at] != node);
+            (points[at * axes + axis] - half(axis, -1.0)) / radius
+        };
+        let modes: Vector<W> = match axes {
+            2 => rigid_body_motions(rows, |node| [0, 1].map(|axis| position(node, axis))),
+            _ => rigid_body_motions(rows, |node| [0, 1, 2].map(|axis| position(node, axis))),
+        }?;
+        Ok(Self { partition: rows.clone(), vectors: modes.block })
+    }
+
     /// Collective. A kernel's failure is returned only on its own rank.
     pub fn remove_from(&self, x: &mut Block) -> Result<()> {
         self.remove_first(self.vectors.columns(), x)
@@ -131,15 +183,33 @@ impl Basis {
 }
 
 /// A preconditioner, or the identity, whose results are kept out of a null space.
-pub(crate) struct Projected<'a>(pub Option<&'a dyn LinOp>, pub &'a Basis);
+pub(crate) struct Projected<'a> {
+    pub preconditioner: Option<&'a dyn LinOp>,
+    pub basis: &'a Basis,
+    /// Room for a copy, if what goes in is kept out too. That holds a Hermitian preconditioner
+    /// Hermitian, and would be wrong if the adjoint had another null space.
+    pub input: Option<&'a Mutex<Option<Block>>>,
+}
 
 impl LinOp for Projected<'_> {
     fn apply(&self, x: &Block, y: &mut Block) -> Result<()> {
-        let applied = match self.0 {
-            Some(preconditioner) => preconditioner.apply(x, y),
-            None => y.assign(x),
+        let applied = match (self.preconditioner, self.input) {
+            (None, _) => y.assign(x),
+            (Some(preconditioner), None) => preconditioner.apply(x, y),
+            (Some(preconditioner), Some(room)) => {
+                let mut room = lock(room);
+                room.take_if(|copy| (copy.kind(), copy.columns()) != (x.kind(), x.columns()));
+                let copy = match &mut *room {
+                    Some(copy) => copy,
+                    empty => {
+                        let copy = Block::zeros(x.device(), x.kind(), x.rows(), x.columns());
+                        empty.insert(self.basis.partition.context().comm().agree(copy)?)
+                    }
+                };
+                copy.assign(x).and(self.basis.remove_from(copy)).and(preconditioner.apply(copy, y))
+            }
         };
-        applied.and(self.1.remove_from(y))
+        applied.and(self.basis.remove_from(y))
     }
 }
 

@@ -141,6 +141,35 @@ impl Partition {
         sizes
     }
 
+    /// How many of this rank's rows come before a row that is not one of them.
+    pub(crate) fn owned_below(&self, row: u64) -> usize {
+        let next = self.0.own.get(self.0.own.partition_point(|run| run.start < row));
+        next.map_or(self.local_len(), |run| run.local)
+    }
+
+    /// Of the nodes of `size` rows, each of which goes with its first row. Collective.
+    pub(crate) fn of_nodes(&self, size: usize) -> Result<Self> {
+        self.with_bounds(|row| row.div_ceil(size as u64))
+    }
+
+    /// Of the rows, if this one is of nodes of `size` rows. Collective.
+    pub(crate) fn of_unknowns(&self, size: usize) -> Result<Self> {
+        self.with_bounds(|node| node * size as u64)
+    }
+
+    fn with_bounds(&self, bound: impl Fn(u64) -> u64) -> Result<Self> {
+        let ranges = self.ranges().map(|(run, owner)| (bound(run.start)..bound(run.end), owner));
+        Self::from_ranges(self.context(), ranges)
+    }
+
+    /// The nodes of `size` rows of which this rank has a row, ascending.
+    pub(crate) fn nodes_touched(&self, size: usize) -> Vec<u64> {
+        let nodes = |run: &Run| run.start / size as u64..run.end.div_ceil(size as u64);
+        let mut nodes: Vec<_> = self.0.own.iter().flat_map(nodes).collect();
+        nodes.dedup();
+        nodes
+    }
+
     /// The error for an index that has no owner.
     pub(crate) fn out_of_range(&self, what: &str, index: u64) -> Error {
         error!(InvalidInput, "{what} {index} is out of range: there are {}", self.global_len())

@@ -2,6 +2,7 @@
 
 mod bench;
 mod convert;
+mod hints;
 mod info;
 mod method;
 mod output;

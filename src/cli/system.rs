@@ -1,4 +1,4 @@
-//! The system that `solve` reads: a matrix, a right-hand side and a guess.
+//! The system that `solve` reads: a matrix, a right-hand side, a guess and hints.
 
 use std::path::PathBuf;
 
@@ -6,6 +6,7 @@ use biloba::io::{ReadOptions, Reader};
 use biloba::{Context, Error, ErrorKind, Matrix, Result, Scalar, Vector};
 use clap::Args;
 
+use crate::hints::{HintFiles, HintOptions, Hints};
 use crate::output::count;
 use crate::source::{MatrixOptions, Source};
 
@@ -20,9 +21,8 @@ pub struct SystemOptions {
     /// Starting point [default: zero]
     #[arg(long, value_name = "FILE")]
     guess: Option<PathBuf>,
-    /// Unknowns at each mesh node
-    #[arg(long, value_name = "K", default_value_t = 1)]
-    block_size: usize,
+    #[command(flatten)]
+    pub hints: HintOptions,
 }
 
 /// The files of a system, of which only the headers have been read.
@@ -30,6 +30,7 @@ pub struct Inputs {
     matrix: Source,
     rhs: Option<Reader>,
     guess: Option<Reader>,
+    hints: HintFiles,
 }
 
 /// A system as it was read, before any rounding.
@@ -37,6 +38,7 @@ pub struct System<W: Scalar> {
     pub a: Matrix<W>,
     pub b: Vector<W>,
     pub guess: Vector<W>,
+    pub hints: Hints<W>,
 }
 
 impl Inputs {
@@ -47,11 +49,14 @@ impl Inputs {
                 .transpose()
         };
         let matrix = options.source.open(context, ReadOptions::new())?;
-        Ok(Self { matrix, rhs: open(&options.rhs)?, guess: open(&options.guess)? })
+        let hints = options.hints.open(context, &options.source)?;
+        Ok(Self { matrix, rhs: open(&options.rhs)?, guess: open(&options.guess)?, hints })
     }
 
     pub fn is_complex(&self) -> bool {
-        self.matrix.is_complex() || self.rhs.iter().chain(&self.guess).any(Reader::is_complex)
+        self.matrix.is_complex()
+            || self.hints.is_complex()
+            || self.rhs.iter().chain(&self.guess).any(Reader::is_complex)
     }
 
     pub fn read<W: Scalar>(&self, context: &Context, options: &SystemOptions) -> Result<System<W>> {
@@ -60,7 +65,7 @@ impl Inputs {
         };
         let a = self.matrix.matrix::<W>(context)?;
         let a = a
-            .with_block_size(options.block_size)
+            .with_block_size(options.hints.block_size)
             .map_err(|error| error.at(options.source.matrix.display()))?;
         let ((rows, columns), partition) = (a.shape(), a.row_partition());
         if rows != columns {
@@ -90,6 +95,6 @@ impl Inputs {
             }
             None => Vector::zeros_with_columns(partition, b.columns())?,
         };
-        Ok(System { a, b, guess })
+        Ok(System { hints: self.hints.read(&a)?, a, b, guess })
     }
 }

@@ -3,7 +3,8 @@
 //!
 //! What a row has outside its thread's strip is added to its diagonal, by halves of the moduli,
 //! which keeps the smoother convergent on any partition (Baker, Falgout, Kolev and Yang, SIAM J.
-//! Sci. Comput. 33(5), 2011).
+//! Sci. Comput. 33(5), 2011). A diagonal is also raised to the sum of the moduli in either of its
+//! row's triangles, since substitution would otherwise grow from row to row, as it does along a flow.
 
 use std::ops::Range;
 
@@ -86,7 +87,12 @@ impl Strip {
                 .zip(values)
                 .map(|(&j, &value)| (j as usize, value * left[row] * right[j as usize]));
             let weight = |(j, value): (usize, W)| if j == row { 1.0 } else if rows.contains(&j) { 0.0 } else { 0.5 } * value.modulus();
-            let diagonal: f64 = entries.clone().map(weight).sum();
+            let size = |part: Range<usize>| {
+                let inside = entries.clone().filter(|(j, _)| part.contains(j));
+                inside.map(|(_, value)| value.modulus()).sum::<f64>()
+            };
+            let least = size(rows.start..row).max(size(row + 1..rows.end));
+            let diagonal = least.max(entries.clone().map(weight).sum());
             let push = |square: &mut Csr<W>, part: Range<usize>| {
                 let inside = entries.clone().filter(|(j, _)| part.contains(j));
                 inside.for_each(|(j, value)| square.push((j - rows.start) as u32, value));

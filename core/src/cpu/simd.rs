@@ -81,10 +81,16 @@ pub(crate) trait Isa: Copy {
         load_padded(self, values)
     }
 
-    /// `a b + c`, for real values. Left to itself, the compiler splits a quad with an unused lane.
+    /// `a b + c`, for four or eight real values. Left to itself, the compiler splits a register
+    /// with an unused lane.
     #[inline(always)]
-    fn mul_add_quads<X: Field>(self, a: [X; QUAD], b: [X; QUAD], mut c: [X; QUAD]) -> [X; QUAD] {
-        for i in 0..QUAD {
+    fn mul_add_lanes<X: Field, const N: usize>(
+        self,
+        a: [X; N],
+        b: [X; N],
+        mut c: [X; N],
+    ) -> [X; N] {
+        for i in 0..N {
             c[i] = a[i].mul_add(self, b[i], c[i]);
         }
         c
@@ -232,12 +238,22 @@ mod avx2 {
         }
 
         #[inline(always)]
-        fn mul_add_quads<X: Field>(self, a: [X; QUAD], b: [X; QUAD], c: [X; QUAD]) -> [X; QUAD] {
+        fn mul_add_lanes<X: Field, const N: usize>(
+            self,
+            a: [X; N],
+            b: [X; N],
+            c: [X; N],
+        ) -> [X; N] {
             // SAFETY: `self` proves that FMA is present.
             unsafe {
-                match size_of::<X>() {
-                    4 => cast(_mm_fmadd_ps(cast(a), cast(b), cast(c))),
-                    _ => cast(_mm256_fmadd_pd(cast(a), cast(b), cast(c))),
+                match (size_of::<X>(), N) {
+                    (4, QUAD) => cast(_mm_fmadd_ps(cast(a), cast(b), cast(c))),
+                    (4, _) => cast(_mm256_fmadd_ps(cast(a), cast(b), cast(c))),
+                    (_, QUAD) => cast(_mm256_fmadd_pd(cast(a), cast(b), cast(c))),
+                    _ => {
+                        let [a, b, c]: [[__m256d; 2]; 3] = cast([a, b, c]);
+                        cast([_mm256_fmadd_pd(a[0], b[0], c[0]), _mm256_fmadd_pd(a[1], b[1], c[1])])
+                    }
                 }
             }
         }

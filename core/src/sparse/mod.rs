@@ -1,12 +1,16 @@
 //! Sparse rows as set-up work makes and reads them.
 
 mod accumulator;
+mod block_product;
+mod block_rows;
 mod patched;
 mod product;
 
 use std::ops::Range;
 
 pub use self::accumulator::{Accumulator, SPARE_COLUMNS};
+pub use self::block_product::BlockProduct;
+pub use self::block_rows::{BlockRows, ColumnNodes};
 pub use self::patched::Patched;
 pub use self::product::{Beyond, Factor, SHORT_ROW, SparseProduct, groups};
 use crate::{Result, Scalar, memory, parallel};
@@ -109,6 +113,12 @@ pub fn prefetch_after<V>((columns, values): Row<'_, V>) {
     memory::prefetch(columns, ENTRIES);
     memory::prefetch(values, ENTRIES);
     memory::prefetch(values, ENTRIES + 8);
+}
+
+/// Whether a row couples to nothing: it has only zeros, except perhaps in column `own`.
+#[inline]
+pub fn is_lone<V: Scalar>(own: usize, (columns, values): Row<'_, V>) -> bool {
+    columns.iter().zip(values).all(|(&column, value)| column as usize == own || value.is_zero())
 }
 
 /// A row's diagonal entry, and the moduli of its others.

@@ -54,11 +54,24 @@ impl<'a, V: Copy + Send> Patched<'a, V> {
     /// One row.
     #[inline(always)]
     pub fn row(&self, row: usize) -> Row<'_, V> {
-        if self.directory[row / 32].0 >> (row % 32) & 1 == 1 {
+        if self.is_patched(row) {
             return self.patch(row);
         }
         let span = self.offsets[row]..self.offsets[row + 1];
         (&self.columns[span.clone()], &self.values[span])
+    }
+
+    /// The values of these rows end to end, if they are stored so.
+    pub(super) fn consecutive_values(&self, rows: &[u32]) -> Option<&'a [V]> {
+        let first = *rows.first()? as usize;
+        let is_next = |(&row, next): (&u32, usize)| row as usize == next && !self.is_patched(next);
+        let values = || &self.values[self.offsets[first]..self.offsets[first + rows.len()]];
+        rows.iter().zip(first..).all(is_next).then(values)
+    }
+
+    #[inline(always)]
+    fn is_patched(&self, row: usize) -> bool {
+        self.directory[row / 32].0 >> (row % 32) & 1 == 1
     }
 
     #[inline(never)]

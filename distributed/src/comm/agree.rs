@@ -2,7 +2,7 @@
 
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 
-use biloba_core::{Error, ErrorKind, Result};
+use biloba_core::{Error, ErrorKind, Result, ensure};
 
 use super::{Communicator, ReduceOp};
 
@@ -31,6 +31,19 @@ impl Communicator {
         let (kind, message) = text.split_once(' ').unwrap_or_default();
         let kind = toml::Value::from(kind).try_into().unwrap_or(ErrorKind::Communication);
         Err(Error::new(kind, message))
+    }
+
+    /// An error on every rank unless all have the same `count`, which is `what`. Collective.
+    pub(crate) fn expect_same(&self, what: &str, count: usize) -> Result<()> {
+        let mut extremes = [count, !count];
+        self.all_reduce_in_place(&mut extremes, ReduceOp::Max)?;
+        let (most, least) = (extremes[0], !extremes[1]);
+        ensure!(
+            least == most,
+            InvalidInput,
+            "the {what} differs between ranks: from {least} to {most}"
+        );
+        Ok(())
     }
 
     /// Whether all ranks have the same `value`, judged by its hash. Collective.

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use biloba_core::{Block, Product, Result, Scalar, ensure};
 
 use super::{Compact, Matrix};
-use crate::NullSpace;
 use crate::null_space::Basis;
+use crate::{NullSpace, Vector};
 
 /// It follows a matrix through changes of precision and of values.
 #[derive(Clone, Default)]
@@ -73,6 +73,43 @@ impl<T: Scalar> Matrix<T> {
         self.column_partition().expect(modes.partition(), "the near null space")?;
         self.hints.near_null_space = Some(modes.0.clone());
         Ok(self)
+    }
+
+    /// Gives the positions of the mesh nodes: a row for each, with 2 or 3 columns, divided in any
+    /// way. Set the [block size](Self::with_block_size) first. If it equals the columns, the
+    /// rigid-body modes become the [near null space](Self::with_near_null_space). Collective.
+    pub fn with_coordinates(mut self, coordinates: &Vector<f64>) -> Result<Self> {
+        self.expect_same_hints()?;
+        let (rows, size) = (self.shape().1, self.hints.block_size.unwrap_or(1));
+        let (nodes, axes) = (coordinates.partition().global_len(), coordinates.columns());
+        let same = coordinates.partition().context().is_same(self.context());
+        ensure!(same, InvalidInput, "the coordinates belong to another context");
+        self.context().comm().expect_same("number of coordinates", axes)?;
+        ensure!(matches!(axes, 2 | 3), InvalidInput, "coordinates have 2 or 3 columns, not {axes}");
+        ensure!(
+            nodes * size as u64 == rows,
+            InvalidInput,
+            "there are coordinates of {nodes} nodes, but {rows} rows at a block size of {size} make {}",
+            rows / size as u64
+        );
+        if axes == size {
+            let modes = Basis::of_rigid_body::<T::Wide>(self.column_partition(), coordinates)?;
+            self.hints.near_null_space = Some(Arc::new(modes));
+        }
+        Ok(self)
+    }
+
+    /// An error unless all ranks gave hints of the same sizes, by which collective calls are
+    /// chosen. Collective.
+    pub(crate) fn expect_same_hints(&self) -> Result<()> {
+        let count = |basis: &Option<Arc<Basis>>| basis.as_ref().map_or(0, |b| b.vectors.columns());
+        let Hints { block_size, null_space, near_null_space } = &self.hints;
+        let sizes = [
+            ("block size", block_size.unwrap_or(1)),
+            ("number of null vectors", count(null_space)),
+            ("number of near null vectors", count(near_null_space)),
+        ];
+        sizes.into_iter().try_for_each(|(what, size)| self.context().comm().expect_same(what, size))
     }
 
     /// After a change that moves the null space, projecting on the old one would ruin a solve.

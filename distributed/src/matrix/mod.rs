@@ -20,7 +20,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 use biloba_core::factor::Square;
 use biloba_core::{Result, Scalar};
 
-pub(crate) use self::algebra::{Numbering, Outline, WholeRows};
+pub(crate) use self::algebra::{NodeRows, Numbering, Outline, rows_of};
 pub(crate) use self::compact::{Compact, Detour};
 pub(crate) use self::extraction::Extraction;
 use self::hints::Hints;

@@ -136,6 +136,22 @@ impl<T: Scalar> Matrix<T> {
         })
     }
 
+    /// Whether many rows are far longer than the mean, as in a power-law graph. A mesh with a few
+    /// constraints has too few of them. Collective.
+    pub(crate) fn has_hubs(&self) -> Result<bool> {
+        const LEAST_HUBS: usize = 16;
+        let structure = &*self.structure;
+        let long = (10 * self.entries() / self.shape().0.max(1)).max(64) as usize;
+        let own = structure.local.offsets().windows(2).filter(|ends| ends[1] - ends[0] > long);
+        let by_halo = structure.halo_rows.iter().enumerate().filter(|&(listed, &row)| {
+            let own = structure.local.span(row as usize).len();
+            own <= long && own + structure.halo.span(listed).len() > long
+        });
+        let mut hubs = [own.count() + by_halo.count()];
+        self.context().comm().all_reduce_in_place(&mut hubs, ReduceOp::Sum)?;
+        Ok(hubs[0] >= LEAST_HUBS)
+    }
+
     /// An error, the same on every rank, unless rows and columns are divided alike.
     pub(crate) fn expect_square(&self, purpose: &str) -> Result<()> {
         let (rows, columns) = self.shape();

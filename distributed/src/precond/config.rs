@@ -6,7 +6,7 @@ use biloba_core::{Error, Precision, Result, ensure, parse_name};
 use serde::{Deserialize, Serialize};
 use strum::VariantArray;
 
-use super::Smoother;
+use super::{Coarsening, Smoother};
 use crate::Method;
 use crate::solver::config;
 
@@ -33,6 +33,9 @@ pub struct Precond {
     pub(super) sweeps: Option<usize>,
     pub(super) threshold: Option<f64>,
     pub(super) plain_levels: Option<usize>,
+    #[serde(deserialize_with = "config::some_in_any_case")]
+    pub(super) coarsening: Option<Coarsening>,
+    pub(super) adaptive: Option<bool>,
     pub(super) overlap: Option<usize>,
     pub(super) restricted: Option<bool>,
     pub(super) local: Option<Box<Precond>>,
@@ -72,7 +75,9 @@ impl Kind {
             Self::Ilu => &["matching"],
             Self::Ilut => &["drop_tolerance", "fill", "matching"],
             Self::Auto | Self::Lu | Self::Cholesky => &["memory_limit_mb"],
-            Self::Amg => &["smoother", "sweeps", "threshold", "plain_levels"],
+            Self::Amg => {
+                &["smoother", "sweeps", "threshold", "plain_levels", "coarsening", "adaptive"]
+            }
             Self::Schwarz => &["overlap", "restricted", "local"],
             Self::Solver => &["method"],
             _ => &[],
@@ -161,25 +166,36 @@ impl Precond {
         Self { memory_limit_mb: Some(config::storable(megabytes)), ..self }
     }
 
-    /// How AMG smooths. The default is Chebyshev.
+    /// How AMG coarsens. By default it chooses from the matrix, and its view says why.
+    pub fn coarsening(self, coarsening: Coarsening) -> Self {
+        Self { coarsening: Some(coarsening), ..self }
+    }
+
+    /// Whether AMG searches for the smooth error by relaxation, in place of assuming constants. By
+    /// default it does if the matrix looks scaled. With a block size or modes it never does.
+    pub fn adaptive(self, adaptive: bool) -> Self {
+        Self { adaptive: Some(adaptive), ..self }
+    }
+
+    /// How AMG smooths. The default follows the [coarsening](Self::coarsening).
     pub fn smoother(self, smoother: Smoother) -> Self {
         Self { smoother: Some(smoother), ..self }
     }
 
-    /// AMG's smoothing steps before each correction, and after it. The default is 2, or 1 for
-    /// Gauss-Seidel.
+    /// AMG's smoothing steps before each correction, and after it. The default is 1 or 2,
+    /// by the coarsening and the smoother.
     pub fn sweeps(self, sweeps: usize) -> Self {
         Self { sweeps: Some(sweeps), ..self }
     }
 
     /// The share of two nodes' strongest couplings above which AMG takes the one between them for
-    /// strong. The default is 0.05, or 0.15 on the [plain levels](Self::plain_levels).
+    /// strong. The default follows the [coarsening](Self::coarsening).
     pub fn threshold(self, threshold: f64) -> Self {
         Self { threshold: Some(threshold), ..self }
     }
 
-    /// On how many of the finest levels AMG leaves its interpolation unsmoothed. The default is 1.
-    /// With 0, set-up takes longer, and solves take fewer iterations.
+    /// On how many of the finest levels AMG leaves its interpolation unsmoothed. For diffusion the
+    /// default is 1. With 0, set-up takes longer, and solves take fewer iterations.
     pub fn plain_levels(self, levels: usize) -> Self {
         Self { plain_levels: Some(config::storable(levels)), ..self }
     }

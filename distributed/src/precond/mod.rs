@@ -18,7 +18,7 @@ use std::sync::Arc;
 
 use biloba_core::{C64, LinOp, Precision, Result, Scalar, WideScalar, ensure};
 
-pub use self::amg::Smoother;
+pub use self::amg::{Coarsening, Smoother};
 pub(crate) use self::config::Kind;
 pub use self::config::Precond;
 use crate::{Matrix, Method, Operator, View};
@@ -29,6 +29,12 @@ use crate::{Matrix, Method, Operator, View};
 pub(crate) trait Preconditioner<W: WideScalar>: LinOp {
     /// Follows new values on the same pattern, with no symbolic work. Collective.
     fn refresh(&mut self, a: &Matrix<W>) -> Result<()>;
+
+    /// Builds it again from `a` in f64, if it chose a narrower precision itself, and says whether it
+    /// did. Collective.
+    fn widen(&mut self, _a: &Matrix<W>) -> Result<bool> {
+        Ok(false)
+    }
 
     /// Not collective, so counts over all ranks are made while building.
     fn view(&self) -> View;
@@ -52,6 +58,7 @@ impl Precond {
     pub fn build<T: Scalar>(&self, a: &Matrix<T>) -> Result<Operator<T>> {
         Method::auto().precond(self.clone()).check_on(a.context().comm())?;
         a.expect_square("a preconditioner")?;
+        a.expect_same_hints()?;
         // The method is unknown, and additive Schwarz suits any.
         let config = Self { restricted: self.restricted.or(Some(false)), ..self.clone() };
         let purpose = Purpose { vectors: T::KIND.precision, symmetric: false };
@@ -104,7 +111,7 @@ fn build_as<W: WideScalar>(
         Kind::Lu | Kind::Cholesky => Box::new(direct::GatheredFactors::new(config, a)?),
         Kind::BlockJacobi => Box::new(block_jacobi::BlockJacobi::new(config, a, purpose)?),
         Kind::Schwarz => Box::new(schwarz::Schwarz::new(config, a, purpose)?),
-        Kind::Amg => Box::new(amg::Amg::new(config, a)?),
+        Kind::Amg => Box::new(amg::Amg::new(config, a, purpose)?),
         Kind::Solver => Box::new(inner::InnerSolver::new(config, a, purpose)?),
     }))
 }

@@ -55,6 +55,7 @@ pub(super) fn ladder(method: &Method, facts: Facts) -> Vec<Method> {
                 // AMG has gone before these, and Jacobi would be a step down that stays.
                 _ if matches!(kind, Kind::Ic | Kind::Ilu) => continue,
                 Some(Diagonal::HasZeros) => Kind::None,
+                _ if facts.has_empty_rows => Kind::None,
                 _ => Kind::Jacobi,
             };
             stages.push(stage(solver, of(kind)));

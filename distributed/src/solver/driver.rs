@@ -1,11 +1,12 @@
 //! Runs the stages of a solver, for vectors of any precision.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use biloba_core::krylov::{Reason, Report, Stop, System};
 use biloba_core::{Block, LinOp, Precision, Result, WideScalar, ensure};
 
 use super::facts::Facts;
+use super::lone_rows::LoneRows;
 use super::method::{Algorithm, Method};
 use super::stage::Stage;
 use super::watch::Watch;
@@ -36,6 +37,10 @@ pub(super) struct Driver<W: WideScalar> {
     later: Vec<Method>,
     /// What `auto` saw and did.
     choices: Vec<String>,
+    is_auto: bool,
+    /// Those to solve before iterating, once their signs have been in the way.
+    lone_rows: Option<LoneRows>,
+    projected: Mutex<Option<Block>>,
 }
 
 impl<W: WideScalar> Driver<W> {
@@ -54,7 +59,8 @@ impl<W: WideScalar> Driver<W> {
             method.precond = Precond::none();
         }
         let (mut later, mut choices) = (vec![method.clone()], Vec::new());
-        if method.solver == Algorithm::Auto || method.precond.kind == Kind::Auto {
+        let is_auto = method.solver == Algorithm::Auto || method.precond.kind == Kind::Auto;
+        if is_auto {
             let noise = if matrix.is_some() { 0.0 } else { vectors.epsilon() };
             let facts = Facts::of(rows, &**a, noise, matrix.as_ref())?;
             choices.push(format!("auto saw {}", facts.describe()));
@@ -68,7 +74,8 @@ impl<W: WideScalar> Driver<W> {
         let stage = problem.next_stage(&mut later, &mut choices)?;
         let stop = method.stop(*vectors);
         let watch = Watch::new(rows.context().comm(), method.max_seconds, stop.max_iterations);
-        Ok(Self { problem, watch, stop, stage, later, choices })
+        let (lone_rows, projected) = (None, Mutex::default());
+        Ok(Self { problem, watch, stop, stage, later, choices, is_auto, lone_rows, projected })
     }
 
     /// A stage that was reached stays for later solves. Collective.
@@ -84,13 +91,21 @@ impl<W: WideScalar> Driver<W> {
                 report.reason,
                 Reason::Converged | Reason::MaxIterations | Reason::TimeLimit | Reason::Stopped
             );
-            if over || self.watch.ended.is_some() || self.later.is_empty() {
+            if over || self.watch.ended.is_some() {
+                return Ok(report);
+            }
+            let repair = self.repair()?;
+            if repair.is_none() && self.later.is_empty() {
                 return Ok(report);
             }
             let (name, Report { reason, true_residual, .. }) = (name(&self.stage.method), report);
-            self.choices.push(format!(
-                "{name} ended as {reason} after {own} iterations, at {true_residual:.1e}"
-            ));
+            let ending =
+                format!("{name} ended as {reason} after {own} iterations, at {true_residual:.1e}");
+            if let Some(repair) = repair {
+                self.choices.push(format!("{ending}, so {repair}"));
+                continue;
+            }
+            self.choices.push(ending);
             match self.problem.next_stage(&mut self.later, &mut self.choices) {
                 Ok(stage) => self.stage = stage,
                 // Nothing stronger can be had, so this stage goes on, and now with patience.
@@ -98,6 +113,21 @@ impl<W: WideScalar> Driver<W> {
                 Err(error) => return Err(error),
             }
         }
+    }
+
+    /// Removes a cause of failure that lies outside the method, and says how. Collective.
+    fn repair(&mut self) -> Result<Option<&'static str>> {
+        let (Some(a), stage) = (&self.problem.matrix, &mut self.stage) else { return Ok(None) };
+        if self.lone_rows.is_none() && (self.is_auto || stage.method.precond.kind == Kind::Amg) {
+            self.lone_rows = LoneRows::of_another_sign(a)?;
+            if self.lone_rows.is_some() {
+                return Ok(Some("the rows that couple to nothing are solved first"));
+            }
+        }
+        let Some(preconditioner) = &mut stage.preconditioner else { return Ok(None) };
+        let widened = preconditioner.widen(a)?;
+        stage.engine.forget();
+        Ok(widened.then_some("the preconditioner was rebuilt in f64"))
     }
 
     fn run_stage(
@@ -108,9 +138,14 @@ impl<W: WideScalar> Driver<W> {
         x: &mut Block,
     ) -> Result<Report> {
         let Self { problem, stage, watch, .. } = self;
+        if let Some(rows) = &self.lone_rows {
+            problem.rows.context().agree_on_kernel(rows.solve(b, x))?;
+        }
         let built = stage.preconditioner.as_deref().map(|built| built as &dyn LinOp);
         let preconditioner = problem.preconditioner.as_deref().or(built);
-        let projected = problem.null_space.as_deref().map(|basis| Projected(preconditioner, basis));
+        let input = stage.method.solver.needs_symmetry().then_some(&self.projected);
+        let projected =
+            problem.null_space.as_deref().map(|basis| Projected { preconditioner, basis, input });
         let preconditioner = projected.as_ref().map(|op| op as &dyn LinOp).or(preconditioner);
         let recorded = preconditioner.map(|op| Recorded(op, problem.rows.context()));
         let preconditioner = recorded.as_ref().map(|op| op as &dyn LinOp);
@@ -126,6 +161,9 @@ impl<W: WideScalar> Driver<W> {
     pub fn update(&mut self, refresh: bool) -> Result<()> {
         // What a method has learnt of the spectrum is out of date.
         self.stage.engine.forget();
+        if let (Some(_), Some(a)) = (&self.lone_rows, &self.problem.matrix) {
+            self.lone_rows = LoneRows::of_another_sign(a)?;
+        }
         match (&mut self.stage.preconditioner, &self.problem.matrix) {
             (Some(preconditioner), Some(a)) if refresh => preconditioner.refresh(a),
             _ => Ok(()),

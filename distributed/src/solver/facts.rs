@@ -15,8 +15,10 @@ pub(super) struct Facts {
     pub reproducible: bool,
     /// `None` for an operator that is not a matrix.
     pub diagonal: Option<Diagonal>,
+    pub has_empty_rows: bool,
 }
 
+/// Of the rows that couple to others.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Diagonal {
     /// In each row it is at least 1.05 times the sum of the rest, so Jacobi converges quickly.
@@ -39,11 +41,13 @@ impl Facts {
         a: Option<&Matrix<W>>,
     ) -> Result<Self> {
         let _step = events::step("facts");
+        let diagonal = a.map(Diagonal::of).transpose()?;
         Ok(Self {
             rows: rows.global_len(),
             reproducible: rows.context().is_reproducible(),
             hermitian: looks_hermitian::<W>(rows, op, noise)?,
-            diagonal: a.map(Diagonal::of).transpose()?,
+            diagonal: diagonal.map(|(diagonal, _)| diagonal),
+            has_empty_rows: diagonal.is_some_and(|(_, empty)| empty),
         })
     }
 
@@ -83,23 +87,27 @@ fn looks_hermitian<W: WideScalar>(rows: &Partition, op: &dyn LinOp, noise: f64) 
 }
 
 impl Diagonal {
-    fn of<W: WideScalar>(a: &Matrix<W>) -> Result<Self> {
-        let mut seen = [false; 5];
+    /// And whether some rows are empty. Collective.
+    fn of<W: WideScalar>(a: &Matrix<W>) -> Result<(Self, bool)> {
+        let mut seen = [false; 6];
         let rows = a.own_rows()?.rows;
         for row in 0..rows.height() {
             let RowSizes { diagonal, rest, .. } = RowSizes::of(row, rows.row(row));
             let (size, sign) = (diagonal.modulus(), diagonal.to_c64().re);
             let holds =
                 [size == 0.0, sign > 0.0, sign <= 0.0, size < 0.1 * rest, size < 1.05 * rest];
-            seen.iter_mut().zip(holds).for_each(|(seen, holds)| *seen |= holds);
+            seen.iter_mut().zip(holds).for_each(|(seen, holds)| *seen |= holds & (rest != 0.0));
+            seen[5] |= size + rest == 0.0;
         }
         a.context().comm().all_reduce_in_place(&mut seen, ReduceOp::Max)?;
-        Ok(match seen {
+        let [seen @ .., has_empty_rows] = seen;
+        let diagonal = match seen {
             [true, ..] => Self::HasZeros,
             [_, true, true, ..] => Self::Mixed,
             [.., true, _] => Self::OneSign,
             [.., true] => Self::Strong,
             _ => Self::Dominant,
-        })
+        };
+        Ok((diagonal, has_empty_rows))
     }
 }

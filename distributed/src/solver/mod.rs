@@ -5,6 +5,7 @@ pub(crate) mod config;
 mod driver;
 mod facts;
 mod iteration;
+mod lone_rows;
 mod method;
 mod ranks;
 mod reordered;
@@ -50,6 +51,9 @@ impl<T: Scalar> Solver<T> {
         let _event = a.partition.context().begin(Activity::SetUp);
         method.check_on(a.partition.context().comm())?;
         a.expect_square()?;
+        a.matrix.iter().try_for_each(Matrix::expect_same_hints)?;
+        let null_vectors = a.null_space.as_ref().map_or(0, |basis| basis.0.vectors.columns());
+        a.partition.context().comm().expect_same("number of null vectors", null_vectors)?;
         if let Some(preconditioner) = &preconditioner {
             preconditioner.expect_square()?;
             a.partition.expect(&preconditioner.partition, "the preconditioner")?;
@@ -148,6 +152,7 @@ impl<T: Scalar> Solver<T> {
             InvalidInput,
             "the new matrix lacks the pattern that the solver was built for"
         );
+        a.expect_same_hints()?;
         let permuted = self.reordered.as_ref().map(|order| order.matrix(a)).transpose()?;
         let (given, a) = (a, permuted.as_ref().unwrap_or(a));
         let wide = a.convert::<T::Wide>()?;

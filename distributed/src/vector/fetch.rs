@@ -112,6 +112,28 @@ impl Fetch {
     }
 }
 
+/// The `len` values of each `wanted` row, where `own` has those of the rank's rows in turn.
+/// Collective.
+pub(crate) fn values_at<V: Pod>(
+    partition: &Partition,
+    own: &[V],
+    len: usize,
+    wanted: &[u64],
+) -> Result<Vec<V>> {
+    let of_row = |row: usize| &own[row * len..][..len];
+    let foreign: Vec<_> =
+        wanted.iter().copied().filter(|&row| partition.to_local(row).is_none()).collect();
+    let (_, fetched) = Fetch::new(partition, &foreign, "row")?
+        .get_lists(|row, list| list.extend_from_slice(of_row(row)))?;
+    let mut values = partition.context().comm().agree(memory::with_capacity(wanted.len() * len))?;
+    let mut fetched = fetched.chunks(len);
+    for &row in wanted {
+        let row = partition.to_local(row).map(of_row).or_else(|| fetched.next());
+        values.extend_from_slice(row.expect("each row is own or was fetched"));
+    }
+    Ok(values)
+}
+
 /// The `spans` of `values` end to end, and where each starts.
 fn join<V: Pod>(
     values: Vec<V>,

@@ -10,7 +10,7 @@ use std::marker::PhantomData;
 
 use biloba_core::{Block, C64, Result, Scalar, ensure};
 
-pub(crate) use self::fetch::Fetch;
+pub(crate) use self::fetch::{Fetch, values_at};
 pub use self::ghosts::Ghosts;
 pub use self::reductions::Norm;
 use crate::comm::ReduceOp;

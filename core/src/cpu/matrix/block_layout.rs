@@ -4,18 +4,35 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::StripPattern;
-use crate::cpu::simd::QUAD;
+use crate::cpu::simd::{LANES, QUAD};
 use crate::{Result, memory};
+
+/// Evaluates the body with the constant `$B` set to a layout's size.
+macro_rules! with_block_size {
+    ($size:expr, |$B:ident| $body:expr) => {
+        with_block_size!(@among 2 3 4 5 6; $size, $B, $body)
+    };
+    (@among $($each:literal)+; $size:expr, $B:ident, $body:expr) => {
+        match $size {
+            $($each => {
+                const $B: usize = $each;
+                $body
+            })+
+            size => unreachable!("no layout has blocks of {size}"),
+        }
+    };
+}
+pub(super) use with_block_size;
 
 pub(super) struct BlockLayout {
     pub size: usize,
     /// The rows that make whole nodes.
     pub rows: Range<usize>,
-    /// The columns that do, but for the last node: the kernel reads a quad for each.
+    /// The columns that do, but for the last node: the kernel reads whole registers.
     pub columns: Range<usize>,
     pub all: Arc<Index>,
-    /// Without the upper one of each pair of blocks within the strip.
-    pub lower: Arc<Index>,
+    /// Without the upper one of each pair of blocks within the strip, if the matrix is square.
+    pub lower: Option<Arc<Index>>,
     /// For each node, whether its rows fill their blocks and have no other entries.
     pub is_dense: Vec<bool>,
 }
@@ -55,17 +72,19 @@ impl Index {
 impl BlockLayout {
     /// `None` unless the entries nearly fill blocks.
     pub(super) fn find(strip: &StripPattern<'_>) -> Result<Option<Self>> {
-        let Some(shape @ Shape { size, phase }) = Shape::find(strip) else { return Ok(None) };
-        let rows = shape.rows(strip);
+        let Some(shape) = Shape::find(strip) else { return Ok(None) };
+        let (Shape { size, column_phase: phase, .. }, rows) = (shape, shape.rows(strip));
+        let lanes = if size <= QUAD { QUAD } else { LANES };
         let columns =
-            phase..phase + strip.width().saturating_sub(phase + QUAD - size) / size * size;
+            phase..phase + strip.width().saturating_sub(phase + lanes - size) / size * size;
+        let is_square = strip.is_square();
         let paired = strip.first + rows.start..(strip.first + rows.end).min(columns.end);
         let (nodes, blocks) = (rows.len() / size, strip.entries() / (size * size) * 5 / 4);
         let (mut all, mut lower) =
             (Index::with_capacity(nodes, blocks)?, Index::with_capacity(nodes, blocks)?);
         let (mut is_dense, mut lefts) = (Vec::with_capacity(nodes), Vec::new());
         for top in rows.clone().step_by(size) {
-            let fill = if size == 2 { whole_blocks::<2> } else { whole_blocks::<3> };
+            let fill = with_block_size!(size, |B| whole_blocks::<B>);
             let dense = (top + 1..top + size).all(|row| strip.columns(row) == strip.columns(top))
                 && fill(strip.columns(top), &columns, &mut lefts);
             if !dense {
@@ -79,6 +98,9 @@ impl BlockLayout {
             }
             is_dense.push(dense);
             all.push([&lefts, &[]], 0..0);
+            if !is_square {
+                continue;
+            }
             let (own, before) = (strip.first + top, |column| {
                 lefts.partition_point(|&left| (left as usize) < column)
             });
@@ -89,7 +111,8 @@ impl BlockLayout {
                 lower.push([&lefts, &[]], 0..0);
             }
         }
-        Ok(Some(Self { size, rows, columns, all: all.into(), lower: lower.into(), is_dense }))
+        let lower = is_square.then(|| lower.into());
+        Ok(Some(Self { size, rows, columns, all: all.into(), lower, is_dense }))
     }
 }
 
@@ -110,42 +133,50 @@ fn whole_blocks<const B: usize>(row: &[u32], columns: &Range<usize>, lefts: &mut
 #[derive(Clone, Copy)]
 struct Shape {
     size: usize,
-    /// The first row, and column, of the matrix at which a block starts.
-    phase: usize,
+    /// The first row of the matrix at which a block starts.
+    row_phase: usize,
+    column_phase: usize,
 }
 
 impl Shape {
-    /// The shape of block that the entries nearly fill, if there is one. Four and six unknowns a
-    /// node are served by blocks of two and three.
+    /// The largest shape of block that the entries nearly fill, if there is one.
     fn find(rows: &StripPattern<'_>) -> Option<Self> {
-        let shapes =
-            [(3, 0), (3, 1), (3, 2), (2, 0), (2, 1)].map(|(size, phase)| Self { size, phase });
-        shapes.into_iter().find(|shape| shape.is_filled(rows))
+        let shapes = (2..=6).rev().flat_map(|size| {
+            // Between two levels of multigrid, only the finer one's nodes straddle ranks.
+            let phases = (0..size).flat_map(|phase| [[phase, phase], [phase, 0], [0, phase]]);
+            let phases = phases.skip(2).filter(|[row, column]| row == column || !rows.is_square());
+            phases.map(move |[row_phase, column_phase]| Self { size, row_phase, column_phase })
+        });
+        // A glance rules most of them out.
+        shapes
+            .filter(|shape| shape.fill(rows, 4) >= 0.6)
+            .find(|shape| shape.fill(rows, 64) >= if shape.size <= 3 { 0.8 } else { 0.95 })
     }
 
-    fn is_filled(self, rows: &StripPattern<'_>) -> bool {
+    /// The share of their blocks that the entries of so many nodes fill.
+    fn fill(self, rows: &StripPattern<'_>, samples: usize) -> f64 {
         let covered = self.rows(rows);
         let (mut entries, mut blocks) = (0, 0);
         let mut nodes = Vec::new();
-        for node in StripPattern::sample(covered.len() / self.size, 64) {
+        for node in StripPattern::sample(covered.len() / self.size, samples) {
             nodes.clear();
             for row in (covered.start + node * self.size..).take(self.size) {
                 let node_of =
-                    |&column: &u32| (column as usize + self.size - self.phase) / self.size;
+                    |&column: &u32| (column as usize + self.size - self.column_phase) / self.size;
                 nodes.extend(rows.columns(row).iter().map(node_of));
             }
             entries += nodes.len();
-            nodes.sort_unstable();
+            nodes.sort();
             nodes.dedup();
             blocks += nodes.len();
         }
-        blocks > 0 && 5 * entries >= 4 * blocks * self.size * self.size
+        entries as f64 / (blocks * self.size * self.size).max(1) as f64
     }
 
     /// The rows of a strip that make whole blocks.
     fn rows(self, rows: &StripPattern<'_>) -> Range<usize> {
         let start =
-            ((self.phase + self.size - rows.first % self.size) % self.size).min(rows.height);
+            ((self.row_phase + self.size - rows.first % self.size) % self.size).min(rows.height);
         start..start + (rows.height - start) / self.size * self.size
     }
 }

@@ -5,14 +5,14 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::block_layout::{BlockLayout, Index, Span};
+use super::block_layout::{BlockLayout, Index, Span, with_block_size};
 use super::multiply::{Call, Operands};
 use super::strays::Collector;
 use super::strip::{Bits, Strip};
 use super::{Format, PREFETCH};
 use crate::Result;
 use crate::cpu::field::{Field, Stored, with_pair};
-use crate::cpu::simd::{Isa, QUAD, vectorize};
+use crate::cpu::simd::{Isa, LANES, QUAD, vectorize};
 use crate::memory::{self, Buffer};
 
 /// The nodes whose values are converted at a time.
@@ -23,7 +23,7 @@ pub(super) struct Blocks {
     first_row: usize,
     covered: Range<usize>,
     index: Arc<Index>,
-    /// Each block's values by row, and a spare block: the kernel reads a quad for each row.
+    /// Each block's values by row, and a spare block: the kernel reads a register for each row.
     values: Buffer,
     symmetric: bool,
 }
@@ -34,22 +34,21 @@ impl Blocks {
         layout: &BlockLayout,
         strays: &mut Collector<W>,
     ) -> Result<Self> {
-        let fill = if layout.size == 2 { fill::<W, 2> } else { fill::<W, 3> };
-        let (index, values, symmetric) = match fill(strip, layout, &layout.lower, strays)? {
-            Some(values) => (&layout.lower, values, true),
-            None => (
-                &layout.all,
-                fill(strip, layout, &layout.all, strays)?.expect("nothing is mirrored"),
-                false,
-            ),
+        let fill = with_block_size!(layout.size, |B| fill::<W, B>);
+        let mut with = |index: &Arc<Index>, symmetric| {
+            let values = fill(strip, layout, index, strays).transpose()?;
+            Some(values.map(|values| (index.clone(), values, symmetric)))
         };
+        let halved = layout.lower.as_ref().and_then(|lower| with(lower, true));
+        let (index, values, symmetric) =
+            halved.or_else(|| with(&layout.all, false)).expect("nothing is mirrored")?;
         let (size, first_row, covered) = (layout.size, strip.rows.first, layout.rows.clone());
-        Ok(Self { size, first_row, covered, index: index.clone(), values, symmetric })
+        Ok(Self { size, first_row, covered, index, values, symmetric })
     }
 
-    /// A row of a block is held in a quad, whose lanes past `B` mean nothing.
+    /// A row of a block is held in `N` lanes, of which those past `B` mean nothing.
     #[inline(always)]
-    fn kernel<V: Stored<X>, X: Field, const B: usize>(
+    fn kernel<V: Stored<X>, X: Field, const B: usize, const N: usize>(
         &self,
         isa: impl Isa,
         operands: Operands<'_, X>,
@@ -69,22 +68,22 @@ impl Blocks {
             let (values, columns) = (&values[span.start * B * B..], &columns[span]);
             let mirrored = mirrored.start as usize..mirrored.end as usize;
             let blocks = |part: Range<usize>| {
-                let values = values[part.start * B * B..].windows(B * B + QUAD - B).step_by(B * B);
+                let values = values[part.start * B * B..].windows(B * B + N - B).step_by(B * B);
                 columns[part].iter().map(|&left| left as usize).zip(values)
             };
-            let mut sums = [[X::zero(); QUAD]; B];
+            let mut sums = [[X::zero(); N]; B];
             if !mirrored.is_empty() {
                 let own: [X; B] = *segment(x, self.first_row + top);
-                let own = own.map(|value| [output.alpha * value; QUAD]);
+                let own = own.map(|value| [output.alpha * value; N]);
                 for (left, block) in blocks(mirrored.clone()) {
                     let block = add_block(isa, block, segment(x, left), &mut sums);
                     let y = segment_mut::<X, B>(output.y, left - self.first_row);
-                    let mut quad = [X::zero(); QUAD];
-                    quad[..B].copy_from_slice(y);
+                    let mut lanes = [X::zero(); N];
+                    lanes[..B].copy_from_slice(y);
                     for i in 0..B {
-                        quad = isa.mul_add_quads(block[i], own[i], quad);
+                        lanes = isa.mul_add_lanes(block[i], own[i], lanes);
                     }
-                    *y = *segment(&quad, 0);
+                    *y = *segment(&lanes, 0);
                 }
             }
             for plain in [0..mirrored.start, mirrored.end..columns.len()] {
@@ -179,17 +178,20 @@ fn fill<W: Bits, const B: usize>(
 
 /// Adds each row's products with `x` to its sums, and returns the rows.
 #[inline(always)]
-fn add_block<V: Stored<X>, X: Field, const B: usize>(
+fn add_block<V: Stored<X>, X: Field, const B: usize, const N: usize>(
     isa: impl Isa,
     values: &[V],
-    x: &[X; QUAD],
-    sums: &mut [[X; QUAD]; B],
-) -> [[X; QUAD]; B] {
+    x: &[X; N],
+    sums: &mut [[X; N]; B],
+) -> [[X; N]; B] {
     isa.prefetch_ahead(values.as_ptr().cast::<[[V; B]; B]>(), PREFETCH);
-    let mut block = [[X::zero(); QUAD]; B];
+    let mut block = [[X::zero(); N]; B];
     for i in 0..B {
-        block[i] = isa.load_quad(*segment(values, i * B));
-        sums[i] = isa.mul_add_quads(block[i], *x, sums[i]);
+        block[i] = match N {
+            QUAD => *segment(&isa.load_quad::<V, X>(*segment(values, i * B)), 0),
+            _ => *segment(&V::load(isa, *segment(values, i * B)), 0),
+        };
+        sums[i] = isa.mul_add_lanes(block[i], *x, sums[i]);
     }
     block
 }
@@ -206,10 +208,10 @@ fn segment_mut<T, const B: usize>(values: &mut [T], start: usize) -> &mut [T; B]
 
 impl Format for Blocks {
     fn multiply(&self, call: Call<'_>) {
-        with_pair!(real, call.stored, call.kind, |V, X| match self.size {
-            2 => vectorize!(call.simd, |isa| self.kernel::<V, X, 2>(isa, call.typed())),
-            _ => vectorize!(call.simd, |isa| self.kernel::<V, X, 3>(isa, call.typed())),
-        });
+        with_pair!(real, call.stored, call.kind, |V, X| with_block_size!(self.size, |B| {
+            const N: usize = if B <= QUAD { QUAD } else { LANES };
+            vectorize!(call.simd, |isa| self.kernel::<V, X, B, N>(isa, call.typed()))
+        }));
     }
 
     fn revisits_rows(&self) -> bool {

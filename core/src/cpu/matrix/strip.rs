@@ -42,6 +42,11 @@ impl<'a> StripPattern<'a> {
         self.pattern.width()
     }
 
+    /// Whether the whole pattern is.
+    pub(super) fn is_square(&self) -> bool {
+        self.pattern.height() == self.pattern.width()
+    }
+
     pub(super) fn entries(&self) -> usize {
         self.start(self.height)
     }

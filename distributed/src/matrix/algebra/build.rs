@@ -20,6 +20,17 @@ impl<T: Scalar> Matrix<T> {
         let (split, local, halo) = rows.context().comm().agree(split(columns, csr, ghosts))?;
         Ok(Self::from_parts(Arc::new(Structure::connect(rows, columns, split)?), local, halo))
     }
+
+    /// The same, for rows that are known to have this `structure`. Collective.
+    pub(super) fn from_csr_on(
+        structure: &Arc<Structure>,
+        csr: Csr<T>,
+        ghosts: &[u64],
+    ) -> Result<Self> {
+        let comm = structure.rows.context().comm();
+        let (_, local, halo) = comm.agree(split(&structure.columns, csr, ghosts))?;
+        Ok(Self::from_parts(structure.clone(), local, halo))
+    }
 }
 
 fn split<T: Scalar>(

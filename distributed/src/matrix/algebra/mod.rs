@@ -2,16 +2,19 @@
 //!
 //! Every sum runs over ascending global indices, so no result depends on the partitions.
 
+mod blocks;
 mod build;
 mod transpose;
 mod whole_rows;
 
 use std::sync::Arc;
 
-use biloba_core::sparse::{Beyond, SparseProduct};
+use biloba_core::sparse::{Accumulator, Beyond, Csr, SparseProduct};
 use biloba_core::{Result, Scalar, WideScalar};
 
-pub(crate) use self::whole_rows::{Numbering, WholeRows};
+pub(crate) use self::blocks::{NodeRows, rows_of};
+pub(crate) use self::whole_rows::Numbering;
+use self::whole_rows::WholeRows;
 use super::{Matrix, Structure};
 
 impl<T: Scalar> Matrix<T> {
@@ -83,6 +86,34 @@ impl<W: WideScalar> Matrix<W> {
                 Ok(Self::from_parts(structure.clone(), local, halo))
             }
         }
+    }
+
+    /// `self + other`, quickly whatever their patterns. Both are divided alike. Collective.
+    pub(crate) fn merged_with(&self, other: &Self) -> Result<Self> {
+        let (context, columns) = (self.context(), self.column_partition());
+        let (first, second) = (self.own_rows()?, other.own_rows()?);
+        let mut numbering = Numbering::new(columns, &first.ghosts);
+        let ghosts = second.ghosts.iter().map(|&ghost| numbering.number(ghost));
+        let slots: Vec<_> = (0..second.own_columns as u32).chain(ghosts).collect();
+        let merge = |rows: std::ops::Range<usize>, result: &mut Csr<W>| {
+            let mut sum = Accumulator::new(first.own_columns + numbering.ghosts.len())?;
+            for row in rows {
+                let (columns, values) = second.rows.row(row);
+                sum.add(W::one(), first.rows.row(row));
+                let columns = columns.iter().map(|&column| slots[column as usize]);
+                sum.add_entries(columns.zip(values.iter().copied()));
+                sum.drain_into(result);
+            }
+            Ok(())
+        };
+        let entries = first.rows.entries() + second.rows.entries();
+        let rows = context.install(|| Csr::build(first.rows.height(), entries, merge));
+        Self::from_csr(
+            self.row_partition(),
+            columns,
+            context.comm().agree(rows)?,
+            &numbering.ghosts,
+        )
     }
 
     /// All of it but the values.

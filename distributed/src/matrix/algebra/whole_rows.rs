@@ -63,13 +63,26 @@ impl<T: Scalar> Matrix<T> {
     fn rows_with_room(&self, extra: usize) -> Result<WholeRows<'_, T>> {
         let (structure, mut ghosts) = (&self.structure, Vec::new());
         let entries = (structure.local.columns(), &self.values.local[..]);
-        let rows = Patched::new(structure.local.offsets(), entries, extra);
+        let own = structure.halo_rows.iter().map(|&row| structure.local.span(row as usize).len());
+        let patched = own.sum::<usize>() + self.values.halo.len();
+        let rows =
+            Csr::with_capacity(structure.halo_rows.len() + extra, patched).and_then(|room| {
+                let mut rows = Patched::new(structure.local.offsets(), entries, extra)?;
+                rows.patches = room;
+                Ok(rows)
+            });
         let mut rows = self.context().comm().agree(rows)?;
+        // For each ghost, how many own columns come before it.
+        let before: Vec<_> = structure
+            .ghosts
+            .iter()
+            .map(|&ghost| structure.columns.owned_below(ghost) as u32)
+            .collect();
         for (listed, &row) in structure.halo_rows.iter().enumerate() {
             self.append_row(
                 row as usize,
                 structure.halo.span(listed),
-                &mut ghosts,
+                (&before, &mut ghosts),
                 &mut rows.patches,
             );
             rows.replace(row as usize);
@@ -86,7 +99,7 @@ impl<T: Scalar> Matrix<T> {
         &self,
         row: usize,
         halo: Range<usize>,
-        ghosts: &mut Vec<(u64, usize)>,
+        (before, ghosts): (&[u32], &mut Vec<(u64, usize)>),
         rows: &mut Csr<T>,
     ) {
         let Self { structure, values, .. } = self;
@@ -95,18 +108,21 @@ impl<T: Scalar> Matrix<T> {
         ghosts.extend(halo.map(|at| (structure.ghosts[ghost(at) as usize], at)));
         ghosts.sort_unstable();
         let (mut own, columns) = (structure.local.span(row), structure.local.columns());
-        let mut append_own = |before: u64, rows: &mut Csr<T>| {
-            let is_before = |&column: &u32| structure.columns.to_global(column as usize) < before;
+        let mut append_own = |bound: u32, rows: &mut Csr<T>| {
+            let is_before = |&column: &u32| column < bound;
+            if !columns[own.clone()].first().is_some_and(is_before) {
+                return;
+            }
             let end = own.start + columns[own.clone()].partition_point(is_before);
             rows.columns.extend_from_slice(&columns[own.start..end]);
             rows.values.extend_from_slice(&values.local[own.start..end]);
             own.start = end;
         };
-        for &(global, at) in &*ghosts {
-            append_own(global, rows);
+        for &(_, at) in &*ghosts {
+            append_own(before[ghost(at) as usize], rows);
             rows.push(structure.local.width() as u32 + ghost(at), values.halo[at]);
         }
-        append_own(u64::MAX, rows);
+        append_own(u32::MAX, rows);
     }
 
     /// This rank's rows, and then the `wanted` ones of other ranks. Collective.

@@ -19,29 +19,30 @@ const LEAST_SCATTERED_ROWS: u64 = 20_000;
 
 impl<T: Scalar> Matrix<T> {
     /// Whether consecutive rows share so few cache lines of `x` that most entries need one of
-    /// their own. It looks at a few runs of rows on each rank. Collective.
+    /// their own, and another order would help. It looks at a few runs of rows on each rank.
+    /// Collective.
     pub(crate) fn is_scattered(&self) -> Result<bool> {
         const RUNS: usize = 16;
         const RUN_NODES: usize = 64;
         const LINE_NODES: u64 = 8;
-        if self.shape().0 < LEAST_SCATTERED_ROWS {
+        // Hubs bring all rows within a few steps of each other, so no order keeps them close.
+        if self.shape().0 < LEAST_SCATTERED_ROWS || self.has_hubs()? {
             return Ok(false);
         }
         let (structure, size) = (&*self.structure, self.hints.block_size.unwrap_or(1));
         let (height, run) = (structure.local.height(), RUN_NODES * size);
-        let [mut entries, mut lines] = [0, 0];
+        let mut votes = [0usize; 2];
         for start in (0..height).step_by((height / RUNS).max(run)) {
             let slots = (start..height.min(start + run)).flat_map(|row| structure.row(row));
             let line = |(slot, _)| structure.column(slot) / (LINE_NODES * size as u64);
             let mut touched: Vec<_> = slots.map(line).collect();
-            entries += touched.len();
+            let entries = touched.len();
             touched.sort_unstable();
             touched.dedup();
-            lines += touched.len() * size * size;
+            votes[usize::from(2 * touched.len() * size * size > entries)] += 1;
         }
-        let mut counts = [entries, lines];
-        self.context().comm().all_reduce_in_place(&mut counts, ReduceOp::Sum)?;
-        Ok(2 * counts[1] > counts[0])
+        self.context().comm().all_reduce_in_place(&mut votes, ReduceOp::Sum)?;
+        Ok(votes[1] > votes[0])
     }
 
     /// The global rows that this rank should own, in their new order. The rows of a mesh node stay
@@ -103,10 +104,7 @@ impl Structure {
     /// The symmetric graph of the nodes of `size` rows. Its values count the entries from one node
     /// to another. Collective.
     fn node_graph(&self, size: u64) -> Result<Matrix<f64>> {
-        let ranges = self.rows.ranges();
-        let ranges =
-            ranges.map(|(rows, owner)| (rows.start.div_ceil(size)..rows.end.div_ceil(size), owner));
-        let mut graph = Assembly::new(&Partition::from_ranges(self.rows.context(), ranges)?);
+        let mut graph = Assembly::new(&self.rows.of_nodes(size as usize)?);
         let (mut rows, mut neighbors) = (self.rows.owned().enumerate().peekable(), Vec::new());
         while let Some(node) = rows.peek().map(|&(_, row)| row / size) {
             neighbors.clear();

@@ -1,126 +1,155 @@
 //! The multigrid cycle, in products, so that it runs on any back end.
 
-use biloba_core::cpu::GaussSeidel;
-use biloba_core::{Block, C64, Product, Result};
+use biloba_core::{Block, C64, Column, Operand, Product, Result, ScalarKind, Step, WideScalar};
 
+use super::coarsest::Inverse;
+use super::relaxation::{Relaxation, Vectors};
+use super::scaling::Scaling;
+use crate::Context;
 use crate::matrix::Multiplier;
-use crate::precond::adapter::Adapter;
+
+/// A plain interpolation's jumps make its corrections too small by about this factor (Braess,
+/// Computing 55, 1995), and a smoothed one's by the second.
+const OVERCORRECTION: [f64; 2] = [1.4, 1.1];
+
+/// Factors multiply from level to level, and a second visit is definite only while they stay below 2.
+const DEEPEST_OVERCORRECTED: usize = 3;
+
+/// The shape of a cycle.
+#[derive(Clone, Copy)]
+pub(super) struct Schedule {
+    /// The first and the last level to visit twice. Deeper, it would only multiply messages.
+    pub revisited: Option<[usize; 2]>,
+    /// Whether corrections are enlarged.
+    pub overcorrects: bool,
+}
+
+impl Schedule {
+    /// How often the level before goes on to `level`, given the entries of both.
+    pub fn visits(self, level: usize, [before, entries]: [u64; 2]) -> usize {
+        let is_listed = self.revisited.is_some_and(|[first, last]| (first..=last).contains(&level));
+        1 + usize::from(is_listed && 4 * entries <= before)
+    }
+
+    /// The factor of the correction from `level`.
+    pub fn factor(self, level: usize, plain: bool) -> f64 {
+        match self.overcorrects && level <= DEEPEST_OVERCORRECTED {
+            true => OVERCORRECTION[usize::from(!plain || level > 1)],
+            false => 1.0,
+        }
+    }
+}
 
 /// One level, scaled.
 pub(super) struct Level {
     pub rows: usize,
     pub solve: Solve,
-    /// The restriction and the interpolation, except on the last level.
-    pub transfer: Option<[Multiplier; 2]>,
-    /// How often a visit goes on to the next level.
-    pub visits: usize,
-    /// The factor of the correction from the next level.
-    pub over: f64,
+    /// Except on the last level.
+    pub correction: Option<Correction>,
 }
 
 /// What a level does itself.
 pub(super) enum Solve {
-    /// The steps `x += weight (b - A x)`, before the correction and, in reverse, after it.
-    Steps { a: Multiplier, weights: Vec<f64> },
-    /// So many sweeps: forward before the correction, and backward after it. They run on the host.
-    Sweeps { a: Multiplier, count: usize, triangles: GaussSeidel, adapter: Adapter },
-    /// A product with the inverse.
-    Direct(Multiplier),
+    Relax(Relaxation),
+    Direct(Inverse),
 }
 
-/// A level's right-hand side, solution, and room for the next solution or the residual.
-pub(super) struct Vectors {
-    pub b: Block,
-    pub x: Block,
-    pub spare: Block,
-    /// What a sweep adds to the solution.
-    pub change: Option<Block>,
+/// What a level gets from the next.
+pub(super) struct Correction {
+    pub restriction: Multiplier,
+    pub interpolation: Multiplier,
+    pub visits: usize,
+    pub factor: f64,
 }
 
-/// Keeps the first failure, and goes on: other ranks wait for this one's messages.
-pub(super) struct Cycle(pub Result<()>);
+pub(super) struct Cycle {
+    context: Context,
+    pub kind: ScalarKind,
+    pub levels: Vec<Level>,
+    /// The finest level's left and right scaling, in units that bring them near 1.
+    weights: [Block; 2],
+    /// The product of those units.
+    unit: f64,
+    vectors: Vec<Vectors>,
+}
 
 impl Cycle {
-    /// Improves the first level's `x`, which counts as zero if `from_zero`.
-    pub fn run(&mut self, levels: &mut [Level], vectors: &mut [Vectors], from_zero: bool) {
-        let (level, coarser) = levels.split_first_mut().expect("there is a level");
-        let (own, lower) = vectors.split_first_mut().expect("each level has vectors");
-        self.smooth(&mut level.solve, own, from_zero, false);
-        let (Solve::Steps { a, .. } | Solve::Sweeps { a, .. }) = &mut level.solve else { return };
-        if let Some([restriction, interpolation]) = &mut level.transfer {
-            self.multiply(a, -1.0, &own.x, &[(C64::ONE, &own.b)], &mut own.spare);
-            self.multiply(restriction, 1.0, &own.spare, &[], &mut lower[0].b);
-            (0..level.visits).for_each(|visit| self.run(coarser, lower, visit == 0));
-            let correction = Product {
-                alpha: level.over.into(),
-                beta: C64::ONE,
-                ..Product::new(&lower[0].x, &mut own.x)
+    /// With no levels yet, for vectors of `kind`. `scaling` is the finest level's.
+    pub fn new<W: WideScalar>(
+        context: &Context,
+        scaling: &Scaling<W>,
+        kind: ScalarKind,
+    ) -> Result<Self> {
+        let root = scaling.range[0].sqrt().sqrt() * scaling.range[1].sqrt().sqrt();
+        let weights = |factors: &[W]| {
+            let mut weights = Block::zeros(context.device(), kind, factors.len(), 1)?;
+            let factors = Block::from_slice(context.device(), factors)?;
+            weights.update(root.into(), &factors, C64::ZERO).map(|()| weights)
+        };
+        let left = weights(scaling.left())?;
+        let right =
+            if scaling.is_even() { left.converted(kind) } else { weights(scaling.own_right()) };
+        let weights = [left, right?];
+        Ok(Self {
+            context: context.clone(),
+            kind,
+            levels: Vec::new(),
+            weights,
+            unit: (root * root).recip(),
+            vectors: Vec::new(),
+        })
+    }
+
+    /// Collective.
+    pub fn apply(&mut self, x: &Block, y: &mut Block) -> Result<()> {
+        let columns = x.columns();
+        if self.vectors.first().is_none_or(|vectors| vectors.b.columns() != columns) {
+            let for_level = |level: &Level| {
+                let zeros = || Block::zeros(self.context.device(), self.kind, level.rows, columns);
+                let sweeps = matches!(&level.solve, Solve::Relax(own) if own.sweeps());
+                Ok(Vectors {
+                    b: zeros()?,
+                    x: zeros()?,
+                    spare: zeros()?,
+                    change: sweeps.then(zeros).transpose()?,
+                })
             };
-            self.note(interpolation.multiply(correction, None));
+            self.vectors =
+                self.context.comm().agree(self.levels.iter().map(for_level).collect())?;
         }
-        self.smooth(&mut level.solve, own, false, true);
+        let weigh = |target: &mut Block, factor: f64, source: &Block, weights: &Block| {
+            (0..columns).try_for_each(|j| {
+                let weighted =
+                    Operand { values: Column::new(1, j), weights: Some(Column::new(2, 0)) };
+                target.write(Step::assign(Column::new(0, j), factor, weighted), &[source, weights])
+            })
+        };
+        let weighed = weigh(&mut self.vectors[0].b, 1.0, x, &self.weights[0]);
+        weighed.and(visit(&mut self.levels, &mut self.vectors, true))?;
+        weigh(y, self.unit, &self.vectors[0].x, &self.weights[1])
     }
+}
 
-    fn smooth(&mut self, solve: &mut Solve, own: &mut Vectors, from_zero: bool, backward: bool) {
-        match solve {
-            Solve::Direct(inverse) => self.multiply(inverse, 1.0, &own.b, &[], &mut own.x),
-            Solve::Steps { a, weights } if backward => {
-                weights.iter().rev().for_each(|&weight| self.step(a, weight, own))
-            }
-            Solve::Steps { a, weights } => {
-                let done = match (from_zero, &weights[..]) {
-                    // From zero, two steps take one product.
-                    (true, &[first, second, ..]) => {
-                        let addends = [((first + second).into(), &own.b)];
-                        self.multiply(a, -first * second, &own.b, &addends, &mut own.x);
-                        2
-                    }
-                    (true, &[only]) => {
-                        self.note(own.x.update(only.into(), &own.b, C64::ZERO));
-                        1
-                    }
-                    _ => 0,
-                };
-                weights[done..].iter().for_each(|&weight| self.step(a, weight, own));
-            }
-            Solve::Sweeps { a, count, triangles, adapter } => {
-                let solve = |b: &Block, x: &mut Block| {
-                    adapter.apply(b, x, |b, x| triangles.solve(backward, b, x))
-                };
-                if from_zero {
-                    self.note(solve(&own.b, &mut own.x));
-                }
-                let change = own.change.as_mut().expect("a level that sweeps has one");
-                for _ in usize::from(from_zero)..*count {
-                    self.multiply(a, -1.0, &own.x, &[(C64::ONE, &own.b)], &mut own.spare);
-                    self.note(
-                        solve(&own.spare, change)
-                            .and_then(|()| own.x.update(C64::ONE, change, C64::ONE)),
-                    );
-                }
-            }
+/// Improves the first level's `x`, which counts as zero if `from_zero`. It goes on after a failure,
+/// since other ranks wait for this one's messages.
+fn visit(levels: &mut [Level], vectors: &mut [Vectors], from_zero: bool) -> Result<()> {
+    let (level, coarser) = levels.split_first_mut().expect("there is a level");
+    let (own, lower) = vectors.split_first_mut().expect("each level has vectors");
+    let relaxation = match &mut level.solve {
+        Solve::Direct(inverse) => return inverse.apply(&own.b, &mut own.x),
+        Solve::Relax(relaxation) => relaxation,
+    };
+    let mut outcome = relaxation.smooth(own, from_zero, false);
+    if let Some(Correction { restriction, interpolation, visits, factor }) = &mut level.correction {
+        outcome = outcome.and(relaxation.residual(own));
+        outcome =
+            outcome.and(restriction.multiply(Product::new(&own.spare, &mut lower[0].b), None));
+        for turn in 0..*visits {
+            outcome = outcome.and(visit(coarser, lower, turn == 0));
         }
+        let (alpha, beta) = ((*factor).into(), C64::ONE);
+        let correction = Product { alpha, beta, ..Product::new(&lower[0].x, &mut own.x) };
+        outcome = outcome.and(interpolation.multiply(correction, None));
     }
-
-    fn step(&mut self, a: &mut Multiplier, weight: f64, Vectors { b, x, spare, .. }: &mut Vectors) {
-        self.multiply(a, -weight, x, &[(C64::ONE, x), (weight.into(), b)], spare);
-        std::mem::swap(x, spare);
-    }
-
-    fn multiply(
-        &mut self,
-        a: &mut Multiplier,
-        alpha: f64,
-        x: &Block,
-        addends: &[(C64, &Block)],
-        y: &mut Block,
-    ) {
-        self.note(a.multiply(Product { alpha: alpha.into(), addends, ..Product::new(x, y) }, None));
-    }
-
-    pub fn note(&mut self, outcome: Result<()>) {
-        if self.0.is_ok() {
-            self.0 = outcome;
-        }
-    }
+    outcome.and(relaxation.smooth(own, false, true))
 }

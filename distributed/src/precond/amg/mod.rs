@@ -1,111 +1,118 @@
-//! Smoothed-aggregation multigrid, set up in f64 and stored and applied narrower.
+//! Aggregation multigrid, set up in f64 and stored and applied narrower.
+//!
+//! The symbolic phase, in `coarsening`, chooses aggregates and interpolations, and finds each level's
+//! pattern and halo. The numeric phase, in `hierarchy`, makes a `cycle` of the levels' values.
 
-mod aggregate;
-mod clusters;
-mod coarsen;
+mod aggregation;
+mod coarsening;
 mod coarsest;
-mod couplings;
 mod cycle;
-mod grouping;
+mod galerkin;
 mod hierarchy;
+mod interpolation;
+mod nodes;
+mod relaxation;
 mod scaling;
-mod smoothing;
+mod smooth_vector;
 mod spectrum;
-mod tentative;
+mod strategy;
+mod strength;
+mod survey;
+mod view;
 
 use std::sync::{Arc, Mutex};
 
 use biloba_core::parallel::lock;
 use biloba_core::{Block, LinOp, Precision, Result, WideScalar, ensure, error};
 
-use self::coarsen::{Coarsened, Rules, Transfer, coarsen};
-use self::hierarchy::{Builder, Hierarchy, Settings};
-use self::tentative::Modes;
-use super::{Precond, Preconditioner};
+use self::coarsening::{Grid, Smooth};
+use self::cycle::Cycle;
+use self::galerkin::Transfer;
+use self::hierarchy::Hierarchy;
+use self::interpolation::Modes;
+pub use self::relaxation::Smoother;
+use self::smooth_vector::Balance;
+pub use self::strategy::Coarsening;
+use self::strategy::{Settings, Strategy, Traits};
+use self::survey::Survey;
+use super::{Precond, Preconditioner, Purpose};
 use crate::matrix::{Outline, Structure};
-use crate::null_space::Basis;
 use crate::{Matrix, View};
-
-/// How multigrid smooths each level. In TOML it is in kebab case.
-#[derive(
-    Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize, strum::Display,
-)]
-#[serde(rename_all = "kebab-case")]
-#[strum(serialize_all = "kebab-case")]
-#[non_exhaustive]
-pub enum Smoother {
-    /// A Chebyshev polynomial in the Jacobi-scaled matrix.
-    #[default]
-    Chebyshev,
-    /// Jacobi with the rows' sums of moduli, which needs no estimate of the spectrum to be safe.
-    L1Jacobi,
-    /// Gauss-Seidel within each thread's rows, and Jacobi between them. It runs on the host.
-    GaussSeidel,
-}
 
 pub(super) struct Amg<W: WideScalar> {
     settings: Settings,
+    /// Whether its precision was its own choice, and is below that of the vectors.
+    may_widen: bool,
+    /// What was chosen, and why.
+    choices: Vec<String>,
     /// Kept for a refresh, each with the pattern of the level that it leads to.
     transfers: Vec<(Transfer<W>, Arc<Structure>)>,
     /// `None` after a refresh that failed on the way.
-    hierarchy: Mutex<Option<Hierarchy>>,
+    cycle: Mutex<Option<Cycle>>,
     view: View,
 }
 
 impl<W: WideScalar> Amg<W> {
     /// Collective.
-    pub fn new(config: &Precond, a: &Matrix<W>) -> Result<Self> {
-        let (context, smoother) = (a.context(), config.smoother.unwrap_or_default());
+    pub fn new(config: &Precond, a: &Matrix<W>, purpose: Purpose) -> Result<Self> {
+        let context = a.context();
         ensure!(
-            smoother != Smoother::GaussSeidel || !context.is_reproducible(),
+            config.smoother != Some(Smoother::GaussSeidel) || !context.is_reproducible(),
             InvalidInput,
             "Gauss-Seidel depends on the partition, so it is not reproducible: use chebyshev or l1-jacobi"
         );
-        let sweeps = config.sweeps.unwrap_or(if smoother == Smoother::GaussSeidel { 1 } else { 2 });
-        let settings =
-            Settings { precision: config.precision.unwrap_or(Precision::F32), smoother, sweeps };
-        let mut builder = Builder::new(settings);
-        let (mut transfers, mut a, mut modes) = (Vec::new(), a.clone(), Modes::of(a)?);
-        loop {
-            let transfer = transfers.last().map(|(transfer, _)| transfer);
-            let (scaling, spectral_radius) =
-                builder.add_level(&a, builder.scaling(&a, transfer)?, transfer)?;
-            let Some(spectral_radius) = spectral_radius else { break };
-            let smoothed =
-                modes.given.is_some() || transfers.len() >= config.plain_levels.unwrap_or(1);
-            // Without smoothing, a weak coupling within an aggregate does more harm.
-            let threshold = config.threshold.unwrap_or(if smoothed { 0.05 } else { 0.15 });
-            let rules = Rules { threshold, smoothed, spectral_radius };
-            let Some(Coarsened { transfer, a: coarse, modes: coarse_modes }) =
-                coarsen(&a, scaling, &modes, rules)?
-            else {
-                break;
-            };
-            transfers.push((transfer, coarse.structure().clone()));
-            (a, modes) = (coarse, coarse_modes);
+        let mut choices = Vec::new();
+        let (mut grid, survey) = finest_grid(config, a, purpose, &mut choices)?;
+        let (has_modes, has_blocks) = (matches!(grid.smooth, Smooth::Modes(_)), grid.node_size > 1);
+        let traits = Traits { has_modes, has_blocks, symmetric: purpose.symmetric };
+        let strategy = Strategy::new(config, &survey, traits);
+        choices.push(strategy.note.clone());
+
+        let (settings, mut transfers) = (strategy.settings, Vec::new());
+        let mut hierarchy = Hierarchy::new(a, settings, || ())?;
+        while !hierarchy.is_complete()
+            && let Some((transfer, coarse)) =
+                grid.coarsen(hierarchy.scaling.signs(), strategy.rules(transfers.len()))?
+        {
+            grid = coarse;
+            hierarchy.push(&transfer, &grid.a)?;
+            transfers.push((transfer, grid.a.structure().clone()));
         }
-        let (hierarchy, view) = builder.finish();
-        Ok(Self { settings, transfers, hierarchy: Mutex::new(Some(hierarchy)), view })
+        let view = view::view(context, &choices, settings, &hierarchy.sizes);
+        let may_widen = config.precision.is_none() && purpose.vectors == Precision::F64;
+        let cycle = Mutex::new(Some(hierarchy.cycle));
+        Ok(Self { settings, may_widen, choices, transfers, cycle, view })
     }
 }
 
-impl<W: WideScalar> Modes<W> {
-    fn of(a: &Matrix<W>) -> Result<Self> {
-        let node_size = a.hints.block_size.unwrap_or(1);
-        let spans_nodes = |basis: &&Arc<Basis>| (node_size..=6).contains(&basis.vectors.columns());
-        let basis =
-            a.hints.near_null_space.as_ref().or(a.hints.null_space.as_ref().filter(spans_nodes));
-        let given = basis.map(|basis| {
-            Ok((basis.vectors.columns(), a.context().comm().agree(basis.vectors.download())?))
-        });
-        Ok(Self { node_size, given: given.transpose()? })
-    }
+/// The matrix with its smooth errors, and a survey of what will be coarsened. Collective.
+fn finest_grid<W: WideScalar>(
+    config: &Precond,
+    a: &Matrix<W>,
+    purpose: Purpose,
+    choices: &mut Vec<String>,
+) -> Result<(Grid<W>, Survey)> {
+    let (node_size, mut survey) = (a.hints.block_size.unwrap_or(1), Survey::of(a)?);
+    let smooth = match Modes::given(a, node_size)? {
+        Some(modes) if node_size == 1 && modes.are_constant(a)? => Smooth::Constants,
+        Some(modes) => Smooth::Modes(modes),
+        None => match strategy::reason_to_adapt(config, &survey) {
+            Some(why) if node_size == 1 && !coarsest::suits(a) => {
+                choices.push(format!("the smooth error was found by relaxation, {why}"));
+                let balance = Balance::new(a, survey.symmetric || purpose.symmetric)?;
+                survey = Survey::of(&balance.matrix)?;
+                Smooth::Balanced(balance)
+            }
+            _ => Smooth::Constants,
+        },
+    };
+    Ok((Grid { a: a.clone(), node_size, smooth }, survey))
 }
 
 impl<W: WideScalar> LinOp for Amg<W> {
     fn apply(&self, x: &Block, y: &mut Block) -> Result<()> {
-        match &mut *lock(&self.hierarchy) {
-            Some(hierarchy) => hierarchy.apply(x, y),
+        match &mut *lock(&self.cycle) {
+            Some(cycle) => cycle.apply(x, y),
             None => Err(error!(Numerical, "AMG has no levels, since its last refresh failed")),
         }
     }
@@ -113,18 +120,23 @@ impl<W: WideScalar> LinOp for Amg<W> {
 
 impl<W: WideScalar> Preconditioner<W> for Amg<W> {
     fn refresh(&mut self, a: &Matrix<W>) -> Result<()> {
-        let (mut builder, mut a) = (Builder::new(self.settings), a.clone());
-        let scaling = builder.scaling(&a, None)?;
-        // The matrix is fit to smooth, so the old levels may make room.
-        self.hierarchy = Mutex::new(None);
-        builder.add_level(&a, scaling, None)?;
+        let mut hierarchy = Hierarchy::new(a, self.settings, || self.cycle = Mutex::new(None))?;
+        let mut a = a.clone();
         for (transfer, structure) in &self.transfers {
             a = transfer.coarse_matrix(&a, Outline::Known(structure))?;
-            builder.add_level(&a, builder.scaling(&a, Some(transfer))?, Some(transfer))?;
+            hierarchy.push(transfer, &a)?;
         }
-        let (hierarchy, view) = builder.finish();
-        (self.hierarchy, self.view) = (Mutex::new(Some(hierarchy)), view);
+        self.view = view::view(a.context(), &self.choices, self.settings, &hierarchy.sizes);
+        self.cycle = Mutex::new(Some(hierarchy.cycle));
         Ok(())
+    }
+
+    fn widen(&mut self, a: &Matrix<W>) -> Result<bool> {
+        if !std::mem::take(&mut self.may_widen) {
+            return Ok(false);
+        }
+        self.settings.precision = Precision::F64;
+        self.refresh(a).map(|()| true)
     }
 
     fn view(&self) -> View {

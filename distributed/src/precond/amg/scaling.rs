@@ -6,12 +6,13 @@ use std::ops::Range;
 use biloba_core::sparse::{self, RowSizes};
 use biloba_core::{Result, WideScalar, ensure, events, memory};
 
+use super::strength::Turn;
 use crate::Matrix;
 use crate::comm::ReduceOp;
 
 /// `diag(left) A diag(right)` has `unit` wherever `A` has `diagonal`.
 pub(super) struct Scaling<W> {
-    /// The matrix's own, or its rows' sums of moduli with the phases of its own.
+    /// The matrix's own, or a larger one with the same phases.
     pub diagonal: Vec<W>,
     /// The left factors, unless the diagonal is positive: then they are the right ones.
     turned: Option<Vec<W>>,
@@ -27,9 +28,9 @@ pub(super) struct Scaling<W> {
 }
 
 impl<W: WideScalar> Scaling<W> {
-    /// A row whose moduli add up to no more than its floor, if it has one, counts as empty.
-    /// Collective.
-    pub fn new(a: &Matrix<W>, by_row_sums: bool, floors: &[f64]) -> Result<Self> {
+    /// Diagonal entries are raised to `share` of their rows' sums of moduli. A row whose sum is no
+    /// more than its floor, if it has one, counts as empty. Collective.
+    pub fn new(a: &Matrix<W>, share: f64, floors: &[f64]) -> Result<Self> {
         let _step = events::step("scaling");
         let (context, rows, height) = (a.context(), a.own_rows()?, a.row_partition().local_len());
         let mut diagonal = context.comm().agree(memory::zeros::<W>(height))?;
@@ -41,8 +42,8 @@ impl<W: WideScalar> Scaling<W> {
                 if sum <= floors.get(row).copied().unwrap_or(0.0) {
                     continue;
                 }
-                *diagonal = if by_row_sums && !entry.is_zero() {
-                    entry * (sum / entry.modulus())
+                *diagonal = if entry.modulus() < share * sum && !entry.is_zero() {
+                    entry * (share * sum / entry.modulus())
                 } else {
                     entry
                 };
@@ -80,10 +81,7 @@ impl<W: WideScalar> Scaling<W> {
         let mut right =
             context.comm().agree(memory::with_capacity(height + a.ghost_columns().len()))?;
         right.extend(diagonal.iter().map(factor).map(W::from_real));
-        let turned = |(entry, &factor): (&W, &W)| match W::KIND.complex && !factor.is_zero() {
-            true => entry.conj() / entry.modulus() * factor,
-            false => W::from_real(factor.modulus().copysign(entry.to_c64().re)),
-        };
+        let turned = |(&entry, &factor): (&W, &W)| Turn::of(entry).0 * factor;
         let is_positive = |entry: &W| entry.to_c64().re >= 0.0 && entry.to_c64().im == 0.0;
         let turn = || memory::collect(diagonal.iter().zip(&right).map(turned));
         let turned =
@@ -95,6 +93,11 @@ impl<W: WideScalar> Scaling<W> {
     /// Whether this rank's left and right factors are the same.
     pub fn is_even(&self) -> bool {
         self.turned.is_none()
+    }
+
+    /// The diagonal, or nothing if that is positive on this rank.
+    pub fn signs(&self) -> &[W] {
+        if self.is_even() { &[] } else { &self.diagonal }
     }
 
     pub fn left(&self) -> &[W] {

@@ -5,50 +5,54 @@
 //! depends on a neighbour, since none could be foreseen.
 
 use std::hint::select_unpredictable;
+use std::ops::Range;
 
 use biloba_core::{Result, WideScalar};
 
-use super::aggregate::NONE;
-use super::couplings::Couplings;
-use super::grouping::in_strips;
+use super::{NONE, Strength, in_strips};
 
-/// A cluster's most nodes, and most steps from its root to one, as in a box of 2 x 2 x 2.
-const LARGEST: usize = 8;
+/// The most steps from a cluster's root to one of its nodes, as in a box of 2 x 2 x 2.
 const DEEPEST: u8 = 3;
-/// The best node joins if its pull is this share of the harmonic sum of its weight and the cluster's.
-const LEAST_QUALITY: f32 = 0.65;
 
 /// Near ties go to the earlier place, which is nearer to the root: each of the first places costs
 /// this share of a candidate's quality.
 const HANDICAP: f32 = 0.06;
 const HANDICAPPED_PLACES: usize = 16;
 
+const FAR_HARDER: f64 = 1.5;
+
 /// The place of a node that cannot join.
 const TAKEN: u8 = u8::MAX;
 const MOST_CANDIDATES: u8 = 240;
 
-/// The root of each own node that is in a cluster.
-pub(super) fn clusters<W: WideScalar>(couplings: &Couplings<'_, W>) -> Result<Vec<u64>> {
-    in_strips(couplings, |first, roots| {
-        let free = (first..first + roots.len())
-            .map(|node| if couplings.is_coupled(node) { 0 } else { TAKEN });
+/// The root of each own node that is in a cluster of up to `largest`. The best neighbour joins if its
+/// pull is over `least_quality` times the harmonic sum of its weight and the cluster's.
+pub(super) fn clusters<W: WideScalar>(
+    strength: &Strength<'_, W>,
+    largest: usize,
+    least_quality: f32,
+) -> Result<Vec<u64>> {
+    in_strips(strength, |first, roots| {
+        let strip = first..first + roots.len();
+        let is_free = |node| strength.is_coupled(node) && !follows(strength, node, &strip);
+        let free = strip.clone().map(|node| if is_free(node) { 0 } else { TAKEN });
         let mut places: Vec<u8> = free.chain([TAKEN]).collect();
         let mut front = Front::new();
         for root in 0..roots.len() {
             if places[root] == TAKEN {
                 continue;
             }
-            front.restart(couplings.peak(first + root));
+            front.restart(strength.peak(first + root));
             let (mut newest, mut depth, mut weight) = (root, 0, 1.0);
-            for size in 1..=LARGEST {
+            for size in 1..=largest {
                 (roots[newest], places[newest]) = ((first + root) as u64, TAKEN);
-                if size == LARGEST {
+                if size == largest {
                     break;
                 }
-                front.add_neighbours(couplings, (first, &mut places), newest, depth);
-                let Some(best) = front.take_best(weight) else {
+                front.add_neighbours(strength, (first, &mut places), newest, depth);
+                let Some(best) = front.take_best(weight, least_quality) else {
                     // Alone, it does better to join a neighbour's cluster.
-                    if size == 1 {
+                    if size == 1 && !leads(strength, first + root, &strip) {
                         (roots[root], places[root]) = (NONE, 0);
                     }
                     break;
@@ -58,6 +62,22 @@ pub(super) fn clusters<W: WideScalar>(couplings: &Couplings<'_, W>) -> Result<Ve
             }
         }
     })
+}
+
+/// Whether the node pulls far harder on an earlier one beyond its strip than on any other. It then
+/// waits to join that one's cluster, or a stiff coupling would stay cut on every level.
+#[inline]
+fn follows<W: WideScalar>(strength: &Strength<'_, W>, node: usize, strip: &Range<usize>) -> bool {
+    let mut pulls = strength.all(node).peekable();
+    let earlier = std::iter::from_fn(|| pulls.next_if(|(other, _)| !strip.contains(other)));
+    let beyond = earlier.fold(0.0, |most, (_, pull)| pull.max(most));
+    beyond > 0.0 && pulls.all(|(_, pull)| FAR_HARDER * pull < beyond)
+}
+
+/// Whether the node's strongest pull is on a later one beyond its strip, which may follow it.
+fn leads<W: WideScalar>(strength: &Strength<'_, W>, node: usize, strip: &Range<usize>) -> bool {
+    let mut later = strength.all(node).skip_while(|&(other, _)| other != node);
+    later.any(|(other, pull)| pull == strength.peak(node) && !strip.contains(&other))
 }
 
 /// The free neighbours of a growing cluster, by place. Sizes count in the root's strongest coupling.
@@ -100,26 +120,25 @@ impl Front {
     #[inline(always)]
     fn add_neighbours<W: WideScalar>(
         &mut self,
-        couplings: &Couplings<'_, W>,
+        strength: &Strength<'_, W>,
         (first, places): (usize, &mut [u8]),
         node: usize,
         depth: u8,
     ) {
         let (mut len, outside) = (self.len, places.len() - 1);
         let most = if depth < DEEPEST { MOST_CANDIDATES } else { 0 };
-        let (columns, values) = couplings.row(first + node);
-        couplings.prefetch_rows_after(first + node, (columns, values));
-        for (&other, value) in columns.iter().zip(values) {
-            let at = (other as usize).wrapping_sub(first).min(outside);
-            couplings.prefetch_peaks_after(other as usize);
+        strength.prefetch_rows_after(first + node);
+        for (other, pull) in strength.all(first + node) {
+            let at = other.wrapping_sub(first).min(outside);
+            strength.prefetch_peaks_after(other);
             let (old, next) = (places[at], usize::from(len));
             let is_known = (old < len) & (self.nodes[usize::from(old)] == at as u32);
             let is_new = !is_known & (old != TAKEN) & (len < most);
             places[at] = select_unpredictable(is_new, len, old);
             let place = select_unpredictable(is_known | is_new, places[at], TAKEN);
-            self.pulls[usize::from(place)] += (value.modulus() * self.scale) as f32;
+            self.pulls[usize::from(place)] += (pull * self.scale) as f32;
             (self.nodes[next], self.depths[next]) = (at as u32, depth + 1);
-            self.weights[next] = (couplings.peak(other as usize) * self.scale) as f32;
+            self.weights[next] = (strength.peak(other) * self.scale) as f32;
             len += u8::from(is_new);
         }
         self.len = len;
@@ -127,7 +146,7 @@ impl Front {
 
     /// The place of the best candidate for a cluster of this weight, if it is good enough.
     #[inline(always)]
-    fn take_best(&mut self, weight: f32) -> Option<usize> {
+    fn take_best(&mut self, weight: f32, least_quality: f32) -> Option<usize> {
         const CHUNK: usize = 8;
         let lightness = weight.recip();
         let quality =
@@ -143,7 +162,7 @@ impl Front {
         }
         let best = std::hint::black_box(keys).iter().fold(0, |best, key| key.to_bits().max(best));
         let best = usize::from(!(best as u8));
-        let joins = best < self.len.into() && quality(best) > LEAST_QUALITY;
+        let joins = best < self.len.into() && quality(best) > least_quality;
         self.pulls[best] = 0.0;
         joins.then_some(best)
     }

@@ -1,0 +1,140 @@
+//! Groups nodes into aggregates, each a root with the nodes near it.
+
+mod clusters;
+mod independent_set;
+mod stars;
+
+use std::ops::Range;
+
+use biloba_core::{Result, WideScalar, events, memory, sparse};
+
+use super::strength::Strength;
+use crate::Partition;
+use crate::comm::ReduceOp;
+use crate::vector::values_at;
+
+/// In no aggregate.
+pub(super) const NONE: u64 = u64::MAX;
+
+/// Coarse levels leave ranks idle sooner than give each fewer rows than this.
+const LEAST_ROWS_PER_RANK: u64 = 1000;
+
+/// But a rank's coarse rows are made from the fine entries that it fetches: about this many at most.
+const MOST_FETCHED: u64 = 50_000;
+
+#[derive(Clone, Copy)]
+pub(super) struct Grouping {
+    /// The share of two nodes' strongest pulls above which the one between them is strong.
+    pub threshold: f64,
+    /// The most nodes and the least quality of clusters, or `None` for stars. A reproducible context
+    /// takes neither, but an independent set.
+    pub clusters: Option<(usize, f32)>,
+}
+
+pub(super) struct Aggregates {
+    /// The global number of the aggregate of each own node.
+    pub of_node: Vec<u64>,
+    pub nodes: Partition,
+    /// Of the aggregates.
+    pub partition: Partition,
+}
+
+impl Aggregates {
+    /// Those of any nodes. Collective.
+    pub fn at(&self, nodes: &[u64]) -> Result<Vec<u64>> {
+        values_at(&self.nodes, &self.of_node, 1, nodes)
+    }
+}
+
+/// Each aggregate will become `unknowns` rows, made from a matrix of so many `entries`. Collective.
+pub(super) fn aggregate<W: WideScalar>(
+    strength: &Strength<'_, W>,
+    Grouping { threshold, clusters }: Grouping,
+    unknowns: usize,
+    entries: u64,
+) -> Result<Aggregates> {
+    let _step = events::step("aggregate");
+    let (nodes, context) = (strength.graph.row_partition(), strength.graph.context());
+    let mut of_node = match clusters {
+        _ if context.is_reproducible() => independent_set::roots(strength, threshold),
+        None => stars::stars(strength, threshold),
+        Some((largest, least_quality)) => clusters::clusters(strength, largest, least_quality),
+    }?;
+
+    let partition = number(nodes, &mut of_node, unknowns, entries)?;
+    let mut left: Vec<_> = (0..of_node.len())
+        .filter(|&node| of_node[node] == NONE && strength.is_coupled(node))
+        .collect();
+    strength.share(&mut of_node)?;
+    // A root's neighbours, theirs, and what edges that go one way leave over. A node first waits for
+    // its strong neighbours to be placed.
+    for least in [0.5, 0.5, 0.0, 0.0] {
+        let strongest = |&node: &usize| {
+            let placed = strength.all(node).filter(|&(other, _)| of_node[other] != NONE);
+            let best = placed.fold((NONE, least * strength.peak(node)), |best, (other, weight)| {
+                if weight > best.1 { (of_node[other], weight) } else { best }
+            });
+            best.0
+        };
+        let mut choices = vec![NONE; left.len()];
+        let choose = |strip: Range<usize>, choices: &mut [u64]| {
+            choices
+                .iter_mut()
+                .zip(&left[strip])
+                .for_each(|(choice, node)| *choice = strongest(node));
+        };
+        context.install(|| sparse::in_strips(&mut choices, choose));
+        left.iter().zip(choices).for_each(|(&node, choice)| of_node[node] = choice);
+        left.retain(|&node| of_node[node] == NONE);
+        strength.share(&mut of_node)?;
+    }
+    of_node.truncate(strength.own);
+    Ok(Aggregates { of_node, nodes: nodes.clone(), partition })
+}
+
+/// Runs `group(first, roots)` on each thread's strip of nodes.
+fn in_strips<W: WideScalar>(
+    strength: &Strength<'_, W>,
+    group: impl Fn(usize, &mut [u64]) + Sync,
+) -> Result<Vec<u64>> {
+    let context = strength.graph.context();
+    let mut roots = context.comm().agree(memory::with_capacity(strength.count()))?;
+    roots.resize(strength.own, NONE);
+    context.install(|| sparse::in_strips(&mut roots, |nodes, roots| group(nodes.start, roots)));
+    Ok(roots)
+}
+
+/// Replaces each root by its place among the roots of all ranks, in the order of the rows. Returns
+/// the partition of the aggregates. Collective.
+fn number(rows: &Partition, roots: &mut [u64], unknowns: usize, entries: u64) -> Result<Partition> {
+    let (context, comm) = (rows.context(), rows.context().comm());
+    let mut next = 0;
+    let runs: Vec<_> = rows
+        .ranges()
+        .map(|(range, owner)| {
+            let len = if owner == comm.rank() { range.end - range.start } else { 0 };
+            next += len;
+            (next - len..next, owner)
+        })
+        .collect();
+    let is_root = |node: &u64| roots[*node as usize] == *node;
+    let mut counts: Vec<_> =
+        runs.iter().map(|(nodes, _)| nodes.clone().filter(is_root).count() as u64).collect();
+    comm.all_reduce_in_place(&mut counts, ReduceOp::Sum)?;
+
+    let total = counts.iter().sum::<u64>() * unknowns as u64;
+    let busy = (total / LEAST_ROWS_PER_RANK).max(entries / MOST_FETCHED).max(1);
+    let stride = comm.size().div_ceil(busy as usize).next_power_of_two();
+    let (mut numbers, mut ranges, mut first) =
+        (comm.agree(memory::zeros(roots.len()))?, Vec::new(), 0);
+    for ((nodes, owner), count) in runs.into_iter().zip(counts) {
+        nodes.fold(first, |next, node| {
+            numbers[node as usize] = next;
+            next + u64::from(is_root(&node))
+        });
+        ranges.push((first..first + count, owner / stride * stride));
+        first += count;
+    }
+    roots.iter_mut().filter(|root| **root != NONE).for_each(|root| *root = numbers[*root as usize]);
+    Partition::from_ranges(context, ranges)
+}

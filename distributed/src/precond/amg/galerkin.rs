@@ -1,0 +1,82 @@
+//! The Galerkin product, which gives the next level's matrix.
+
+use biloba_core::{Result, WideScalar, events};
+
+use super::scaling::Scaling;
+use crate::Matrix;
+use crate::matrix::Outline;
+
+/// What is left of a sum that should cancel, beside its largest term.
+const NOISE: f64 = 1e-11;
+
+/// What the product may assume of an interpolation.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Form {
+    /// A one or nothing in each row.
+    Ones,
+    /// Dense blocks of so many rows and columns.
+    Blocks([usize; 2]),
+    Sparse,
+}
+
+/// The link between two levels.
+pub(super) struct Transfer<W: WideScalar> {
+    pub interpolation: Matrix<W>,
+    pub restriction: Matrix<W>,
+    /// Whether the interpolation is one vector's pieces, unsmoothed.
+    pub plain: bool,
+    form: Form,
+    /// Of the restriction's entries.
+    largest: f64,
+}
+
+impl<W: WideScalar> Transfer<W> {
+    /// The restriction is the adjoint of `test`, or else of the interpolation. Collective.
+    pub fn new(
+        interpolation: Matrix<W>,
+        test: Option<Matrix<W>>,
+        form: Form,
+        plain: bool,
+    ) -> Result<Self> {
+        let _step = events::step("restriction");
+        let restriction = test.as_ref().unwrap_or(&interpolation).adjoint()?;
+        let largest = if form == Form::Ones { 1.0 } else { restriction.largest_entry()? };
+        Ok(Self { restriction, interpolation, plain, form, largest })
+    }
+
+    /// Collective.
+    pub fn coarse_matrix(&self, a: &Matrix<W>, outline: Outline<'_>) -> Result<Matrix<W>> {
+        let _step = events::step("galerkin");
+        let Self { restriction, interpolation, .. } = self;
+        match self.form {
+            Form::Blocks(shape) => restriction.block_product(a, interpolation, shape, outline),
+            form => restriction.product(a, Some(interpolation), form == Form::Ones, outline),
+        }
+    }
+
+    /// No [floor](Self::noise_floors) is higher than this.
+    pub fn highest_floor(&self, finer: &Scaling<W>) -> f64 {
+        NOISE * self.largest.powi(2) * finer.range[1]
+    }
+
+    /// For each coarse row, the size below which it is only what rounding left of a null vector's
+    /// zero. `diagonal` is the finer level's. Collective.
+    pub fn noise_floors(&self, diagonal: &[W]) -> Result<Vec<f64>> {
+        let (rows, ghosts) = (
+            self.restriction.own_rows()?,
+            self.restriction.structure().at_ghosts(|column| diagonal[column])?,
+        );
+        let size = |column: usize| {
+            diagonal.get(column).unwrap_or_else(|| &ghosts[column - diagonal.len()]).modulus()
+        };
+        let floor = |row| {
+            let (columns, values) = rows.rows.row(row);
+            let terms = columns
+                .iter()
+                .zip(values)
+                .map(|(&column, value)| value.modulus().powi(2) * size(column as usize));
+            NOISE * terms.fold(0.0, f64::max)
+        };
+        Ok((0..rows.rows.height()).map(floor).collect())
+    }
+}

@@ -1,0 +1,99 @@
+//! The near null space of a level, and its orthonormal basis on each aggregate.
+
+use biloba_core::{Result, WideScalar, memory};
+
+use super::super::aggregation::Aggregates;
+use super::tentative;
+use crate::Matrix;
+use crate::null_space::Basis;
+use crate::vector::values_at;
+
+/// A vector is dropped from an aggregate where less than this share of its square is new.
+const DEPENDENT: f64 = 1e-10;
+
+/// The errors that relaxation hardly reduces.
+pub(in super::super) struct Modes<W> {
+    pub count: usize,
+    /// Those of each own node, row after row.
+    pub values: Vec<W>,
+}
+
+impl<W: WideScalar> Modes<W> {
+    /// Those that the owner of `a` named, for nodes of `size` rows. Collective.
+    pub fn given(a: &Matrix<W>, size: usize) -> Result<Option<Self>> {
+        let spans_nodes = |basis: &&Basis| (size..=6).contains(&basis.vectors.columns());
+        let (near, exact) = (a.hints.near_null_space.as_deref(), a.hints.null_space.as_deref());
+        let Some(basis) = near.or(exact.filter(spans_nodes)) else { return Ok(None) };
+        let (partition, count) = (a.row_partition(), basis.vectors.columns());
+        let (rows, height) = (a.own_rows()?.rows, partition.local_len());
+        let by_row = basis.vectors.download::<W>().and_then(|by_column| {
+            let mut by_row = memory::zeros(by_column.len())?;
+            // A row that couples to nothing needs no correction, and would only distort the rest.
+            for row in (0..height).filter(|&row| !biloba_core::sparse::is_lone(row, rows.row(row)))
+            {
+                (0..count).for_each(|k| by_row[row * count + k] = by_column[k * height + row]);
+            }
+            Ok(by_row)
+        });
+        let (by_row, nodes) = (a.context().comm().agree(by_row)?, partition.of_nodes(size)?);
+        let wanted: Vec<_> = nodes.of_unknowns(size)?.owned().collect();
+        Ok(Some(Self { count, values: values_at(partition, &by_row, count, &wanted)? }))
+    }
+
+    /// Whether they are one vector that is the same in all rows that it is not zero in. Collective.
+    pub fn are_constant(&self, a: &Matrix<W>) -> Result<bool> {
+        let mut extremes = [f64::MIN; 4];
+        for value in self.values.iter().filter(|value| !value.is_zero()).map(|value| value.to_c64())
+        {
+            let parts = [value.re, -value.re, value.im, -value.im];
+            extremes = std::array::from_fn(|i| extremes[i].max(parts[i]));
+        }
+        a.context().comm().all_reduce_in_place(&mut extremes, crate::comm::ReduceOp::Max)?;
+        Ok(self.count == 1 && extremes[0] == -extremes[1] && extremes[2] == -extremes[3])
+    }
+
+    /// With `Q U` the modes on an aggregate: the `U` of the own aggregates, which are the next
+    /// level's modes, and their inverses. Collective.
+    pub(super) fn factor(&self, size: usize, aggregates: &Aggregates) -> Result<(Self, Vec<W>)> {
+        let (count, nodes) = (self.count, &aggregates.nodes);
+        let members = tentative::<W>(nodes, 1, aggregates)?.transpose()?;
+        let members = members.own_rows()?;
+        let foreign = values_at(nodes, &self.values, size * count, &members.ghosts)?;
+        let of_node = |node: usize| match node.checked_sub(members.own_columns) {
+            None => &self.values[node * size * count..][..size * count],
+            Some(ghost) => &foreign[ghost * size * count..][..size * count],
+        };
+        let mut uppers = vec![W::zero(); members.rows.height() * count * count];
+        let (mut inverses, mut gram) = (uppers.clone(), vec![W::zero(); count * count]);
+        let factors = uppers.chunks_mut(count * count).zip(inverses.chunks_mut(count * count));
+        for (aggregate, (upper, inverse)) in factors.enumerate() {
+            gram.fill(W::zero());
+            let nodes = members.rows.row(aggregate).0.iter();
+            for row in nodes.flat_map(|&node| of_node(node as usize).chunks(count)) {
+                for (sums, left) in gram.chunks_mut(count).zip(row) {
+                    sums.iter_mut().zip(row).for_each(|(sum, &right)| *sum += left.conj() * right);
+                }
+            }
+            cholesky(count, &gram, upper, inverse);
+        }
+        Ok((Self { count, values: uppers }, inverses))
+    }
+}
+
+/// `U` with `U^H U = gram`, and its inverse, all by row and into zeros. A dependent vector has a
+/// zero row in `U`, and a zero column in the inverse.
+fn cholesky<W: WideScalar>(n: usize, gram: &[W], upper: &mut [W], inverse: &mut [W]) {
+    for i in 0..n {
+        let rest = |upper: &[W], j: usize| {
+            gram[i * n + j] - (0..i).map(|k| upper[k * n + i].conj() * upper[k * n + j]).sum::<W>()
+        };
+        let square = rest(upper, i).to_c64().re;
+        if square > DEPENDENT * gram[i * n + i].modulus() {
+            (i..n).for_each(|j| upper[i * n + j] = rest(upper, j) / square.sqrt());
+            for row in 0..=i {
+                let known: W = (row..i).map(|k| inverse[row * n + k] * upper[k * n + i]).sum();
+                inverse[row * n + i] = (W::from_real(f64::from(row == i)) - known) / square.sqrt();
+            }
+        }
+    }
+}

@@ -1,0 +1,105 @@
+//! What the user knows of a matrix that its entries do not show.
+
+use std::path::PathBuf;
+
+use biloba::io::{ReadOptions, Reader};
+use biloba::{Context, Matrix, NullSpace, Result, Scalar, Vector};
+use clap::Args;
+
+use crate::output;
+use crate::source::MatrixOptions;
+
+#[derive(Args)]
+pub struct HintOptions {
+    /// Unknowns at each mesh node
+    #[arg(long, value_name = "K", default_value_t = 1)]
+    pub block_size: usize,
+    /// A row for each node, with 2 or 3 columns. With a block size of as many, it gives the
+    /// rigid-body modes
+    #[arg(long, value_name = "FILE")]
+    coordinates: Option<PathBuf>,
+    /// The vectors that the matrix maps to zero, a column for each
+    #[arg(long, value_name = "constants|FILE")]
+    null_space: Option<PathBuf>,
+    /// The vectors that it nearly maps to zero, a column for each. They replace the rigid-body modes
+    #[arg(long, value_name = "FILE")]
+    near_null_space: Option<PathBuf>,
+}
+
+/// The files of the hints, of which only the headers have been read.
+pub struct HintFiles {
+    coordinates: Option<Reader>,
+    null_space: Option<Reader>,
+    near_null_space: Option<Reader>,
+}
+
+/// The hints as they were read.
+pub struct Hints<W: Scalar> {
+    coordinates: Option<Vector<f64>>,
+    null_space: Option<Vector<W>>,
+    near_null_space: Option<Vector<W>>,
+}
+
+impl HintOptions {
+    fn has_constant_null_space(&self) -> bool {
+        self.null_space
+            .as_ref()
+            .is_some_and(|word| word.as_os_str().eq_ignore_ascii_case("constants"))
+    }
+
+    pub fn open(&self, context: &Context, source: &MatrixOptions) -> Result<HintFiles> {
+        let open = |path: Option<&PathBuf>| {
+            path.map(|path| source.open_file(context, path, ReadOptions::new())).transpose()
+        };
+        Ok(HintFiles {
+            coordinates: open(self.coordinates.as_ref())?,
+            null_space: open(self.null_space.as_ref().filter(|_| !self.has_constant_null_space()))?,
+            near_null_space: open(self.near_null_space.as_ref())?,
+        })
+    }
+}
+
+impl HintFiles {
+    pub fn is_complex(&self) -> bool {
+        self.null_space.iter().chain(&self.near_null_space).any(Reader::is_complex)
+    }
+
+    pub fn read<W: Scalar>(&self, a: &Matrix<W>) -> Result<Hints<W>> {
+        let vectors = |file: &Option<Reader>| {
+            file.as_ref().map(|file| file.vector(a.row_partition(), 0)).transpose()
+        };
+        let coordinates = |file: &Reader| file.vector(&file.vector_partition(0)?, 0);
+        Ok(Hints {
+            coordinates: self.coordinates.as_ref().map(coordinates).transpose()?,
+            null_space: vectors(&self.null_space)?,
+            near_null_space: vectors(&self.near_null_space)?,
+        })
+    }
+}
+
+impl<W: Scalar> Hints<W> {
+    /// `a`, told of them. Collective.
+    pub fn give_to(self, mut a: Matrix<W>, options: &HintOptions) -> Result<Matrix<W>> {
+        if let Some((points, path)) = self.coordinates.zip(options.coordinates.as_ref()) {
+            a = a.with_coordinates(&points).map_err(|error| error.at(path.display()))?;
+            if points.columns() != options.block_size {
+                let (path, wanted) = (path.display(), points.columns());
+                let warning =
+                    format!("{path} is not used: rigid-body modes need --block-size {wanted}");
+                output::warn(points.partition().context().comm(), warning);
+            }
+        }
+        let span = |(vectors, path): (Vector<W>, &PathBuf)| {
+            NullSpace::new(&vectors).map_err(|error| error.at(path.display()))
+        };
+        if let Some(file) = self.near_null_space.zip(options.near_null_space.as_ref()) {
+            a = a.with_near_null_space(&span(file)?)?;
+        }
+        let null_space = match self.null_space.zip(options.null_space.as_ref()) {
+            Some(file) => span(file)?,
+            None if options.has_constant_null_space() => NullSpace::constants(a.row_partition())?,
+            None => return Ok(a),
+        };
+        a.with_null_space(&null_space)
+    }
+}
