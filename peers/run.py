@@ -4,7 +4,8 @@
     peers/run.py [MODE ...] [--sizes NAME:SIZE ...] [--add]
     peers/run.py --redraw
 
-Needs Rust, MPI and micromamba. compare.py describes the modes. Results are saved as they come.
+Needs Rust, MPI and micromamba. compare_applications.py describes the first two modes, and compare.py the
+others. Results are saved as they come.
 """
 
 import argparse
@@ -16,9 +17,12 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import chart
-from compare import HERE, MODES, Result, add_options, compare, duration
+import compare
+import compare_applications
+from compare import HERE, Result, add_options, duration
 
 ROOT = HERE.parent
+MODES = compare_applications.MODES | compare.MODES
 
 
 def build() -> Path:
@@ -42,7 +46,7 @@ def measure(args: argparse.Namespace, kept: list[Result]) -> list[Result]:
     results = {(result.mode, result.case, result.rows): result for result in kept}
     for mode in args.modes or MODES:
         print(MODES[mode].title, flush=True)
-        for result in compare(args, mode):
+        for result in (compare.compare if mode in compare.MODES else compare_applications.compare)(args, mode):
             results[mode, result.case, result.rows] = result
             args.results.write_text(json.dumps([each._asdict() for each in results.values()], indent=1) + "\n")
     return list(results.values())
@@ -59,14 +63,17 @@ def by_mode(results: list[Result]) -> dict[str, list[Result]]:
 
 
 def table(groups: dict[str, list[Result]]) -> Iterator[str]:
-    yield "| System | Rows | biloba | Peer | Times faster | Iterations of each |"
-    yield "|---|---|---|---|---|---|"
+    yield "| System | Rows | biloba | Peer | Times faster | Iterations of each | Peak MB of a rank of each |"
+    yield "|---|---|---|---|---|---|---|"
     for title, results in groups.items():
-        yield f"| **{title}** | | | | **{statistics.geometric_mean(it.ratio for it in results):.2f}** | |"
+        ratios = [it.ratio for it in results]
+        mean = f"**{statistics.geometric_mean(ratios):.2f}** " if all(ratios) else ""
+        yield f"| **{title}** | | | | {mean}| | |"
         for it in results:
             times = f"{duration(it.seconds)} | {duration(it.peer_seconds)} | {it.ratio:.2f}"
             iterations = f" {it.iterations}, {it.peer_iterations}" if it.iterations else ""
-            yield f"| {it.label} | {it.rows:,} | {times} |{iterations} |"
+            memory = f" {it.megabytes:.0f}, {it.peer_megabytes:.0f}" if it.megabytes else ""
+            yield f"| {it.label} | {it.rows:,} | {times} |{iterations} |{memory} |"
 
 
 def main() -> None:

@@ -86,6 +86,49 @@ fn solves_several_right_hand_sides_in_every_precision() {
 }
 
 #[test]
+fn hints_are_read_and_checked() {
+    let array = |size: &str, values: &str| {
+        format!(
+            "%%MatrixMarket matrix array real general\r\n{size}\r\n{}\r\n",
+            values.replace(' ', "\r\n")
+        )
+    };
+    let floating = "%%MatrixMarket matrix coordinate real symmetric\n2 2 3\n1 1 1\n2 1 -1\n2 2 1\n";
+    let folder = Folder::with(&[
+        ("a.mtx", MATRIX),
+        ("floating.mtx", floating),
+        ("b.mtx", &array("2 1", "2 -2")),
+        ("ones.mtx", &array("2 1", "1 1")),
+        ("twice.mtx", &array("2 2", "1 1 2 2")),
+        ("long.mtx", &array("3 1", "1 1 1")),
+        ("point.mtx", &array("1 2", "0.5 7")),
+    ]);
+    for null_space in ["constants", "Constants", "ones.mtx"] {
+        let arguments = "solve floating.mtx --rhs b.mtx --output x.mtx --precond amg --json";
+        json(&folder.run(&format!("{arguments} --null-space {null_space}")), 0);
+        assert_near(&folder.numbers("x.mtx"), &[1.0, -1.0], 1e-7);
+    }
+    for hint in ["--block-size 2 --coordinates point.mtx", "--near-null-space b.mtx"] {
+        let report =
+            json(&folder.run(&format!("solve a.mtx --precond amg --json --view {hint}")), 0);
+        assert!(report["view"].to_string().contains("the given modes"), "{report}");
+    }
+    let unused = folder.run("solve a.mtx --coordinates twice.mtx --json");
+    json(&unused, 0);
+    assert!(String::from_utf8_lossy(&unused.stderr).contains("need --block-size 2"));
+    for (hint, words) in [
+        ("--coordinates point.mtx", "point.mtx: there are coordinates of 1 nodes"),
+        ("--coordinates ones.mtx", "ones.mtx: coordinates have 2 or 3 columns"),
+        ("--null-space long.mtx", "long.mtx"),
+        ("--near-null-space long.mtx", "long.mtx"),
+        ("--null-space twice.mtx", "twice.mtx: null vector 1"),
+        ("--null-space absent.mtx", "absent.mtx"),
+    ] {
+        assert_refused(&folder.run(&format!("solve a.mtx {hint}")), words);
+    }
+}
+
+#[test]
 fn a_complex_right_hand_side_makes_the_solve_complex() {
     let rhs = "%%MatrixMarket matrix array complex general\n2 1\n4 1\n1 3\n";
     let folder = Folder::with(&[("a.mtx", MATRIX), ("b.mtx", rhs)]);

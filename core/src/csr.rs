@@ -11,8 +11,9 @@ use crate::{Result, Scalar, ScalarKind, WideScalar, ensure, error};
 #[derive(Clone, Debug)]
 pub struct Pattern {
     width: usize,
-    offsets: Vec<usize>,
-    columns: Vec<u32>,
+    /// The plain format shares these two.
+    pub(crate) offsets: Arc<Vec<usize>>,
+    pub(crate) columns: Arc<Vec<u32>>,
     /// How the CPU stores matrices on this pattern, once it has stored one.
     pub(crate) plan: OnceLock<Arc<dyn Any + Send + Sync>>,
 }
@@ -29,6 +30,7 @@ impl Pattern {
         check_offsets(&offsets, columns.len())?;
         let fits = |count| u32::try_from(count).is_ok();
         ensure!(fits(width) && fits(offsets.len() - 1), Limit, "a rank has 2^32 rows or columns");
+        let (offsets, columns) = (Arc::new(offsets), Arc::new(columns));
         let pattern = Self { width, offsets, columns, plan: OnceLock::new() };
         let is_fine = |row: &[u32]| {
             row.is_sorted_by(|left, right| left < right)

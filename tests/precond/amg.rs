@@ -9,21 +9,21 @@ use biloba::{
 use crate::layout::{assert_fails, context};
 use crate::support::Noise;
 
-fn solve<T: Scalar>(solver: &mut Solver<T>, b: &Vector<T>) -> usize {
+pub fn solve<T: Scalar>(solver: &mut Solver<T>, b: &Vector<T>) -> usize {
     let mut x = Vector::zeros_with_columns(b.partition(), b.columns()).unwrap();
     solver.solve(b, &mut x).unwrap_or_else(|error| panic!("{error}\n{}", solver.view())).iterations
 }
 
-fn irregular<T: Scalar>(partition: &Partition) -> Vector<T> {
+pub fn irregular<T: Scalar>(partition: &Partition) -> Vector<T> {
     Vector::from_fn(partition, |i| T::from_real((i * i % 13) as f64 - 2.0)).unwrap()
 }
 
-fn iterations<T: Scalar>(method: Method, amg: Precond, a: &Matrix<T>) -> usize {
+pub fn iterations<T: Scalar>(method: Method, amg: Precond, a: &Matrix<T>) -> usize {
     solve(&mut method.max_iters(200).precond(amg).build(a).unwrap(), &irregular(a.row_partition()))
 }
 
 /// A square grid on which `link(node, axis)` gives the element matrix of each edge.
-fn grid<T: Scalar>(
+pub fn grid<T: Scalar>(
     context: &Context,
     side: u64,
     link: impl Fn(u64, usize) -> [T; 4],
@@ -40,13 +40,17 @@ fn grid<T: Scalar>(
 }
 
 /// The grid, held at one corner of each line along the second axis.
-fn held<T: Scalar>(context: &Context, side: u64, link: impl Fn(u64, usize) -> [T; 4]) -> Matrix<T> {
+pub fn held<T: Scalar>(
+    context: &Context,
+    side: u64,
+    link: impl Fn(u64, usize) -> [T; 4],
+) -> Matrix<T> {
     let mut rows = grid(context, side, &link);
     (0..side).filter(|_| context.comm().rank() == 0).for_each(|i| rows.add(i, i, link(i, 1)[0]));
     rows.finish().unwrap()
 }
 
-fn spring(weight: f64) -> [f64; 4] {
+pub fn spring(weight: f64) -> [f64; 4] {
     [weight, -weight, -weight, weight]
 }
 
@@ -68,7 +72,9 @@ rank_test!(iterations_hardly_grow_in_any_precision, [3], |comm| {
 
 rank_test!(every_smoother_works, [2], |comm| {
     let a = held(&context(comm), 60, |_, _| spring(1.0));
-    for smoother in [Smoother::Chebyshev, Smoother::L1Jacobi, Smoother::GaussSeidel] {
+    for smoother in
+        [Smoother::Chebyshev, Smoother::L1Jacobi, Smoother::GaussSeidel, Smoother::Jacobi]
+    {
         for (sweeps, plain_levels) in [(1, 0), (3, 1)] {
             let amg = Precond::amg().smoother(smoother).sweeps(sweeps).plain_levels(plain_levels);
             let taken = iterations(Method::cg(), amg, &a);

@@ -1,6 +1,9 @@
 //! Preconditioners on 1 to 4 ranks, against nalgebra.
 
 mod amg;
+mod amg_choices;
+mod amg_hints;
+mod amg_singular;
 mod domains;
 mod factors;
 #[path = "../support/layout.rs"]

@@ -2,8 +2,8 @@
 
 use biloba::ErrorKind::InvalidInput;
 use biloba::{
-    Assembly, C64, Context, Matrix, Method, NullSpace, Partition, Precision, Precond, Result,
-    Scalar, Vector, f16,
+    Assembly, C64, Coarsening, Context, Matrix, Method, NullSpace, Partition, Precision, Precond,
+    Result, Scalar, Vector, f16,
 };
 
 use crate::harness::{Machines, Record, Shape, matrix, vector};
@@ -56,7 +56,7 @@ pub fn agree(machines: &Machines) {
     });
 }
 
-/// Three levels or more, with nodes of one row and of two, and with modes of the user's.
+/// Three levels or more, with nodes of one row and of two, with modes, and with each coarsening.
 fn multigrid(partition: &Partition, record: &mut Record) -> Result<()> {
     let (mut rows, mut noise) = (Assembly::new(partition), Noise(1));
     for i in (0..partition.global_len()).filter(|_| partition.context().comm().rank() == 0) {
@@ -74,6 +74,19 @@ fn multigrid(partition: &Partition, record: &mut Record) -> Result<()> {
     for a in [a.clone(), a.clone().with_block_size(2)?, a.clone().with_near_null_space(&modes)?] {
         solve_with(&a, &amg(Method::cg()), 1, record)?;
     }
+    for coarsening in [Coarsening::Semi, Coarsening::PetrovGalerkin, Coarsening::Plain] {
+        let method = Method::bicgstab().max_iters(6).precond(Precond::amg().coarsening(coarsening));
+        solve_with(&a, &[method], 1, record)?;
+    }
+    let units = Vector::from_fn(partition, |i| 1.0 + (i * i % 7) as f64)?;
+    solve_with(&a.scale_by(Some(&units), Some(&units))?, &amg(Method::cg()), 1, record)?;
+    let nodes = Partition::uniform(partition.context(), a.shape().0 / 2)?;
+    let points = nalgebra::DMatrix::from_fn(nodes.global_len() as usize, 2, |i, j| {
+        [i % 30, i / 30][j] as f64
+    });
+    let placed =
+        a.clone().with_block_size(2)?.with_coordinates(&Vector::from_nalgebra(&nodes, &points)?)?;
+    solve_with(&placed, &amg(Method::cg()), 1, record)?;
     solve_with(&a.convert::<C64>()?.shift(C64::new(0.0, 0.01))?, &amg(Method::gmres()), 1, record)
 }
 

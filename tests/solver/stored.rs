@@ -5,7 +5,7 @@
 use std::time::Duration;
 
 use biloba::Precision::{Bf16, F16, F32, F64};
-use biloba::{Context, Method, Precond, Smoother};
+use biloba::{Coarsening, Context, Method, Precond, Smoother};
 
 use crate::{LAPLACE, stencil, vectors};
 
@@ -39,6 +39,22 @@ fn samples() -> Vec<(&'static str, Method)> {
             threshold = 0.1
             plain_levels = 0"#,
             Method::cg().precond(amg(Smoother::Chebyshev).sweeps(3).threshold(0.1).plain_levels(0)),
+        ),
+        (
+            r#"precond = { type = "amg", coarsening = "smoothed", adaptive = true }"#,
+            Method::auto().precond(Precond::amg().coarsening(Coarsening::Smoothed).adaptive(true)),
+        ),
+        (
+            r#"precond = { type = "amg", coarsening = "semi" }"#,
+            Method::auto().precond(Precond::amg().coarsening(Coarsening::Semi)),
+        ),
+        (
+            r#"precond = { type = "amg", coarsening = "petrov-galerkin", smoother = "jacobi" }"#,
+            Method::auto().precond(amg(Smoother::Jacobi).coarsening(Coarsening::PetrovGalerkin)),
+        ),
+        (
+            r#"precond = { type = "amg", coarsening = "plain" }"#,
+            Method::auto().precond(Precond::amg().coarsening(Coarsening::Plain)),
         ),
         (
             r#"solver = "pipecg"
@@ -131,6 +147,7 @@ fn every_key_and_name_has_a_sample() {
         ("solver = 'x'", &["solver = \"{}\""]),
         ("precond.type = 'x'", &["type = \"{}\""]),
         ("precond.smoother = 'x'", &["smoother = \"{}\""]),
+        ("precond.coarsening = 'x'", &["coarsening = \"{}\""]),
         ("precond.precision = 'x'", &["precision = \"{}\""]),
     ] {
         let message = Method::from_toml(unknown).unwrap_err().to_string();

@@ -12,7 +12,7 @@ pub use self::accumulator::{Accumulator, SPARE_COLUMNS};
 pub use self::block_product::BlockProduct;
 pub use self::block_rows::{BlockRows, ColumnNodes};
 pub use self::patched::Patched;
-pub use self::product::{Beyond, Factor, SHORT_ROW, SparseProduct, groups};
+pub use self::product::{Beyond, Factor, SHORT_ROW, SparseProduct};
 use crate::{Result, Scalar, memory, parallel};
 
 /// Fewer rows than this do not repay a thread and its accumulator.

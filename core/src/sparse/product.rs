@@ -31,8 +31,8 @@ enum Third<'a, W> {
     Absent,
     Rows(&'a Patched<'a, W>),
     Short(Vec<ShortRow<W>>),
-    /// As [`groups`] gives them.
-    Groups(Vec<u32>),
+    /// For a matrix with a one or nothing in each row: the column of each one, or else the width.
+    Groups(&'a [u32]),
 }
 
 /// One cache line, if it is real.
@@ -47,13 +47,6 @@ pub struct Beyond<'a> {
     pub offsets: &'a [usize],
     /// The column of each.
     pub columns: &'a [u32],
-}
-
-/// For a matrix with a one or nothing in each row: the column of each one, or else the width.
-pub fn groups<W: WideScalar>((rows, width): Factor<'_, W>) -> Result<Vec<u32>> {
-    memory::collect(
-        (0..rows.height()).map(|row| rows.row(row).0.first().map_or(width as u32, |&one| one)),
-    )
 }
 
 impl<'a, W: WideScalar> SparseProduct<'a, W> {
@@ -84,13 +77,14 @@ impl<'a, W: WideScalar> SparseProduct<'a, W> {
         Ok(Self { first, second, third, width })
     }
 
-    /// The same, where `third` has a one or nothing in each row, and `first` only ones.
+    /// The same, where `first` has only ones, and `third` has a one in each row's group. The group
+    /// `width` stands for none.
     pub fn of_groups(
         first: &'a Patched<'a, W>,
         second: Factor<'a, W>,
-        third: Factor<'a, W>,
-    ) -> Result<Self> {
-        Ok(Self { first, second, third: Third::Groups(groups(third)?), width: third.1 })
+        (groups, width): (&'a [u32], usize),
+    ) -> Self {
+        Self { first, second, third: Third::Groups(groups), width }
     }
 
     /// It is an error once the result has more than `most_entries`.

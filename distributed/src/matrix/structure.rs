@@ -28,16 +28,16 @@ pub(crate) struct Structure {
 
 /// One rank's rows, split.
 pub(super) struct Split {
-    local: Pattern,
-    halo_rows: Vec<u32>,
-    halo: Pattern,
+    pub local: Pattern,
+    pub halo_rows: Vec<u32>,
+    pub halo: Pattern,
     /// With their owners.
-    ghosts: Vec<(usize, u64)>,
+    pub ghosts: Vec<(usize, u64)>,
 }
 
 impl Split {
     /// `places` holds the owner and the column of each halo entry, ascending within each row.
-    pub(super) fn new(
+    fn new(
         local: Pattern,
         halo_rows: Vec<u32>,
         halo_offsets: Vec<usize>,

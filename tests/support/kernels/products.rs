@@ -148,7 +148,7 @@ impl Case {
 }
 
 pub fn any_case() -> impl Strategy<Value = Case> {
-    let nodes = (2..5usize, 0..2usize).prop_map(|(size, missing)| Family::Nodes { size, missing });
+    let nodes = (2..8usize, 0..2usize).prop_map(|(size, missing)| Family::Nodes { size, missing });
     let others =
         prop::sample::select(vec![Family::Stencil, Family::Mesh, Family::Wide, Family::Uneven]);
     let rows = prop_oneof![3 => 0..20usize, 3 => 100..1100usize, 1 => 6000..7000usize];

@@ -1,33 +1,41 @@
 //! Plain compressed rows: the general case, for rows too uneven to slice.
 
+use std::ops::Range;
+use std::sync::Arc;
+
 use super::Format;
 use super::multiply::{Call, Operands};
-use super::strip::{Bits, Strip};
+use super::strip::{Bits, Strip, StripPattern};
 use crate::Result;
 use crate::cpu::field::{Field, Stored, with_pair};
 use crate::cpu::simd::{Isa, LANES, vectorize};
 use crate::memory::Buffer;
 
 pub(super) struct Csr {
-    offsets: Vec<usize>,
-    columns: Vec<u32>,
+    /// Those of the whole pattern, of which the strip has these `rows`.
+    offsets: Arc<Vec<usize>>,
+    columns: Arc<Vec<u32>>,
+    rows: Range<usize>,
     values: Buffer,
 }
 
 impl Csr {
     pub(super) fn new<W: Bits>(strip: &mut Strip<'_, W>) -> Result<Self> {
-        let (offsets, columns) = strip.rows.to_csr()?;
-        Ok(Self { offsets, columns, values: strip.copy_values()? })
+        let StripPattern { pattern, first, height } = strip.rows;
+        let (offsets, columns) = (pattern.offsets.clone(), pattern.columns.clone());
+        Ok(Self { offsets, columns, rows: first..first + height, values: strip.copy_values()? })
     }
 
     #[inline(always)]
     fn kernel<V: Stored<X>, X: Field>(&self, isa: impl Isa, operands: Operands<'_, X>) {
         let Operands { rows, x, mut output } = operands;
         let values = self.values.view::<V>();
+        let offsets = &self.offsets[self.rows.start..=self.rows.end];
+        let columns = &self.columns[offsets[0]..];
         for row in rows {
-            let span = self.offsets[row]..self.offsets[row + 1];
+            let span = offsets[row] - offsets[0]..offsets[row + 1] - offsets[0];
             let (values, last_values) = values[span.clone()].as_chunks::<LANES>();
-            let (columns, last_columns) = self.columns[span].as_chunks::<LANES>();
+            let (columns, last_columns) = columns[span].as_chunks::<LANES>();
             let mut sum = X::zero();
             if !values.is_empty() {
                 let mut sums = [X::zero(); LANES];
@@ -60,8 +68,9 @@ impl Format for Csr {
     }
 
     fn bytes(&self) -> usize {
-        size_of_val(&self.offsets[..])
-            + size_of_val(&self.columns[..])
+        let offsets = &self.offsets[self.rows.start..=self.rows.end];
+        size_of_val(offsets)
+            + size_of_val(&self.columns[offsets[0]..offsets[self.rows.len()]])
             + self.values.view::<u8>().len()
     }
 }

@@ -45,7 +45,9 @@ impl SliceLayout {
             lens = (lens.0 + window.len(), lens.1 + (window.len() << u8::from(window.wide)));
             windows.push(window);
         }
-        if 2 * lens.0 * LANES > 3 * strip.entries() {
+        // Where columns mostly keep their 32 bits, slices save no bytes to make up for padding.
+        let most = if 2 * lens.1 > 3 * lens.0 { 1.125 } else { 1.5 };
+        if (lens.0 * LANES) as f64 > most * strip.entries() as f64 {
             return Ok(None);
         }
         let mut offsets = Buffer::zeros(lens.1 * LANES, size_of::<u16>())?;

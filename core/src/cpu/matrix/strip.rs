@@ -18,7 +18,7 @@ impl<T: Pod + PartialEq + Default + Send + Sync> Bits for T {}
 /// Consecutive rows of a pattern, numbered from 0. Columns keep the pattern's numbers.
 #[derive(Clone, Copy)]
 pub(super) struct StripPattern<'a> {
-    pattern: &'a Pattern,
+    pub(super) pattern: &'a Pattern,
     pub(super) first: usize,
     pub(super) height: usize,
 }

@@ -40,7 +40,9 @@ fn split<T: Scalar>(
 ) -> Result<(Split, Vec<T>, Vec<T>)> {
     let own = partition.local_len();
     let (mut halo_rows, mut halo_offsets) = (Vec::new(), vec![0]);
-    let mut remote = Vec::new();
+    let (mut remote_columns, mut remote) = (Vec::new(), Vec::new());
+    let (ghosts, numbers) = in_use(partition, &columns, ghosts);
+    let mut of_row = Vec::new();
     // Entries from `unmoved` to `start` are still to be moved down, over `remote.len()` places.
     let (mut start, mut unmoved) = (0, 0);
     for (row, end) in offsets.iter_mut().skip(1).enumerate() {
@@ -49,11 +51,12 @@ fn split<T: Scalar>(
             let cut = span.start
                 + columns[span.clone()].partition_point(|&column| (column as usize) < own);
             let first = remote.len();
-            remote.extend((cut..span.end).map(|at| {
-                let ghost = ghosts[columns[at] as usize - own];
-                ((partition.owner(ghost).expect("a column of the matrix"), ghost), values[at])
-            }));
-            remote[first..].sort_unstable_by_key(|&(ghost, _)| ghost);
+            of_row.extend(
+                (cut..span.end).map(|at| (numbers[columns[at] as usize - own], values[at])),
+            );
+            of_row.sort_unstable_by_key(|&(ghost, _)| ghost);
+            remote_columns.extend(of_row.iter().map(|&(ghost, _)| ghost));
+            remote.extend(of_row.drain(..).map(|(_, value)| value));
             columns.copy_within(unmoved..cut, unmoved - first);
             values.copy_within(unmoved..cut, unmoved - first);
             unmoved = span.end;
@@ -71,7 +74,22 @@ fn split<T: Scalar>(
     columns.shrink_to_fit();
     values.shrink_to_fit();
 
-    let (places, halo_values): (Vec<_>, _) = remote.into_iter().unzip();
     let local = Pattern::new(own, offsets, columns)?;
-    Ok((Split::new(local, halo_rows, halo_offsets, &places)?, values, halo_values))
+    let halo = Pattern::new(ghosts.len(), halo_offsets, remote_columns)?;
+    Ok((Split { local, halo_rows, halo, ghosts }, values, remote))
+}
+
+/// The ghosts that `columns` name, by owner and then by column, and the place of each ghost in that.
+fn in_use(partition: &Partition, columns: &[u32], ghosts: &[u64]) -> (Vec<(usize, u64)>, Vec<u32>) {
+    let (own, mut numbers) = (partition.local_len(), vec![0; ghosts.len()]);
+    if !ghosts.is_empty() {
+        let named = columns.iter().filter_map(|&column| (column as usize).checked_sub(own));
+        named.for_each(|ghost| numbers[ghost] = 1);
+    }
+    let place =
+        |at: usize| (partition.owner(ghosts[at]).expect("a column of the matrix"), ghosts[at]);
+    let mut used: Vec<_> = (0..ghosts.len()).filter(|&at| numbers[at] == 1).collect();
+    used.sort_by_cached_key(|&at| place(at));
+    used.iter().zip(0..).for_each(|(&at, number)| numbers[at] = number);
+    (used.into_iter().map(place).collect(), numbers)
 }

@@ -14,7 +14,7 @@ use biloba_core::{Result, Scalar, WideScalar};
 
 pub(crate) use self::blocks::{NodeRows, rows_of};
 pub(crate) use self::whole_rows::Numbering;
-use self::whole_rows::WholeRows;
+use self::whole_rows::{Groups, WholeRows};
 use super::{Matrix, Structure};
 
 impl<T: Scalar> Matrix<T> {
@@ -62,11 +62,21 @@ impl<W: WideScalar> Matrix<W> {
         }
         let first = self.own_rows()?;
         let second = second.whole_rows(&first.ghosts)?;
-        let third = third.map(|third| third.whole_rows(&second.ghosts)).transpose()?;
-        let ghosts = &third.as_ref().unwrap_or(&second).ghosts;
-        let product = || match third.as_ref().map(WholeRows::factor) {
-            Some(third) if grouped => SparseProduct::of_groups(&first.rows, second.factor(), third),
-            third => SparseProduct::new(&first.rows, second.factor(), third),
+        let (groups, rows) = match third {
+            Some(third) if grouped => (Some(third.groups(&second.ghosts)?), None),
+            _ => (None, third.map(|third| third.whole_rows(&second.ghosts)).transpose()?),
+        };
+        let ghosts =
+            groups.as_ref().map_or(&rows.as_ref().unwrap_or(&second).ghosts, |g| &g.ghosts);
+        let product = || match &groups {
+            Some(Groups { of_row, width, .. }) => {
+                Ok(SparseProduct::of_groups(&first.rows, second.factor(), (of_row, *width)))
+            }
+            None => SparseProduct::new(
+                &first.rows,
+                second.factor(),
+                rows.as_ref().map(WholeRows::factor),
+            ),
         };
         match outline {
             Outline::AtMost(most_entries) => {

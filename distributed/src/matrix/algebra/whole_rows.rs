@@ -3,10 +3,11 @@
 use std::ops::Range;
 
 use biloba_core::sparse::{Csr, Factor, Patched};
-use biloba_core::{Result, Scalar};
+use biloba_core::{Result, Scalar, memory};
 use rustc_hash::FxHashMap;
 
 use crate::Matrix;
+use crate::vector::Fetch;
 
 /// Entries stand by ascending global column. Columns are numbered from the rank's own on to its
 /// `ghosts`, and so are rows, from its own on to those fetched.
@@ -25,6 +26,14 @@ impl<T> WholeRows<'_, T> {
     pub fn factor(&self) -> Factor<'_, T> {
         (&self.rows, self.width())
     }
+}
+
+/// A matrix with a one or nothing in each row. Rows and columns are numbered as in [`WholeRows`].
+pub(crate) struct Groups {
+    /// The column of each row's one, or else the width.
+    pub of_row: Vec<u32>,
+    pub width: usize,
+    pub ghosts: Vec<u64>,
 }
 
 /// Numbers columns as [`WholeRows`] does.
@@ -155,6 +164,31 @@ impl<T: Scalar> Matrix<T> {
             rows.replace(row);
         }
         Ok(WholeRows { rows, own_columns, ghosts: numbering.ghosts })
+    }
+
+    /// This rank's rows and the `wanted` ones, where each has a one or nothing. Collective.
+    pub(crate) fn groups(&self, wanted: &[u64]) -> Result<Groups> {
+        const NONE: u32 = u32::MAX;
+        let structure = &*self.structure;
+        let (local, halo) = (&structure.local, &structure.halo);
+        let of_row = memory::with_capacity(local.height() + wanted.len());
+        let mut of_row = self.context().comm().agree(of_row)?;
+        of_row
+            .extend((0..local.height()).map(|row| local.row(row).first().map_or(NONE, |&one| one)));
+        for (&row, &ghost) in structure.halo_rows.iter().zip(halo.columns()) {
+            of_row[row as usize] = local.width() as u32 + ghost;
+        }
+        let global = |row: usize| match of_row[row] {
+            NONE => u64::MAX,
+            slot => structure.column(slot as usize),
+        };
+        let fetched = Fetch::new(&structure.rows, wanted, "row")?.get(global)?;
+        let mut numbering = Numbering::new(&structure.columns, &structure.ghosts);
+        let slot = |column| if column == u64::MAX { NONE } else { numbering.number(column) };
+        of_row.extend(fetched.into_iter().map(slot));
+        let width = local.width() + numbering.ghosts.len();
+        of_row.iter_mut().for_each(|slot| *slot = (*slot).min(width as u32));
+        Ok(Groups { of_row, width, ghosts: numbering.ghosts })
     }
 
     /// The greatest modulus. Collective.

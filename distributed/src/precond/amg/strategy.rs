@@ -126,7 +126,7 @@ impl Strategy {
             Smoothed => (0.08, None, 0.1),
             Semi => (0.65, Some((3, 1.2)), 0.25),
             PetrovGalerkin => (0.25, None, 0.3),
-            Plain => (0.6, Some((8, 0.9)), 0.1),
+            Plain => (0.6, Some((8, 0.7)), 0.1),
         };
         Rules {
             grouping: Grouping { threshold: self.threshold.unwrap_or(threshold), clusters },

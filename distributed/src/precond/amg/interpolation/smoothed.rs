@@ -31,15 +31,15 @@ pub(in super::super) fn smoothed<W: WideScalar>(
 ) -> Result<Matrix<W>> {
     let _step = events::step("interpolation");
     let (context, rows) = (a.context(), a.own_rows()?);
-    let t = tentative.whole_rows(&rows.ghosts)?;
-    let groups = context.comm().agree(sparse::groups(t.factor()))?;
+    let t = tentative.groups(&rows.ghosts)?;
+    let groups = &t.of_row[..];
     let globals = a.row_partition().owned().chain(rows.ghosts.iter().copied());
     let unknown_of: Vec<_> = match size {
         1 => Vec::new(),
         _ => globals.map(|row| (row % size as u64) as u8).collect(),
     };
     let smooth = |range: Range<usize>, result: &mut Csr<W>| {
-        let (mut sum, mut entries) = (Accumulator::new(t.width())?, Vec::new());
+        let (mut sum, mut entries) = (Accumulator::new(t.width)?, Vec::new());
         let mut alike = Csr::with_capacity(0, 0)?;
         for row in range {
             let (columns, values) = match size {

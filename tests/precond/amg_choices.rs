@@ -1,0 +1,170 @@
+//! Multigrid chooses its parts from the matrix, on the kinds of system that applications assemble.
+
+use biloba::comm::testing::rank_test;
+use biloba::{Assembly, Coarsening, Context, Matrix, Method, Partition, Precond, Reason, Vector};
+
+use crate::amg::{held, irregular, solve, spring};
+use crate::layout::context;
+use crate::support::Noise;
+
+/// Between 0 and 1.
+fn random(key: u64) -> f64 {
+    Noise(key.wrapping_mul(0x9e37_79b9_7f4a_7c15)).below(1000) as f64 / 1000.0
+}
+
+/// Linear elements on a jittered mesh of the unit square, with identity rows on its edges.
+/// `form(centre, test, trial)` is the integrand for the gradients of two shape functions.
+fn triangles(
+    context: &Context,
+    side: u64,
+    form: impl Fn([f64; 2], [f64; 2], [f64; 2]) -> f64,
+) -> Matrix<f64> {
+    let partition = Partition::uniform(context, side * side).unwrap();
+    let is_fixed =
+        |node: u64| [node % side, node / side].iter().any(|&at| at == 0 || at == side - 1);
+    let point = |node: u64| {
+        let jitter = |axis: u64| 0.4 * (random(3 * node + axis) - 0.5);
+        [(node % side) as f64 + jitter(0), (node / side) as f64 + jitter(1)]
+            .map(|x| x / side as f64)
+    };
+    let mut rows = Assembly::new(&partition);
+    partition.owned().filter(|&node| is_fixed(node)).for_each(|node| rows.add(node, node, 1.0));
+    for corner in partition.owned().filter(|node| node % side < side - 1 && node / side < side - 1)
+    {
+        let mut square = [corner, corner + 1, corner + side + 1, corner + side];
+        square.rotate_left(usize::from(random(3 * corner + 2) < 0.5));
+        for nodes in [[0, 1, 2], [2, 3, 0]].map(|corners| corners.map(|at| square[at])) {
+            let p = nodes.map(point);
+            let normal = |i: usize| {
+                let (from, to) = (p[(i + 1) % 3], p[(i + 2) % 3]);
+                [from[1] - to[1], to[0] - from[0]]
+            };
+            let twice_area = normal(0)[0] * normal(1)[1] - normal(0)[1] * normal(1)[0];
+            let gradient = |i: usize| normal(i).map(|part| part / twice_area);
+            let centre = [0, 1].map(|axis| p.iter().map(|point| point[axis]).sum::<f64>() / 3.0);
+            let free = || (0..3).filter(|&i| !is_fixed(nodes[i]));
+            for (i, j) in free().flat_map(|i| free().map(move |j| (i, j))) {
+                rows.add(
+                    nodes[i],
+                    nodes[j],
+                    form(centre, gradient(i), gradient(j)) * twice_area / 2.0,
+                );
+            }
+        }
+    }
+    rows.finish().unwrap()
+}
+
+fn dot(a: [f64; 2], b: [f64; 2]) -> f64 {
+    a[0] * b[0] + a[1] * b[1]
+}
+
+/// The iterations with no method named, after checking that multigrid did it, and says `words`.
+#[track_caller]
+fn by_auto(a: &Matrix<f64>, b: &Vector<f64>, words: &str) -> usize {
+    let mut solver = Method::auto().build(a).unwrap();
+    let (taken, view) = (solve(&mut solver, b), solver.view().to_string());
+    assert!(view.contains(words) && !view.contains("ended as"), "{view}");
+    taken
+}
+
+/// Whether `method` fails to solve it in so many iterations.
+fn needs_over(iterations: usize, method: Method, a: &Matrix<f64>, b: &Vector<f64>) -> bool {
+    let mut solver = method.max_iters(iterations).build(a).unwrap();
+    let mut x = Vector::zeros(b.partition()).unwrap();
+    solver.try_solve(b, &mut x).unwrap().report.reason != Reason::Converged
+}
+
+fn with(coarsening: Coarsening) -> Method {
+    Method::auto().precond(Precond::amg().coarsening(coarsening))
+}
+
+rank_test!(anisotropy_off_the_mesh_lines, [3], |comm| {
+    for angle in [0.4f64, 2.0] {
+        let along = [angle.cos(), angle.sin()];
+        let a = triangles(&context(comm), 70, |_, v, u| {
+            dot(along, u) * dot(along, v) + 1e-3 * dot(u, v)
+        });
+        let b = irregular(a.row_partition());
+        let taken = by_auto(&a, &b, "coarsening semi, since");
+        assert!(taken <= 35 && needs_over(taken, with(Coarsening::Smoothed), &a, &b), "{taken}");
+    }
+    let even = triangles(&context(comm), 70, |_, v, u| dot(u, v));
+    assert!(by_auto(&even, &irregular(even.row_partition()), "coarsening smoothed") <= 20);
+});
+
+rank_test!(recirculating_flow, [3], |comm| {
+    let side = 70;
+    for diffusivity in [1e-3, 1e-4] {
+        let a = triangles(&context(comm), side, |centre, v, u| {
+            let [s, t] = centre.map(|x| 2.0 * x - 1.0);
+            let wind = [2.0 * t * (1.0 - s * s), -2.0 * s * (1.0 - t * t)];
+            let upwind = 0.5 / (side as f64 * dot(wind, wind).sqrt());
+            diffusivity * dot(u, v) + dot(wind, u) * (1.0 / 3.0 + upwind * dot(wind, v))
+        });
+        let taken = by_auto(&a, &irregular(a.row_partition()), "coarsening petrov-galerkin, since");
+        assert!(taken <= 25, "{taken} iterations at a diffusivity of {diffusivity}");
+    }
+});
+
+rank_test!(a_power_law_graph, [1, 4], |comm| {
+    let partition = Partition::uniform(&context(comm), 21_000).unwrap();
+    let mut rows = Assembly::new(&partition);
+    for node in partition.owned() {
+        rows.add(node, node, f64::from(node % 1000 == 0));
+        for edge in 3 * node..3 * node + 3 {
+            let older = (node as f64 * random(2 * edge).powi(3)) as u64;
+            let weight = 1e4f64.powf(random(2 * edge + 1));
+            rows.add_block(&[node, older], &[node, older], &spring(weight));
+        }
+    }
+    let a = rows.finish().unwrap();
+    let taken = by_auto(&a, &irregular(&partition), "coarsening plain, since the graph has hubs");
+    let view = Method::auto().build(&a).unwrap().view();
+    assert!(taken <= 30 && view.entries <= 4 * a.entries(), "{taken} iterations of {view}");
+    assert!(!view.to_string().contains("reordered"), "{view}");
+});
+
+rank_test!(scaling_does_not_matter, [3], |comm| {
+    let a = held(&context(comm), 60, |i, axis| spring(1e-4f64.powf(random(2 * i + axis as u64))));
+    let (partition, b) = (a.row_partition(), irregular(a.row_partition()));
+    let unscaled = by_auto(&a, &b, "coarsening smoothed");
+    let diagonal = a.diagonal().unwrap().to_local_vec().unwrap();
+    let roots: Vec<_> = diagonal.iter().map(|entry| entry.sqrt().recip()).collect();
+    let unit = Vector::from_local(partition, &roots).unwrap();
+    let rough = Vector::from_fn(partition, |i| 1e3f64.powf(random(7 * i))).unwrap();
+    let sides = [[Some(&unit); 2], [Some(&rough); 2], [Some(&rough), None], [None, Some(&rough)]];
+    for (case, [left, right]) in sides.into_iter().enumerate() {
+        let scaled = a.scale_by(left, right).unwrap();
+        let taken = by_auto(&scaled, &b, "found by relaxation");
+        assert!(
+            2 * taken <= 3 * unscaled,
+            "case {case}: {taken} iterations, and {unscaled} unscaled"
+        );
+        let assuming = Method::auto().precond(Precond::amg().adaptive(false));
+        assert!(left.xor(right).is_some() || needs_over(2 * taken, assuming, &scaled, &b));
+    }
+});
+
+rank_test!(lone_rows_have_no_say, [3], |comm| {
+    let clean = held(&context(comm), 50, |_, _| spring(1.0));
+    let (partition, is_lone) = (clean.row_partition(), |row: u64| row % 97 == 5);
+    let expected = by_auto(&clean, &irregular(partition), "amg");
+    for (sign, diagonal) in [(1.0, 1.0), (1.0, 0.0), (1.0, -1e9), (-1.0, 1.0), (-1.0, 0.0)] {
+        let entry = |i, j, value: f64| match is_lone(i) || is_lone(j) {
+            true => diagonal * f64::from(i == j),
+            false => sign * value,
+        };
+        let (a, mut b) = (clean.map(entry).unwrap(), Vector::zeros(partition).unwrap());
+        a.apply(&irregular(partition), &mut b).unwrap();
+        for method in [Method::auto(), Method::cg().precond(Precond::amg())] {
+            let mut solver = method.build(&a).unwrap();
+            let (taken, view) = (solve(&mut solver, &b), solver.view());
+            let names = [view.name.as_str(), &view.parts[0].name];
+            assert!(
+                taken <= 2 * expected && names == ["cg", "amg"],
+                "{taken} iterations of {view}"
+            );
+        }
+    }
+});
