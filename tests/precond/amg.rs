@@ -114,10 +114,11 @@ rank_test!(hard_coefficients, [3], |comm| {
     let turned = held(&context, 40, |_, axis| {
         spring(1.0).map(|weight| weight * C64::new(1.0, 2.0 - 0.3 * axis as f64))
     });
-    let real = iterations(Method::gmres(), Precond::amg(), &held(&context, 40, |_, _| spring(1.0)));
-    let complex = iterations(Method::gmres(), Precond::amg(), &turned);
+    let real =
+        iterations(Method::fgmres(), Precond::amg(), &held(&context, 40, |_, _| spring(1.0)));
+    let complex = iterations(Method::fgmres(), Precond::amg(), &turned);
     assert!(
-        complex <= real + 5 && real <= 30,
+        complex <= real + 5 && real <= 22,
         "{complex} iterations, and {real} without the phases"
     );
 });

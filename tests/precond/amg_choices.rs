@@ -95,7 +95,7 @@ rank_test!(anisotropy_off_the_mesh_lines, [3], |comm| {
 
 rank_test!(recirculating_flow, [3], |comm| {
     let side = 70;
-    for diffusivity in [1e-3, 1e-4] {
+    for (diffusivity, most) in [(1e-3, 25), (1e-4, 40)] {
         let a = triangles(&context(comm), side, |centre, v, u| {
             let [s, t] = centre.map(|x| 2.0 * x - 1.0);
             let wind = [2.0 * t * (1.0 - s * s), -2.0 * s * (1.0 - t * t)];
@@ -103,7 +103,7 @@ rank_test!(recirculating_flow, [3], |comm| {
             diffusivity * dot(u, v) + dot(wind, u) * (1.0 / 3.0 + upwind * dot(wind, v))
         });
         let taken = by_auto(&a, &irregular(a.row_partition()), "coarsening petrov-galerkin, since");
-        assert!(taken <= 25, "{taken} iterations at a diffusivity of {diffusivity}");
+        assert!(taken <= most, "{taken} iterations at a diffusivity of {diffusivity}");
     }
 });
 

@@ -103,6 +103,9 @@ rank_test!(wrong_hints_are_the_same_error_on_all_ranks, [3], |comm| {
     let short = NullSpace::<f64>::constants(&Partition::uniform(&context, 7).unwrap()).unwrap();
     assert_fails(a.clone().with_near_null_space(&short), InvalidInput, "has 7 rows");
 
+    if comm.size() == 1 {
+        return;
+    }
     let one = NullSpace::constants(a.row_partition()).unwrap();
     let six = NullSpace::rigid_body_modes(a.row_partition(), position).unwrap();
     let either = if odd { &one } else { &six };

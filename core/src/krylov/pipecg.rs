@@ -3,6 +3,9 @@
 use super::{Columns, Method, PerColumn, Reason, Space, Term, Var};
 use crate::Result;
 
+/// A recurrence for `M r` can drift until it gains nothing, so it is checked this often.
+const BETWEEN_CHECKS: usize = 32;
+
 /// Conjugate gradients whose one reduction travels while the preconditioner and the product run.
 /// It pays where the latency of many ranks outweighs memory traffic, and drifts sooner than CG.
 ///
@@ -30,7 +33,7 @@ impl Method for PipelinedCg {
             }
         };
         [p, q, z].into_iter().for_each(|vector| s.clear(vector));
-        let (mut last_rho, mut first_alpha) = (None, None);
+        let (mut last_rho, mut first_alpha, mut iteration) = (None, None, 0);
         loop {
             let [r_, w_, p_, q_] = [r, w, p, q].map(Term::from);
             let pairs = [(r_, r_), (r_, u), (u, w_), (u, q_), (p_, w_), (p_, q_)];
@@ -48,14 +51,17 @@ impl Method for PipelinedCg {
 
             let first = *first_alpha.get_or_insert(alpha);
             let turned = Columns::from_fn(|j| (alpha[j].re < 0.0) != (first[j].re < 0.0));
-            if (turned & s.running()).any() {
+            iteration += 1;
+            let is_due = recurring.is_some() && iteration % BETWEEN_CHECKS == 0;
+            if is_due || (turned & s.running()).any() {
                 // Only applying both operators anew tells an indefinite one from drift, which a
                 // preconditioner in f32 soon causes in `u`. `m` is put back.
                 let true_u = s.precondition(r, m);
                 let true_rho = s.dot(r, true_u)?.re();
                 let true_alpha = true_rho / s.multiply_and_dot(p, m, p)?.re();
                 s.expect_sign(turned.select(true_alpha, first), &mut first_alpha);
-                s.stop_if(Reason::Stagnated, |j| turned[j]);
+                let drifted = |j: usize| (rho[j] - true_rho[j]).norm() > 0.5 * true_rho[j].norm();
+                s.stop_if(Reason::Stagnated, |j| turned[j] || drifted(j));
                 s.precondition_into(w, m);
             }
 

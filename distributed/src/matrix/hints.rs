@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use biloba_core::{Block, Product, Result, Scalar, ensure};
+use biloba_core::{Block, C64, Product, Result, Scalar, ScalarKind, ensure};
 
 use super::{Compact, Matrix};
 use crate::null_space::Basis;
@@ -17,6 +17,25 @@ pub(crate) struct Hints {
 }
 
 impl Hints {
+    /// For a matrix whose wide type is `kind`, which may have become complex. Collective.
+    pub fn converted(&self, kind: ScalarKind) -> Result<Self> {
+        let basis = |old: &Arc<Basis>| {
+            if old.vectors.kind() == kind {
+                return Ok(old.clone());
+            }
+            let complex = old.vectors.download::<f64>().and_then(|real| {
+                let Basis { vectors: like, .. } = &**old;
+                let mut new = Block::zeros(like.device(), kind, like.rows(), like.columns())?;
+                new.upload(&real.into_iter().map(C64::from).collect::<Vec<_>>()).map(|()| new)
+            });
+            let vectors = old.partition.context().comm().agree(complex)?;
+            Ok(Arc::new(Basis { partition: old.partition.clone(), vectors }))
+        };
+        let null_space = self.null_space.as_ref().map(basis).transpose()?;
+        let near_null_space = self.near_null_space.as_ref().map(basis).transpose()?;
+        Ok(Self { block_size: self.block_size, null_space, near_null_space })
+    }
+
     /// For the matrix whose rows and columns are moved by `permutation`, which keeps mesh nodes
     /// whole. Collective.
     pub fn permuted(&self, permutation: &Compact) -> Result<Self> {

@@ -83,10 +83,8 @@ impl<T: Scalar> Matrix<T> {
                 Ok((local, narrow::convert(&values.halo, |at| structure.halo_place(at))?))
             });
         let (local, halo) = self.context().comm().agree(converted)?;
-        Ok(Matrix {
-            hints: self.hints.clone(),
-            ..Matrix::from_parts(structure.clone(), local, halo)
-        })
+        let hints = self.hints.converted(U::KIND.wide())?;
+        Ok(Matrix { hints, ..Matrix::from_parts(structure.clone(), local, halo) })
     }
 
     /// How the rows, and the results of products, are divided. Not collective.

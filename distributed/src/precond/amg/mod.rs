@@ -99,7 +99,8 @@ fn finest_grid<W: WideScalar>(
         None => match strategy::reason_to_adapt(config, &survey) {
             Some(why) if node_size == 1 && !coarsest::suits(a) => {
                 choices.push(format!("the smooth error was found by relaxation, {why}"));
-                let balance = Balance::new(a, survey.symmetric || purpose.symmetric)?;
+                let balance =
+                    Balance::new(a, survey.symmetric || purpose.symmetric, survey.is_balanced)?;
                 survey = Survey::of(&balance.matrix)?;
                 Smooth::Balanced(balance)
             }

@@ -34,17 +34,22 @@ pub(super) struct Balance<W: WideScalar> {
 }
 
 impl<W: WideScalar> Balance<W> {
-    /// Collective.
-    pub fn new(a: &Matrix<W>, symmetric: bool) -> Result<Self> {
+    /// Where the rows or else the columns `are_balanced`, only the others were scaled. Collective.
+    pub fn new(a: &Matrix<W>, symmetric: bool, are_balanced: [bool; 2]) -> Result<Self> {
         let _step = events::step("smooth-vector");
+        let both_sides = symmetric || are_balanced[0] == are_balanced[1];
         let find = |a: &Matrix<W>| {
-            // This start follows any symmetric scaling of the matrix, and so does the result.
+            // This start follows any scaling of that kind, and so does the result.
             let scaling = Scaling::new(a, 0.0, &[])?;
-            let root = scaling.range[1].sqrt();
-            let start = scaling.own_right().iter().map(|factor| factor.modulus() * root).collect();
-            as_vector(a, &smooth_vector(a, &scaling, start)?)
+            let (root, power) = (scaling.range[1].sqrt(), if both_sides { 1 } else { 2 });
+            let start =
+                scaling.own_right().iter().map(|factor| (factor.modulus() * root).powi(power));
+            as_vector(a, &smooth_vector(a, &scaling, start.collect(), both_sides)?)
         };
-        let (right, left) = (find(a)?, (!symmetric).then(|| find(&a.adjoint()?)).transpose()?);
+        let ones = || Vector::from_fn(a.row_partition(), |_| W::one());
+        let right = if both_sides || are_balanced[1] { find(a) } else { ones() }?;
+        let left = || if both_sides || are_balanced[0] { find(&a.adjoint()?) } else { ones() };
+        let left = (!symmetric).then(left).transpose()?;
         let matrix = a.scale_by(left.as_ref().or(Some(&right)), Some(&right))?;
         Ok(Self { matrix, left, right })
     }
@@ -65,10 +70,11 @@ fn smooth_vector<W: WideScalar>(
     a: &Matrix<W>,
     scaling: &Scaling<W>,
     start: Vec<f64>,
+    both_sides: bool,
 ) -> Result<Vec<f64>> {
     let mut vector = relaxed(a, scaling, start)?;
     let factors = as_vector(a, &vector)?;
-    let balanced = a.scale_by(Some(&factors), Some(&factors))?;
+    let balanced = a.scale_by(both_sides.then_some(&factors), Some(&factors))?;
     let strength = Strength::new(&balanced, scaling.signs())?;
     let aggregates = aggregate(&strength, GROUPING, 1, a.entries())?;
     let count = aggregates.partition.global_len();
@@ -81,7 +87,7 @@ fn smooth_vector<W: WideScalar>(
     let diagonal = a.context().comm().agree(balanced.local_diagonal())?;
     let coarse_scaling = Scaling::new(&coarse, 0.0, &transfer.noise_floors(&diagonal)?)?;
     let ones = vec![1.0; coarse.row_partition().local_len()];
-    let shape = smooth_vector(&coarse, &coarse_scaling, ones)?;
+    let shape = smooth_vector(&coarse, &coarse_scaling, ones, both_sides)?;
 
     let placed: Vec<_> = aggregates.of_node.iter().copied().filter(|&at| at != NONE).collect();
     let mut shares =

@@ -29,6 +29,8 @@ pub(super) struct Survey {
     /// Those among them whose entries of the diagonal's sign cannot explain that. Beside a
     /// boundary, such entries were removed.
     pub plainly_unbalanced: f64,
+    /// Whether nearly all rows add up to zero or more, and whether the columns do.
+    pub is_balanced: [bool; 2],
     pub has_hubs: bool,
 }
 
@@ -61,7 +63,7 @@ impl Survey {
             (!value.is_zero() || !is_lone(slot as usize, (columns, values))).then_some(value)
         };
 
-        let mut counts = [0u64; 6];
+        let mut counts = [0u64; 8];
         for &row in sample.iter().filter(|&&row| !is_lone(row, whole.rows.row(row))) {
             let (columns, values) = whole.rows.row(row);
             let entries = columns.iter().copied().zip(values.iter().copied());
@@ -73,15 +75,24 @@ impl Survey {
             counts.iter_mut().zip(traits).for_each(|(count, holds)| *count += u64::from(holds));
         }
         a.context().comm().all_reduce_in_place(&mut counts, ReduceOp::Sum)?;
-        let [_, asymmetric, convective, oblique, unbalanced, plainly_unbalanced] =
+        let [_, asymmetric, convective, oblique, unbalanced, plainly_unbalanced, rows, columns] =
             counts.map(|count| count as f64 / counts[0].max(1) as f64);
         let (symmetric, has_hubs) = (asymmetric == 0.0, a.has_hubs()?);
-        Ok(Self { symmetric, convective, oblique, unbalanced, plainly_unbalanced, has_hubs })
+        let is_balanced = [rows, columns].map(|share| 10.0 * share < unbalanced);
+        Ok(Self {
+            symmetric,
+            convective,
+            oblique,
+            unbalanced,
+            plainly_unbalanced,
+            is_balanced,
+            has_hubs,
+        })
     }
 }
 
 /// What is counted of a row, from its other entries and their mirror images.
-fn traits<W: WideScalar>(diagonal: W, pairs: impl Iterator<Item = (W, Option<W>)>) -> [bool; 6] {
+fn traits<W: WideScalar>(diagonal: W, pairs: impl Iterator<Item = (W, Option<W>)>) -> [bool; 8] {
     let (turn, size) = (Turn::of(diagonal), diagonal.modulus());
     let (mut peak, mut pushes, mut both) = (0.0f64, 0.0, 0.0);
     let (mut sums, mut differences) = ([size; 2], [0.0; 2]);
@@ -103,5 +114,7 @@ fn traits<W: WideScalar>(diagonal: W, pairs: impl Iterator<Item = (W, Option<W>)
         pushes > 0.05 * size && peak > 0.35 * size,
         sum < -SURPLUS * size,
         sum < -SURPLUS * size - 2.0 * pushes,
+        sums[0] < -SURPLUS * size,
+        sums[1] < -SURPLUS * size,
     ]
 }
