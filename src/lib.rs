@@ -42,6 +42,7 @@
 //! |---|---|---|
 //! | `mpi` | off | Several ranks. Without it a program is one rank, on all cores. |
 //! | `cuda` | off | NVIDIA GPUs. Building needs no CUDA toolkit. |
+//! | `mumps` | off | [`Precond::mumps`], by linking to an installed MUMPS. It implies `mpi`. |
 //! | `cli` | on | The `biloba` program. Libraries turn it off. |
 //! | `testing` | off | `comm::testing`, which runs your tests on MPI ranks. |
 //!
@@ -57,7 +58,8 @@
 //! Traits come from `bytemuck` 1 (for [`MpiType`](comm::MpiType)), `num-traits` 0.2 (for
 //! [`Scalar`]), `serde` 1 and, with `testing`, `proptest` 1.
 
-pub use biloba_core::krylov::{Reason, Report};
+pub use biloba_core::factor::Inertia;
+pub use biloba_core::krylov::{Cause, Reason, Report};
 pub use biloba_core::{
     C32, C64, Element, Error, ErrorKind, Precision, Result, Scalar, ScalarKind, Storage, WideScalar,
 };

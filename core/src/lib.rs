@@ -5,6 +5,7 @@ mod binned;
 mod block;
 pub mod cpu;
 mod csr;
+mod deadline;
 mod element;
 mod error;
 pub mod events;
@@ -26,6 +27,7 @@ pub use backend::{
 pub use binned::BinnedSum;
 pub use block::Block;
 pub use csr::{CsrView, Pattern, check_offsets};
+pub use deadline::Deadline;
 pub use element::{Element, ElementKind};
 pub use error::{Error, ErrorKind, Result, parse_name};
 pub use half::{bf16, f16};

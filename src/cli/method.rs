@@ -17,7 +17,8 @@ pub struct MethodOptions {
     /// [default: auto]
     #[arg(long, value_name = "NAME")]
     solver: Option<String>,
-    /// auto, none, jacobi, block-jacobi, ic, ilu, ilut, lu, cholesky, amg or schwarz [default: auto]
+    /// auto, none, jacobi, block-jacobi, ic, ilu, ilut, lu, cholesky, ldlt, mumps, amg or schwarz
+    /// [default: auto]
     #[arg(long, value_name = "NAME")]
     precond: Option<String>,
     /// Storage of the preconditioner [default: its own choice]

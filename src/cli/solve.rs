@@ -4,7 +4,9 @@ use std::fmt;
 use std::path::PathBuf;
 
 use biloba::io::Writer;
-use biloba::{Context, Method, Precision, Profile, Reason, Report, Result, Scalar, View};
+use biloba::{
+    Cause, Context, Inertia, Method, Precision, Profile, Reason, Report, Result, Scalar, View,
+};
 use clap::Args;
 use serde::Serialize;
 
@@ -48,11 +50,15 @@ pub struct Options {
 struct Summary {
     converged: bool,
     reason: Reason,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    cause: Option<Cause>,
     iterations: usize,
     true_residual: f64,
     solver: String,
     precond: String,
     precond_entries: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    inertia: Option<Inertia>,
     precision: Precision,
     complex: bool,
     rows: u64,
@@ -129,11 +135,13 @@ fn solve<T: Scalar>(
     Ok(Summary {
         converged: report.converged(),
         reason: report.reason,
+        cause: report.cause,
         iterations: report.iterations,
         true_residual: report.true_residual,
         solver: view.name.clone(),
         precond: view.parts[0].name.clone(),
         precond_entries: view.entries,
+        inertia: solver.inertia(),
         precision: options.precision,
         complex: T::KIND.complex,
         rows: a.shape().0,
@@ -170,6 +178,9 @@ impl fmt::Display for Summary {
             count(self.right_hand_sides, "right-hand side")
         )?;
         writeln!(f, "method   {solver}, preconditioner {precond}, in {field}{precision}")?;
+        if let Some(Inertia { positive, negative, zero, .. }) = self.inertia {
+            writeln!(f, "inertia  {positive} positive, {negative} negative, {zero} zero")?;
+        }
         writeln!(f, "machine  {}", self.machine)?;
         writeln!(f, "time     read {read_s:.3} s, set-up {setup_s:.3} s, solve {solve_s:.3} s")?;
         writeln!(f, "result   {report}")?;

@@ -52,10 +52,6 @@ impl Arrangement {
         self.rows.is_empty()
     }
 
-    pub fn moves_diagonal(&self) -> bool {
-        self.rows != self.columns
-    }
-
     /// Then moves row and column `order[i]` to `i`. It must not be plain.
     pub fn reordered(self, order: &[u32]) -> Self {
         Self {

@@ -7,16 +7,17 @@ use std::ops::Range;
 use std::sync::Mutex;
 
 use super::arrangement::Arrangement;
+use super::direct::rows_by_minimum_degree;
 use super::matching::Matching;
 use super::sparse::{Survey, probe};
-use super::symbolic::Indices;
-use super::{Split, Square, threshold, zero_fill};
+use super::{Sparse, Split, Square, threshold, zero_fill};
 use crate::cpu::field::with_field;
 use crate::cpu::{Cpu, Triangles};
 use crate::memory::{Buffer, cast, cast_mut};
 use crate::parallel::lock;
 use crate::{
-    Block, LinOp, Pattern, Precision, Result, Scalar, ScalarKind, WideScalar, error, parallel,
+    Block, C64, Deadline, LinOp, Pattern, Precision, Result, Scalar, ScalarKind, WideScalar, error,
+    parallel,
 };
 
 /// A strip with fewer entries gains less from its thread than it loses in iterations.
@@ -30,6 +31,13 @@ const WIDEST_SPREAD: f64 = 1e8;
 
 /// Factors that magnify a vector `v` by this much on the way back from `A v` are unstable.
 const GREATEST_GROWTH: f64 = 1e10;
+
+/// Beyond this growth, or once it is shifted, IC must also pass the next test.
+const SUSPECT_GROWTH: f64 = 30.0;
+
+/// A shift that only just keeps IC's pivots positive leaves `M⁻¹ A` with huge eigenvalues. Those of
+/// a useful factor stay below this.
+const GREATEST_OVERSHOOT: f64 = 4.0;
 
 /// The first shift after none. Each later one is twice the last.
 const FIRST_SHIFT: f64 = 1e-3;
@@ -62,6 +70,8 @@ pub struct IncompleteOptions {
     pub stored: Precision,
     /// The type of the vectors, which is not a half type.
     pub vectors: ScalarKind,
+    /// When to give up making the first factors.
+    pub deadline: Deadline,
 }
 
 /// What was decided in making an [`Incomplete`].
@@ -154,6 +164,7 @@ impl Incomplete {
         })?;
         let starts = strips.iter().map(|strip| strip.arrangement.block.start);
         let cuts = starts.chain([a.len()]).map(|row| row * options.vectors.bytes()).collect();
+        let options = IncompleteOptions { deadline: Deadline::default(), ..options };
         Ok(Self { cpu: cpu.clone(), options, matched, strips, cuts })
     }
 
@@ -203,7 +214,8 @@ impl IncompleteOptions {
             return Ok(given);
         }
         let scaled = given.or_scaled();
-        let (order, _) = Indices::of(&scaled.extract(a)?.joined()?)?.minimum_degree()?;
+        let Sparse { offsets, columns, .. } = scaled.extract(a)?.joined()?;
+        let order = rows_by_minimum_degree(&Pattern::new(offsets.len() - 1, offsets, columns)?)?;
         Ok(scaled.reordered(&order))
     }
 
@@ -226,20 +238,31 @@ impl IncompleteOptions {
         let entries = a.pattern.offsets()[block.end] - a.pattern.offsets()[block.start];
         let mut work = Buffer::zeros(block.len(), self.vectors.bytes())?;
         for shift in [0.0].into_iter().chain((0..SHIFTS).map(|k| FIRST_SHIFT * 2f64.powi(k))) {
+            self.deadline.check()?;
             let b = arrangement.extract(a)?;
             let image = self.image_of_probe(&b)?;
             let factors = match self.kind {
                 IncompleteKind::Cholesky => zero_fill::cholesky(b, shift)?,
                 IncompleteKind::Lu => zero_fill::lu(b, shift)?,
-                IncompleteKind::Threshold { tolerance, fill } => {
-                    Some(threshold::lu(&b, shift, tolerance, (fill * entries as f64) as usize)?)
-                }
+                IncompleteKind::Threshold { tolerance, fill } => Some(threshold::lu(
+                    &b,
+                    shift,
+                    tolerance,
+                    (fill * entries as f64) as usize,
+                    self.deadline,
+                )?),
             };
             let Some(factors) = factors else { continue };
             let triangles = Triangles::new(cpu, &factors, self.stored, self.vectors)?;
             triangles.solve(image.view(), work.view_mut());
             let is_stable = with_field!(self.vectors, |X| {
-                work.view::<X>().iter().all(|x| x.modulus() < GREATEST_GROWTH)
+                let (image, back) = (image.view::<X>(), work.view::<X>());
+                let is_below = |bound: f64| back.iter().all(|x| x.modulus() < bound);
+                let is_plain = self.kind != IncompleteKind::Cholesky
+                    || (shift == 0.0 && is_below(SUSPECT_GROWTH));
+                is_below(GREATEST_GROWTH)
+                    && (is_plain
+                        || overshoot(&arrangement.extract(a)?, image, back) < GREATEST_OVERSHOOT)
             });
             if is_stable {
                 let work =
@@ -259,6 +282,16 @@ impl IncompleteOptions {
         });
         Ok(image)
     }
+}
+
+/// A lower bound on the eigenvalues of `M⁻¹ A`, from `z = M⁻¹ b`: it is `zᴴ A z / zᴴ M z`.
+fn overshoot<W: WideScalar, X: Scalar>(a: &Split<W>, b: &[X], z: &[X]) -> f64 {
+    let product = |i: usize| a.row(i).map(|(j, value)| value.to_c64() * z[j].to_c64()).sum::<C64>();
+    let dot = |with: &dyn Fn(usize) -> C64| {
+        (0..a.len()).map(|i| z[i].to_c64().conj() * with(i)).sum::<C64>().re
+    };
+    let (energy, expected) = (dot(&product), dot(&|i| b[i].to_c64()));
+    if energy == 0.0 { 0.0 } else { energy / expected }
 }
 
 /// As many strips of like size as there are threads, unless they would be small or ill separated.

@@ -7,12 +7,10 @@ mod direct;
 mod incomplete;
 mod matching;
 mod sparse;
-mod supernodal;
-mod symbolic;
 mod threshold;
 mod zero_fill;
 
-pub use direct::{Direct, DirectKind, DirectOptions};
+pub use direct::{Analysis, Cost, Direct, DirectKind, DirectOptions, Findings, Inertia};
 pub use incomplete::{Incomplete, IncompleteKind, IncompleteOptions, Summary};
 pub use sparse::Square;
 pub(crate) use sparse::{Sparse, Split};

@@ -69,6 +69,15 @@ impl<'a, W: WideScalar> Square<'a, W> {
         format!("row {} (counting from 0)", (self.global_row)(i))
     }
 
+    pub(super) fn expect_finite(&self) -> Result<()> {
+        let all_finite = self.values.iter().fold(true, |all, value| all & value.is_finite());
+        if all_finite { Ok(()) } else { self.survey(0..self.len()).map(drop) }
+    }
+
+    pub(super) fn transposed(&self) -> Result<Sparse<W>> {
+        transposed(self.len(), self.pattern.columns(), |i| self.row(i))
+    }
+
     /// A value that is not finite is an error.
     pub(super) fn survey(&self, rows: Range<usize>) -> Result<Survey> {
         let mut survey = Survey::EMPTY;
@@ -171,22 +180,29 @@ impl<W: WideScalar> Sparse<W> {
     }
 
     pub fn transposed(&self, map: impl Fn(W) -> W) -> Result<Self> {
-        // Offsets are counted one place late, so that filling moves each to its own place.
-        let mut offsets = memory::zeros::<usize>(self.len() + 2)?;
-        self.columns.iter().for_each(|&j| offsets[j as usize + 2] += 1);
-        (1..offsets.len()).for_each(|j| offsets[j] += offsets[j - 1]);
-        let count = self.columns.len();
-        let (mut columns, mut values) = (memory::zeros(count)?, memory::zeros(count)?);
-        for i in 0..self.len() {
-            for (j, value) in self.row(i) {
-                let at = &mut offsets[j + 1];
-                (columns[*at], values[*at]) = (i as u32, map(value));
-                *at += 1;
-            }
-        }
-        offsets.pop();
-        Ok(Self { offsets, columns, values })
+        transposed(self.len(), &self.columns, |i| self.row(i).map(|(j, value)| (j, map(value))))
     }
+}
+
+fn transposed<W: WideScalar, I: Iterator<Item = (usize, W)>>(
+    len: usize,
+    columns: &[u32],
+    row: impl Fn(usize) -> I,
+) -> Result<Sparse<W>> {
+    // Offsets are counted one place late, so that filling moves each to its own place.
+    let mut offsets = memory::zeros::<usize>(len + 2)?;
+    columns.iter().for_each(|&j| offsets[j as usize + 2] += 1);
+    (1..offsets.len()).for_each(|j| offsets[j] += offsets[j - 1]);
+    let (mut columns, mut values) = (memory::zeros(columns.len())?, memory::zeros(columns.len())?);
+    for i in 0..len {
+        for (j, value) in row(i) {
+            let at = &mut offsets[j + 1];
+            (columns[*at], values[*at]) = (i as u32, value);
+            *at += 1;
+        }
+    }
+    offsets.pop();
+    Ok(Sparse { offsets, columns, values })
 }
 
 /// A matrix as its strict triangles and its diagonal. Factors `L D U` take the same form, with
@@ -213,15 +229,6 @@ impl<W: WideScalar> Split<W> {
 
     pub fn largest_in_row(&self, i: usize) -> f64 {
         self.row(i).fold(0.0, |largest, (_, value)| larger(largest, value))
-    }
-
-    /// Replaces each value by `new(row, column, value)`.
-    pub fn update(&mut self, new: impl Fn(usize, usize, W) -> W) {
-        for i in 0..self.len() {
-            self.lower.update_row(i, |j, value| new(i, j, value));
-            self.diagonal[i] = new(i, i, self.diagonal[i]);
-            self.upper.update_row(i, |j, value| new(i, j, value));
-        }
     }
 
     pub fn joined(&self) -> Result<Sparse<W>> {

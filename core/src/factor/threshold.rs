@@ -8,7 +8,7 @@ use std::collections::BinaryHeap;
 
 use super::sparse::phase;
 use super::{Sparse, Split};
-use crate::{Result, WideScalar, memory};
+use crate::{Deadline, Result, WideScalar, memory};
 
 /// A pivot below this share of its row's size may be mere rounding. Raising it changes one entry
 /// of the product, which costs a Krylov method about one iteration.
@@ -17,6 +17,11 @@ const LEAST_PIVOT: f64 = 1e-8;
 /// The least share of its row's size that such a pivot is raised to.
 const RAISED_PIVOT: f64 = 1e-6;
 
+/// The multiply-adds allowed for each value that may be stored, and for any row. Unbounded, the rows
+/// of a scattered matrix would fill up whole before most of their entries were dropped.
+const WORK_PER_VALUE: usize = 100;
+const LEAST_WORK: usize = 1000;
+
 /// ILUT, with `shift` times each row's largest entry added to the diagonal. The factors keep the
 /// diagonal, and otherwise have at most `allowed` entries in all.
 pub(super) fn lu<W: WideScalar>(
@@ -24,6 +29,7 @@ pub(super) fn lu<W: WideScalar>(
     shift: f64,
     tolerance: f64,
     allowed: usize,
+    deadline: Deadline,
 ) -> Result<Split<W>> {
     let n = a.len();
     let mut factors = Split {
@@ -35,17 +41,30 @@ pub(super) fn lu<W: WideScalar>(
     let mut row = Row::new(n)?;
     // Each entry's size, column, and value before division by a pivot.
     let mut kept: Vec<(f64, usize, W)> = Vec::new();
+    let mut work = Budget::new(allowed.saturating_mul(WORK_PER_VALUE), a.entries(), n);
     for i in 0..n {
-        let size = a.largest_in_row(i);
-        let mut keeps = |j, value: W| {
-            let large = value.modulus() > tolerance * size;
+        if i % 256 == 0 {
+            deadline.check()?;
+        }
+        let (size, len) = (a.largest_in_row(i), a.row(i).count());
+        let (most_work, mut worked) = (work.allowance(len).max(LEAST_WORK), 0);
+        let mut keeps = |j, value: W, least: f64| {
+            let large = value.modulus() > least * size;
             kept.extend(large.then(|| (value.modulus(), j, value)));
             large
         };
         a.row(i).for_each(|(j, value)| row.add(i, j, value));
         while let Some(Reverse(k)) = row.left.pop() {
             let multiple = row.take(k as usize);
-            if keeps(k as usize, multiple) {
+            // From half of the row's allowance on, the tolerance rises, and reaches 1 at its end.
+            let strain = 2.0 * worked as f64 / most_work as f64 - 1.0;
+            let least = if strain > 0.0 {
+                tolerance.max(LEAST_PIVOT).powf(1.0 - strain)
+            } else {
+                tolerance
+            };
+            if keeps(k as usize, multiple, least) {
+                worked += factors.upper.span(k as usize).len();
                 let pivot_row = factors.upper.row(k as usize);
                 pivot_row.for_each(|(j, value)| row.add(i, j, -multiple * value));
             }
@@ -53,7 +72,7 @@ pub(super) fn lu<W: WideScalar>(
         let mut pivot = row.take(i) + phase(a.diagonal[i]) * (shift * size);
         while let Some(j) = row.right.pop() {
             if j as usize != i {
-                keeps(j as usize, row.take(j as usize));
+                keeps(j as usize, row.take(j as usize), tolerance);
             }
         }
         if pivot.modulus() <= LEAST_PIVOT * size {
@@ -62,7 +81,9 @@ pub(super) fn lu<W: WideScalar>(
         }
         factors.diagonal.push(W::one().divide(pivot));
 
-        let count = budget.grant(a.row(i).count(), kept.len());
+        let count = budget.allowance(len).min(kept.len());
+        budget.spend(len, count);
+        work.spend(len, worked);
         if count < kept.len() {
             kept.select_nth_unstable_by(count, |left, right| right.0.total_cmp(&left.0));
             kept.truncate(count);
@@ -106,7 +127,7 @@ impl<W: WideScalar> Row<W> {
     }
 }
 
-/// Half of the entries are reserved for rows by their length. The rest, and what rows leave
+/// Half of the values, or of the work, is reserved for rows by their length. The rest, and what rows leave
 /// unused, is a pool from which a row may take a few times its even share.
 struct Budget {
     per_entry: f64,
@@ -122,13 +143,14 @@ impl Budget {
         Self { per_entry: half / entries as f64, pool: half, rows_left: rows }
     }
 
-    /// How many of the `wanted` entries the next row, of `len` in the matrix, may keep.
-    fn grant(&mut self, len: usize, wanted: usize) -> usize {
-        let reserved = self.per_entry * len as f64;
-        let share = self.pool * (Self::SHARES / self.rows_left as f64).min(1.0);
-        let count = wanted.min((reserved + share) as usize);
-        self.pool += reserved - count as f64;
+    /// The most for the next row, which has `len` entries in the matrix.
+    fn allowance(&self, len: usize) -> usize {
+        let share = self.pool.max(0.0) * (Self::SHARES / self.rows_left as f64).min(1.0);
+        (self.per_entry * len as f64 + share) as usize
+    }
+
+    fn spend(&mut self, len: usize, count: usize) {
+        self.pool += self.per_entry * len as f64 - count as f64;
         self.rows_left -= 1;
-        count
     }
 }

@@ -4,16 +4,19 @@
 //! method find a correction. So no method sees the size of `b`, no recurrence is believed, and
 //! `x` changes only to a finite value.
 
-use super::engine::start;
+use super::engine::Source;
 use super::per_column::BATCH;
 use super::progress::Progress;
 use super::standing::Standing;
 use super::workspace::Workspace;
-use super::{Engine, Reason, Report, Stop, System, Watch};
-use crate::{Block, C64, Column, Result, ScalarKind, ScaledSquares, Step, ensure};
+use super::{Cause, Columns, Engine, Reason, Report, Stop, System, Watch};
+use crate::{Block, C64, Column, Operand, Result, ScalarKind, ScaledSquares, Step, ensure};
 
 /// A round must cut the true residual to this share of what it was, or it is the last.
 const LEAST_PROGRESS: f64 = 0.9;
+
+/// A backward error of up to so many epsilons is as small as rounding lets it be.
+const FLOOR: f64 = 2.0;
 
 /// The blocks of one batch. The wide ones are the others where the solve is in f64.
 #[derive(Clone, Copy)]
@@ -70,12 +73,16 @@ impl Batch<'_> {
             self.judge(&mut standings, &progress)?;
             restarted = true;
         }
-        for (standing, progress) in standings.iter().zip(progress).take(self.columns) {
+        let causes = self.causes(&standings)?;
+        for ((standing, progress), cause) in
+            standings.iter().zip(progress).zip(causes).take(self.columns)
+        {
             let reason = standing.ended.expect("all have ended");
             report.include(Report {
                 reason,
                 iterations: progress.iterations,
                 true_residual: standing.relative(),
+                cause,
             });
         }
         self.engine.work.settle()
@@ -119,7 +126,11 @@ impl Batch<'_> {
                 .for_each(|j| self.import(self.blocks.correction, j, Caller::X, C64::ZERO));
             [residual, _] = self.measure_candidate()?;
         }
-        Ok(std::array::from_fn(|j| Standing { b: b[j], residual: residual[j], ended: None }))
+        Ok(std::array::from_fn(|j| Standing {
+            b: b[j],
+            residual: residual[j],
+            ..Standing::default()
+        }))
     }
 
     /// Runs the method on the scaled residual, and turns its correction into a candidate for `x`.
@@ -129,17 +140,13 @@ impl Batch<'_> {
         progress: &mut [Progress; BATCH],
     ) -> Result<Option<Reason>> {
         let Blocks { correction, residual, wide_residual, .. } = self.blocks;
-        for (j, standing) in standings.iter().enumerate().take(self.columns) {
-            let shrink =
-                if standing.ended.is_none() { standing.residual.scale().recip() } else { 0.0 };
-            self.engine
-                .work
-                .run(&start(correction, residual, j, shrink, Column::new(wide_residual, j)), &[]);
-        }
-        let interrupted = self.engine.run_method(
+        let norms = &standings.map(|standing| standing.residual)[..self.columns];
+        let source = Source { other: None, block: wide_residual, first: 0, norms };
+        let interrupted = self.engine.correct(
             self.system,
             self.stop,
             self.watch,
+            source,
             [correction, residual],
             progress,
         )?;
@@ -184,24 +191,80 @@ impl Batch<'_> {
             let worth_a_restart = finite && gain <= LEAST_PROGRESS && reason != Reason::Indefinite;
             if !worth_a_restart && !standing.meets(self.stop) {
                 standing.ended = Some(reason);
+                standing.was_misled = progress[j].ended == Some(Reason::Converged);
             }
         }
         Ok(())
     }
 
-    /// Puts `b - A c` in the wide residual, for the `c` in the correction's block. Returns the
-    /// norms of that residual and of `c`.
-    fn measure_candidate(&mut self) -> Result<[[ScaledSquares; BATCH]; 2]> {
+    /// For each right-hand side that failed, whether the precision of `x` is to blame.
+    ///
+    /// Rounding changes each entry of `x` by a random share, so the residual that it leaves is about
+    /// epsilon times that of `x` with random signs.
+    fn causes(&mut self, standings: &[Standing; BATCH]) -> Result<[Option<Cause>; BATCH]> {
+        use Reason::{Breakdown, Indefinite, NotFinite, Stagnated};
         let Blocks { correction, wide_x, wide_residual, .. } = self.blocks;
+        let (kind, mut causes) = (self.x.kind(), [None; BATCH]);
+        for (cause, standing) in causes.iter_mut().zip(standings) {
+            let overflowed =
+                standing.ended == Some(NotFinite) && standing.was_misled && kind != kind.wide();
+            *cause = overflowed.then_some(Cause::OutOfRange);
+        }
+        let has_stalled =
+            |&j: &usize| matches!(standings[j].ended, Some(Stagnated | Breakdown | Indefinite));
+        if !(0..self.columns).any(|j| has_stalled(&j)) {
+            return Ok(causes);
+        }
+        // A candidate that the method believed in has the size of the solution, even if it was refused.
+        for j in (0..self.columns).filter(|&j| !standings[j].was_misled) {
+            self.import(correction, j, Caller::X, C64::ZERO);
+        }
+        self.widen_candidate();
         let work = &mut self.engine.work;
+        let outcome = work.randomize(wide_residual, Columns::from_fn(|_| true), 3);
+        work.defer(outcome);
+        for j in 0..self.columns {
+            let (values, weights) = (Column::new(wide_x, j), Some(Column::new(wide_residual, j)));
+            // The random values have a mean square of a third.
+            work.run(&[Step::assign(values, 3f64.sqrt(), Operand { values, weights })], &[]);
+        }
+        self.multiply_candidate();
+        let (work, mut noise) = (&mut self.engine.work, [[ScaledSquares::default(); BATCH]]);
+        for (j, norm) in noise[0].iter_mut().enumerate().take(self.columns) {
+            *norm = work.defer(work.blocks[wide_residual].scaled_squares(j));
+        }
+        work.merge(&mut noise)?;
+        for j in (0..self.columns).filter(has_stalled).filter(|&j| noise[0][j].is_finite()) {
+            let backward_error = standings[j].relative() / (1.0 + standings[j].over_b(noise[0][j]));
+            let is_at_floor = backward_error <= FLOOR * kind.precision.epsilon();
+            causes[j] = is_at_floor.then_some(Cause::RoundingFloor { backward_error });
+        }
+        Ok(causes)
+    }
+
+    fn widen_candidate(&mut self) {
+        let (Blocks { correction, wide_x, .. }, work) = (self.blocks, &mut self.engine.work);
         if wide_x != correction {
             let (narrow, wide) = work.pair(correction, wide_x);
             let outcome = wide.assign(narrow);
             work.defer(outcome);
         }
-        let (candidate, product) = work.pair(wide_x, wide_residual);
+    }
+
+    /// From the wide `x` into the wide residual.
+    fn multiply_candidate(&mut self) {
+        let (candidate, product) =
+            self.engine.work.pair(self.blocks.wide_x, self.blocks.wide_residual);
         let outcome = self.system.exact.apply(candidate, product);
-        work.defer(outcome);
+        self.engine.work.defer(outcome);
+    }
+
+    /// Puts `b - A c` in the wide residual, for the `c` in the correction's block. Returns the
+    /// norms of that residual and of `c`.
+    fn measure_candidate(&mut self) -> Result<[[ScaledSquares; BATCH]; 2]> {
+        let Blocks { correction, wide_residual, .. } = self.blocks;
+        self.widen_candidate();
+        self.multiply_candidate();
         let mut norms = [[ScaledSquares::default(); BATCH]; 2];
         for j in 0..self.columns {
             self.import(wide_residual, j, Caller::B, -C64::ONE);

@@ -28,6 +28,15 @@ pub struct System<'a> {
 /// must answer the same on every rank.
 pub type Watch<'a> = &'a mut dyn FnMut(usize, f64) -> Option<Reason>;
 
+/// Where the residuals of a batch are, from column `first` of a `block` on.
+pub(super) struct Source<'a> {
+    /// A block that is numbered after the workspace's own.
+    pub other: Option<&'a Block>,
+    pub block: usize,
+    pub first: usize,
+    pub norms: &'a [ScaledSquares],
+}
+
 /// A method with its vectors.
 pub struct Engine {
     method: Box<dyn Method>,
@@ -56,7 +65,8 @@ impl Engine {
         x: &mut Block,
     ) -> Result<Report> {
         x.expect_columns(b)?;
-        let mut report = Report { reason: Reason::Converged, iterations: 0, true_residual: 0.0 };
+        let mut report =
+            Report { reason: Reason::Converged, iterations: 0, true_residual: 0.0, cause: None };
         let width = batch_width(b.columns());
         for first in (0..b.columns()).step_by(width) {
             self.work.reset(width);
@@ -89,17 +99,25 @@ impl Engine {
             }
             self.work.merge(&mut norms)?;
             let mut progress = [Progress::ABSENT; BATCH];
-            for (j, (progress, &b_norm)) in
-                progress.iter_mut().zip(&norms[0]).enumerate().take(columns)
-            {
-                let standing = Standing { b: b_norm, residual: b_norm, ended: None };
+            for (progress, &b_norm) in progress.iter_mut().zip(&norms[0]).take(columns) {
+                let standing = Standing { b: b_norm, residual: b_norm, ..Standing::default() };
                 progress.ended = standing.verdict(stop, 0);
                 progress.target = standing.target(stop, kind, false);
-                let shrink = if progress.ended.is_none() { b_norm.scale().recip() } else { 0.0 };
-                let source = Column::new(self.work.blocks.len(), first + j);
-                self.work.run(&start(correction, residual, j, shrink, source), &[b]);
             }
-            self.run_method(system, stop, &mut |_, _| None, [correction, residual], &mut progress)?;
+            let source = Source {
+                other: Some(b),
+                block: self.work.blocks.len(),
+                first,
+                norms: &norms[0][..columns],
+            };
+            self.correct(
+                system,
+                stop,
+                &mut |_, _| None,
+                source,
+                [correction, residual],
+                &mut progress,
+            )?;
             for (j, b_norm) in norms[0].iter().enumerate().take(columns) {
                 let step =
                     Step::assign(Column::new(0, first + j), b_norm.scale(), Column::new(1, j));
@@ -116,16 +134,30 @@ impl Engine {
         self.method.forget();
     }
 
-    /// Returns why the watch ended it, if it did.
-    pub(super) fn run_method(
+    /// Lets the method find a correction for each residual, in units of that one's scale. This is the
+    /// only place where a right-hand side is scaled. Returns why the watch ended it, if it did.
+    pub(super) fn correct(
         &mut self,
         system: System<'_>,
         stop: Stop,
         watch: Watch<'_>,
+        source: Source<'_>,
         [correction, residual]: [usize; 2],
         progress: &mut [Progress; BATCH],
     ) -> Result<Option<Reason>> {
         let Self { method, work, queue } = self;
+        for (j, norm) in source.norms.iter().enumerate() {
+            let shrink = if progress[j].ended.is_none() { norm.scale().recip() } else { 0.0 };
+            let steps = [
+                Step::assign(
+                    Column::new(residual, j),
+                    shrink,
+                    Column::new(source.block, source.first + j),
+                ),
+                Step::Fill { y: Column::new(correction, j), value: C64::ZERO },
+            ];
+            work.run(&steps, source.other.as_slice());
+        }
         let (taken, kind) = (work.taken, work.blocks[correction].kind());
         queue.clear();
         let (System { a, preconditioner, .. }, max_iterations) = (system, stop.max_iterations);
@@ -153,18 +185,4 @@ impl Engine {
 /// Equal batches, so that the workspace serves them all.
 fn batch_width(columns: usize) -> usize {
     columns.div_ceil(columns.div_ceil(BATCH).max(1)).max(1)
-}
-
-/// Sets column `j` of the residual to `shrink` times `source`, and of the correction to zero.
-pub(super) fn start(
-    correction: usize,
-    residual: usize,
-    j: usize,
-    shrink: f64,
-    source: Column,
-) -> [Step; 2] {
-    [
-        Step::assign(Column::new(residual, j), shrink, source),
-        Step::Fill { y: Column::new(correction, j), value: C64::ZERO },
-    ]
 }

@@ -7,6 +7,7 @@ mod arnoldi;
 mod basis;
 mod batch;
 mod bicgstab;
+mod cause;
 mod cg;
 mod cgs;
 mod chebyshev;
@@ -31,6 +32,7 @@ mod triangle;
 mod workspace;
 
 pub use bicgstab::Bicgstab;
+pub use cause::Cause;
 pub use cg::Cg;
 pub use cgs::Cgs;
 pub use chebyshev::Chebyshev;

@@ -2,6 +2,8 @@
 
 use serde::Serialize;
 
+use super::Cause;
+
 /// Why a solve ended. It prints and serialises in snake case.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, strum::Display)]
 #[serde(rename_all = "snake_case")]
@@ -68,6 +70,8 @@ pub struct Report {
     pub iterations: usize,
     /// `|b - A x| / |b|` in the 2-norm, recomputed in f64 for the `x` that was returned.
     pub true_residual: f64,
+    /// What kept it from converging, where that was found out.
+    pub cause: Option<Cause>,
 }
 
 impl Report {
@@ -79,7 +83,10 @@ impl Report {
     /// Accounts for one more right-hand side.
     pub(super) fn include(&mut self, other: Self) {
         if self.converged() {
-            self.reason = other.reason;
+            (self.reason, self.cause) = (other.reason, other.cause);
+        } else if !other.converged() && other.cause.is_none() && self.cause.is_some() {
+            // Another method may still help this right-hand side.
+            (self.reason, self.cause) = (other.reason, None);
         }
         self.iterations = self.iterations.max(other.iterations);
         self.true_residual = crate::pass::larger_modulus(self.true_residual, other.true_residual);
@@ -88,12 +95,16 @@ impl Report {
 
 impl std::fmt::Display for Report {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let Self { reason, iterations, true_residual } = *self;
+        let Self { reason, iterations, true_residual, cause } = *self;
         let plural = if iterations == 1 { "" } else { "s" };
         let ending =
             format_args!("{iterations} iteration{plural}, relative residual {true_residual:.2e}");
-        match reason {
-            Reason::Converged => write!(f, "converged in {ending}"),
+        match (reason, cause) {
+            (Reason::Converged, _) => write!(f, "converged in {ending}"),
+            (Reason::MaxIterations, Some(cause)) => {
+                write!(f, "not converged after {ending}: {}, and {cause}", reason.explanation())
+            }
+            (_, Some(cause)) => write!(f, "not converged after {ending}: {cause}"),
             _ => {
                 write!(f, "not converged after {ending}: {}", reason.explanation())?;
                 reason.advice().map_or(Ok(()), |advice| write!(f, ". Try {advice}"))

@@ -19,13 +19,19 @@ pub(super) struct Standing {
     /// Of the `x` that the caller holds.
     pub(super) residual: ScaledSquares,
     pub(super) ended: Option<Reason>,
+    /// Whether the method's own estimate had met its target when it ended.
+    pub(super) was_misled: bool,
 }
 
 impl Standing {
     pub(super) fn relative(&self) -> f64 {
+        self.over_b(self.residual)
+    }
+
+    pub(super) fn over_b(&self, norm: ScaledSquares) -> f64 {
         match self.b.scale() {
             0.0 => 0.0,
-            unit => self.residual.norm_over(unit) / self.b.norm_over(unit),
+            unit => norm.norm_over(unit) / self.b.norm_over(unit),
         }
     }
 

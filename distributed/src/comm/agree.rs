@@ -2,7 +2,9 @@
 
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 
-use biloba_core::{Error, ErrorKind, Result, ensure};
+use biloba_core::{Error, ErrorKind, Result, ensure, error};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 
 use super::{Communicator, ReduceOp};
 
@@ -44,6 +46,17 @@ impl Communicator {
             "the {what} differs between ranks: from {least} to {most}"
         );
         Ok(())
+    }
+
+    /// The root's `value`, which is a small record. Collective.
+    pub(crate) fn broadcast_serialized<V: Serialize + DeserializeOwned>(
+        &self,
+        value: &V,
+        root: usize,
+    ) -> Result<V> {
+        let text = toml::to_string(value).expect("a record is a table");
+        toml::from_slice(&self.broadcast_vec(text.into_bytes(), root)?)
+            .map_err(|cause| error!(Communication, "{cause}"))
     }
 
     /// Whether all ranks have the same `value`, judged by its hash. Collective.

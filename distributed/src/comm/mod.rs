@@ -54,6 +54,8 @@ mod window;
 mod wire;
 
 pub use self::mpi::Request;
+#[cfg(feature = "mumps")]
+pub(crate) use self::mpi::{Job, MumpsInstance};
 pub use biloba_core::cpu::ReduceOp;
 pub use checked::set_checked;
 pub use communicator::Communicator;

@@ -91,12 +91,11 @@ impl ContextBuilder {
         let comm = comm.duplicate()?;
         self.check(&comm)?;
         let node = comm.split_by_node()?;
-        let share = cores::share(&node);
+        let census = cores::Node::survey(&node, self.threads);
         let simd = self.simd.unwrap_or_else(Simd::best);
-        let cpu = comm
-            .agree(share.and_then(|share| Cpu::new(self.threads.unwrap_or(share), simd)))?
-            .reproducible(self.reproducible)
-            .recorded(Recorder::new(self.profile));
+        let (cpu, cores) =
+            comm.agree(census.and_then(|(threads, cores)| Ok((Cpu::new(threads, simd)?, cores))))?;
+        let cpu = cpu.reproducible(self.reproducible).recorded(Recorder::new(self.profile));
         let device: Device = Arc::new(cpu.clone());
         #[cfg(feature = "cuda")]
         let gpu = (self.device == DeviceKind::Cuda)
@@ -109,6 +108,7 @@ impl ContextBuilder {
         Ok(Context(Arc::new(Shared {
             comm,
             cpu,
+            node: cores,
             device,
             #[cfg(feature = "cuda")]
             gpu: gpu.map(Arc::new),

@@ -9,14 +9,42 @@ use crate::comm::{Communicator, ReduceOp};
 /// Where launchers say how many ranks they put on this node.
 const RANKS_ON_NODE: [&str; 2] = ["OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS"];
 
-/// This rank's share of the cores. Collective over the ranks of one node.
-pub(crate) fn share(node: &Communicator) -> Result<usize> {
-    let allowed = allowed_cores();
-    let mut users: Vec<u32> = allowed.iter().map(|&allowed| allowed.into()).collect();
-    node.all_reduce_in_place(&mut users, ReduceOp::Sum)?;
-    let launched = RANKS_ON_NODE.iter().find_map(|name| std::env::var(name).ok()?.parse().ok());
-    let ranks = Ranks { seen: node.size(), all: launched.unwrap_or(0).max(node.size()) };
-    Ok(divide(&allowed, &users, parallelism(), ranks))
+/// What the ranks on a node have between them.
+#[derive(Clone)]
+pub(super) struct Node {
+    /// Their threads, but no more than their cores unless one rank alone has more.
+    pub threads: usize,
+    /// Those that any of them may use.
+    pub cores: Vec<usize>,
+}
+
+impl Node {
+    /// Also gives this rank's threads: those `asked` for, or else its share of the cores. Collective
+    /// over the ranks of one node.
+    pub fn survey(node: &Communicator, asked: Option<usize>) -> Result<(usize, Self)> {
+        let allowed = allowed_cores();
+        let mut users: Vec<u32> = allowed.iter().map(|&allowed| allowed.into()).collect();
+        node.all_reduce_in_place(&mut users, ReduceOp::Sum)?;
+        let launched = RANKS_ON_NODE.iter().find_map(|name| std::env::var(name).ok()?.parse().ok());
+        let ranks = Ranks { seen: node.size(), all: launched.unwrap_or(0).max(node.size()) };
+        let own = asked.unwrap_or_else(|| divide(&allowed, &users, parallelism(), ranks));
+        let cores: Vec<_> = (0..users.len()).filter(|&core| users[core] > 0).collect();
+        let mut all = [own.min(cores.len())];
+        node.all_reduce_in_place(&mut all, ReduceOp::Sum)?;
+        Ok((own, Self { threads: all[0].min(cores.len()).max(own), cores }))
+    }
+}
+
+/// Lets this thread run on any of `cores`.
+#[cfg_attr(not(target_os = "linux"), allow(unused_variables))]
+pub(super) fn allow(cores: &[usize]) {
+    #[cfg(target_os = "linux")]
+    {
+        let mut mask = rustix::thread::CpuSet::new();
+        cores.iter().for_each(|&core| mask.set(core));
+        // Where a batch system forbids it, the thread stays on its rank's cores, and is only slower.
+        _ = rustix::thread::sched_setaffinity(None, &mask);
+    }
 }
 
 /// The ranks on a node: those that told us their cores, and all of them.

@@ -2,6 +2,7 @@
 
 mod builder;
 mod cores;
+mod root;
 
 use std::fmt;
 use std::sync::Arc;
@@ -10,6 +11,7 @@ use biloba_core::cpu::Cpu;
 use biloba_core::{Device, Result, memory};
 
 pub use self::builder::{ContextBuilder, DeviceKind};
+pub(crate) use self::root::ROOT;
 #[cfg(feature = "cuda")]
 use crate::comm::GpuCommunicator;
 use crate::comm::{Communicator, MpiType};
@@ -22,6 +24,7 @@ pub struct Context(Arc<Shared>);
 struct Shared {
     comm: Communicator,
     cpu: Cpu,
+    node: cores::Node,
     device: Device,
     #[cfg(feature = "cuda")]
     gpu: Option<Arc<GpuCommunicator>>,

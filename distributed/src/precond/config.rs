@@ -23,23 +23,24 @@ pub struct Precond {
     pub(crate) kind: Kind,
     #[serde(deserialize_with = "config::some_in_any_case")]
     pub(crate) precision: Option<Precision>,
-    pub(super) block_size: Option<usize>,
-    pub(super) drop_tolerance: Option<f64>,
-    pub(super) fill: Option<f64>,
-    pub(super) matching: Option<bool>,
+    pub(crate) absolute: Option<bool>,
+    pub(crate) block_size: Option<usize>,
+    pub(crate) drop_tolerance: Option<f64>,
+    pub(crate) fill: Option<f64>,
+    pub(crate) matching: Option<bool>,
     pub(crate) memory_limit_mb: Option<usize>,
     #[serde(deserialize_with = "config::some_in_any_case")]
-    pub(super) smoother: Option<Smoother>,
-    pub(super) sweeps: Option<usize>,
-    pub(super) threshold: Option<f64>,
-    pub(super) plain_levels: Option<usize>,
+    pub(crate) smoother: Option<Smoother>,
+    pub(crate) sweeps: Option<usize>,
+    pub(crate) threshold: Option<f64>,
+    pub(crate) plain_levels: Option<usize>,
     #[serde(deserialize_with = "config::some_in_any_case")]
-    pub(super) coarsening: Option<Coarsening>,
-    pub(super) adaptive: Option<bool>,
-    pub(super) overlap: Option<usize>,
-    pub(super) restricted: Option<bool>,
-    pub(super) local: Option<Box<Precond>>,
-    pub(super) method: Option<Box<Method>>,
+    pub(crate) coarsening: Option<Coarsening>,
+    pub(crate) adaptive: Option<bool>,
+    pub(crate) overlap: Option<usize>,
+    pub(crate) restricted: Option<bool>,
+    pub(crate) local: Option<Box<Precond>>,
+    pub(crate) method: Option<Box<Method>>,
 }
 
 #[derive(
@@ -58,6 +59,8 @@ pub(crate) enum Kind {
     Ilut,
     Lu,
     Cholesky,
+    Ldlt,
+    Mumps,
     Amg,
     Schwarz,
     Solver,
@@ -66,15 +69,23 @@ pub(crate) enum Kind {
 impl Kind {
     /// Whether what it computes depends on how the rows are divided among ranks and threads.
     pub(crate) fn follows_partition(self) -> bool {
-        matches!(self, Self::Ic | Self::Ilu | Self::Ilut | Self::Schwarz)
+        matches!(self, Self::Ic | Self::Ilu | Self::Ilut | Self::Schwarz | Self::Mumps)
+    }
+
+    /// Whether it factors the whole matrix on one rank.
+    pub(crate) fn is_gathered(self) -> bool {
+        matches!(self, Self::Lu | Self::Cholesky | Self::Ldlt)
     }
 
     fn settings(self) -> &'static [&'static str] {
         match self {
+            Self::Jacobi => &["absolute"],
             Self::BlockJacobi => &["block_size"],
             Self::Ilu => &["matching"],
             Self::Ilut => &["drop_tolerance", "fill", "matching"],
-            Self::Auto | Self::Lu | Self::Cholesky => &["memory_limit_mb"],
+            Self::Auto | Self::Lu | Self::Cholesky | Self::Ldlt | Self::Mumps => {
+                &["memory_limit_mb"]
+            }
             Self::Amg => {
                 &["smoother", "sweeps", "threshold", "plain_levels", "coarsening", "adaptive"]
             }
@@ -96,7 +107,7 @@ macro_rules! preconditioners {
 
 impl Precond {
     preconditioners! {
-        /// Lets biloba choose, and move on to a stronger one if progress stalls.
+        /// Lets biloba choose, and change course if progress stalls or a direct solver would be quicker.
         auto => Auto,
         /// No preconditioner.
         none => None,
@@ -114,6 +125,12 @@ impl Precond {
         lu => Lu,
         /// Sparse Cholesky of the whole matrix, which is gathered on one rank.
         cholesky => Cholesky,
+        /// Sparse LDLᵀ with pivoting, of a whole matrix that is Hermitian or complex symmetric and
+        /// need not be definite. It is gathered on one rank.
+        ldlt => Ldlt,
+        /// A factorisation by MUMPS, which is spread over all ranks. Building it needs the feature
+        /// `mumps`.
+        mumps => Mumps,
         /// Algebraic multigrid, for large elliptic problems.
         amg => Amg,
     }
@@ -136,6 +153,12 @@ impl Precond {
     /// The precision that it is stored in. The default is its own choice.
     pub fn precision(self, precision: Precision) -> Self {
         Self { precision: Some(precision), ..self }
+    }
+
+    /// Whether Jacobi divides by the moduli of the diagonal, and by an estimate of the Schur
+    /// complement where that is zero. It is then definite, as MINRES needs. The default is false.
+    pub fn absolute(self, absolute: bool) -> Self {
+        Self { absolute: Some(absolute), ..self }
     }
 
     /// The rows of each block of block Jacobi. The default is the matrix's block size, or 4.
@@ -161,7 +184,7 @@ impl Precond {
     }
 
     /// The megabytes that a direct factorisation may take, also one that `auto` ends at. The
-    /// default is 2000.
+    /// default is 2000. For MUMPS it is on each rank, and there is no default.
     pub fn memory_limit_mb(self, megabytes: usize) -> Self {
         Self { memory_limit_mb: Some(config::storable(megabytes)), ..self }
     }

@@ -34,7 +34,13 @@ impl BlockFactors {
         let stored = config.precision.unwrap_or(Precision::F32);
         let vectors = if stored == Precision::F64 { stored } else { purpose.vectors };
         let vectors = W::KIND.with(vectors).compute();
-        let options = IncompleteOptions { kind, matching: config.matching, stored, vectors };
+        let options = IncompleteOptions {
+            kind,
+            matching: config.matching,
+            stored,
+            vectors,
+            deadline: purpose.deadline,
+        };
         let factors = a.with_local_square(|block| Incomplete::new(context.cpu(), block, options));
         let factors = context.comm().agree(factors)?;
         let view = describe(context, name, options, &factors)?;

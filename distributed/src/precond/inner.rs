@@ -7,7 +7,7 @@ use biloba_core::parallel::lock;
 use biloba_core::{Block, LinOp, Precision, Result, WideScalar};
 
 use super::{Built, Precond, Preconditioner, Purpose};
-use crate::solver::auto;
+use crate::solver::first_stage;
 use crate::{Matrix, Method, View};
 
 const DEFAULT_RTOL: f64 = 0.01;
@@ -25,7 +25,8 @@ impl<W: WideScalar> InnerSolver<W> {
         let precision = config.precision.unwrap_or(purpose.vectors);
         let mut method = config.method.as_deref().cloned().unwrap_or_default();
         method.rtol.get_or_insert(DEFAULT_RTOL);
-        let (method, preconditioner) = auto::first_stage(&method, a, precision)?;
+        let (method, preconditioner) =
+            first_stage(&method, a, Purpose { vectors: precision, ..purpose })?;
         let engine = Mutex::new(method.engine(a.row_partition())?);
         Ok(Self { a: a.operator_in(precision)?, method, precision, preconditioner, engine })
     }

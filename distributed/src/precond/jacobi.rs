@@ -1,5 +1,6 @@
 //! The Jacobi preconditioner: one weight for each row, folded into the solver's passes.
 
+use biloba_core::sparse::RowSizes;
 use biloba_core::{
     Block, Diagonal, LinOp, Result, Scalar, ScalarKind, WideScalar, ensure, error, memory,
     with_scalar,
@@ -8,23 +9,37 @@ use biloba_core::{
 use super::{Kind, Precond, Preconditioner, Purpose};
 use crate::{Matrix, Partition, View};
 
+/// A diagonal entry of at most this share of its row's largest counts as zero, if it is absolute.
+const NEGLIGIBLE: f64 = 1e-8;
+
 pub(super) struct Jacobi {
     weights: Diagonal,
     rows: u64,
+    is_absolute: bool,
 }
 
 impl Jacobi {
     /// Collective.
     pub fn new<W: WideScalar>(config: &Precond, a: &Matrix<W>, purpose: Purpose) -> Result<Self> {
         let default = W::KIND.with(purpose.vectors).compute();
-        Self::stored_as(config.precision.map_or(default, |precision| default.with(precision)), a)
+        let kind = config.precision.map_or(default, |precision| default.with(precision));
+        Self::stored_as(kind, a, config.absolute == Some(true))
     }
 
-    fn stored_as<W: WideScalar>(kind: ScalarKind, a: &Matrix<W>) -> Result<Self> {
-        let weights = a.local_diagonal().and_then(|diagonal| {
+    fn stored_as<W: WideScalar>(
+        kind: ScalarKind,
+        a: &Matrix<W>,
+        is_absolute: bool,
+    ) -> Result<Self> {
+        let diagonal = if is_absolute { Ok(definite_diagonal(a)?) } else { a.local_diagonal() };
+        let weights = diagonal.and_then(|diagonal| {
             with_scalar!(kind, |S| invert::<W, S>(a.row_partition(), &diagonal))
         });
-        Ok(Self { weights: Diagonal(a.context().comm().agree(weights)?), rows: a.shape().0 })
+        Ok(Self {
+            weights: Diagonal(a.context().comm().agree(weights)?),
+            rows: a.shape().0,
+            is_absolute,
+        })
     }
 }
 
@@ -40,12 +55,41 @@ impl LinOp for Jacobi {
 
 impl<W: WideScalar> Preconditioner<W> for Jacobi {
     fn refresh(&mut self, a: &Matrix<W>) -> Result<()> {
-        Self::stored_as(self.weights.0.kind(), a).map(|new| *self = new)
+        Self::stored_as(self.weights.0.kind(), a, self.is_absolute).map(|new| *self = new)
     }
 
     fn view(&self) -> View {
-        View::new(Kind::Jacobi, self.rows).note(format!("in {}", self.weights.0.kind().precision))
+        let view = View::new(Kind::Jacobi, self.rows)
+            .note(format!("in {}", self.weights.0.kind().precision));
+        if self.is_absolute { view.note("absolute, and so definite") } else { view }
     }
+}
+
+/// The moduli of the diagonal. Where it is negligible, as in a constraint, that of `B diag(A)⁻¹ Bᴴ`
+/// takes its place. Collective.
+fn definite_diagonal<W: WideScalar>(a: &Matrix<W>) -> Result<Vec<W>> {
+    let rows = a.own_rows()?.rows;
+    let own = |row: usize| {
+        let RowSizes { diagonal, peak, .. } = RowSizes::of(row, rows.row(row));
+        if diagonal.modulus() <= NEGLIGIBLE * peak { 0.0 } else { diagonal.modulus() }
+    };
+    let moduli = a.structure().with_ghosts((0..rows.height()).map(own).collect())?;
+    let estimate = |row: usize| {
+        let (columns, values) = rows.row(row);
+        let sizes =
+            || columns.iter().zip(values).map(|(&j, value)| (value.modulus(), moduli[j as usize]));
+        let schur = sizes()
+            .filter(|&(_, pivot)| pivot > 0.0)
+            .map(|(size, pivot)| size / pivot * size)
+            .sum();
+        [schur, sizes().map(|(size, _)| size).sum()]
+            .into_iter()
+            .find(|&size| size != 0.0)
+            .unwrap_or(1.0)
+    };
+    Ok((0..rows.height())
+        .map(|row| W::from_real(if moduli[row] == 0.0 { estimate(row) } else { moduli[row] }))
+        .collect())
 }
 
 fn invert<D: WideScalar, W: Scalar>(rows: &Partition, diagonal: &[D]) -> Result<Block> {

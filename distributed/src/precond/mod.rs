@@ -11,16 +11,21 @@ mod direct;
 mod incomplete;
 mod inner;
 mod jacobi;
+#[cfg(feature = "mumps")]
+mod mumps;
+mod pivots;
 mod schwarz;
 
 use std::any::Any;
 use std::sync::Arc;
 
-use biloba_core::{C64, LinOp, Precision, Result, Scalar, WideScalar, ensure};
+use biloba_core::{C64, Deadline, LinOp, Precision, Result, Scalar, WideScalar, ensure};
 
 pub use self::amg::{Coarsening, Smoother};
 pub(crate) use self::config::Kind;
 pub use self::config::Precond;
+pub(crate) use self::direct::{Analysed, DEFAULT_LIMIT_MB, GatheredFactors};
+pub(crate) use self::pivots::Pivots;
 use crate::{Matrix, Method, Operator, View};
 
 /// An approximate inverse of a square matrix. It takes vectors of the precision that it was built
@@ -30,10 +35,19 @@ pub(crate) trait Preconditioner<W: WideScalar>: LinOp {
     /// Follows new values on the same pattern, with no symbolic work. Collective.
     fn refresh(&mut self, a: &Matrix<W>) -> Result<()>;
 
-    /// Builds it again from `a` in f64, if it chose a narrower precision itself, and says whether it
-    /// did. Collective.
-    fn widen(&mut self, _a: &Matrix<W>) -> Result<bool> {
-        Ok(false)
+    /// Whether it chose a precision below f64 by itself.
+    fn can_widen(&self) -> bool {
+        false
+    }
+
+    /// Builds it again from `a` in f64, which it must be [able to](Self::can_widen). Collective.
+    fn widen(&mut self, a: &Matrix<W>) -> Result<()> {
+        self.refresh(a)
+    }
+
+    /// What it found, if it is a complete factorisation.
+    fn pivots(&self) -> Pivots {
+        Pivots::default()
     }
 
     /// Not collective, so counts over all ranks are made while building.
@@ -49,6 +63,10 @@ pub(crate) struct Purpose {
     pub vectors: Precision,
     /// Whether the method needs it to be Hermitian and definite.
     pub symmetric: bool,
+    /// Whether a method goes on until the true residual is small, and so makes up for factors in f32.
+    pub refined: bool,
+    /// When to give up building it.
+    pub deadline: Deadline,
 }
 
 impl Precond {
@@ -61,7 +79,12 @@ impl Precond {
         a.expect_same_hints()?;
         // The method is unknown, and additive Schwarz suits any.
         let config = Self { restricted: self.restricted.or(Some(false)), ..self.clone() };
-        let purpose = Purpose { vectors: T::KIND.precision, symmetric: false };
+        let purpose = Purpose {
+            vectors: T::KIND.precision,
+            symmetric: false,
+            refined: false,
+            deadline: Deadline::default(),
+        };
         Ok(match build(&config, &a.convert::<T::Wide>()?, purpose)? {
             Some(built) => Operator::of(a.row_partition(), Arc::from(built as Box<dyn LinOp>)),
             None => Operator::from_fn(a.row_partition(), |x, y| y.copy_from(x)),
@@ -98,17 +121,29 @@ fn build_as<W: WideScalar>(
         !(a.context().is_reproducible() && config.kind.follows_partition()),
         InvalidInput,
         "{} depends on how the rows are divided, so it is not reproducible: use amg, jacobi, \
-         block-jacobi, lu, cholesky, an inner chebyshev solver or auto",
+         block-jacobi, lu, cholesky, ldlt, an inner chebyshev solver or auto",
         config.kind
     );
     Ok(Some(match config.kind {
-        Kind::Auto => return crate::solver::auto::first_that_builds(config, a, purpose),
+        Kind::Auto => return crate::solver::first_that_builds(config, a, purpose),
         Kind::None => return Ok(None),
         Kind::Jacobi => Box::new(jacobi::Jacobi::new(config, a, purpose)?),
         Kind::Ic | Kind::Ilu | Kind::Ilut => {
             Box::new(incomplete::BlockFactors::new(config, a, purpose)?)
         }
-        Kind::Lu | Kind::Cholesky => Box::new(direct::GatheredFactors::new(config, a)?),
+        Kind::Lu | Kind::Cholesky | Kind::Ldlt => {
+            let options = config.direct_options(a, purpose);
+            Box::new(GatheredFactors::new(config.kind, a, &Analysed::new(a, options)?, options)?)
+        }
+        #[cfg(feature = "mumps")]
+        Kind::Mumps => Box::new(mumps::Mumps::new(config, a)?),
+        #[cfg(not(feature = "mumps"))]
+        Kind::Mumps => {
+            return Err(biloba_core::error!(
+                InvalidInput,
+                "this build cannot call MUMPS: it lacks the feature `mumps`"
+            ));
+        }
         Kind::BlockJacobi => Box::new(block_jacobi::BlockJacobi::new(config, a, purpose)?),
         Kind::Schwarz => Box::new(schwarz::Schwarz::new(config, a, purpose)?),
         Kind::Amg => Box::new(amg::Amg::new(config, a, purpose)?),

@@ -1,205 +1,297 @@
-//! Runs the stages of a solver, for vectors of any precision.
+//! Runs the stages that the planner gives it, for vectors of any precision.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Mutex;
 
-use biloba_core::krylov::{Reason, Report, Stop, System};
-use biloba_core::{Block, LinOp, Precision, Result, WideScalar, ensure};
+use biloba_core::krylov::{Cause, Reason, Report, Stop, System};
+use biloba_core::{Block, LinOp, Result, WideScalar};
 
-use super::facts::Facts;
+use super::View;
+use super::diagnosis::Diagnosis;
 use super::lone_rows::LoneRows;
 use super::method::{Algorithm, Method};
+use super::penalty::{Penalties, Weighted};
+use super::planner::{Planner, is_passable};
+use super::problem::Problem;
 use super::stage::Stage;
 use super::watch::Watch;
-use super::{View, auto};
-use crate::null_space::{Basis, Projected};
-use crate::precond::Kind;
+use crate::null_space::Projected;
+use crate::precond::{Kind, Pivots};
 use crate::profile::Recorded;
-use crate::{Matrix, Partition, Precond};
 
-/// The operators of a solver.
-pub(super) struct Problem<W: WideScalar> {
-    pub rows: Partition,
-    pub a: Arc<dyn LinOp>,
-    /// What preconditioners are built from.
-    pub matrix: Option<Matrix<W>>,
-    pub null_space: Option<Arc<Basis>>,
-    /// The user's own.
-    pub preconditioner: Option<Arc<dyn LinOp>>,
-    pub vectors: Precision,
-}
+/// Penalty rows are solved to this share of the tolerance, since later steps leave them as they are.
+const PENALTY_SHARE: f64 = 0.25;
 
 pub(super) struct Driver<W: WideScalar> {
     pub problem: Problem<W>,
     pub watch: Watch,
     stop: Stop,
+    planner: Planner<W>,
+    /// One that was reached stays for later solves.
     stage: Stage<W>,
-    /// The stages that are still to try, the next one last.
-    later: Vec<Method>,
-    /// What `auto` saw and did.
-    choices: Vec<String>,
-    is_auto: bool,
+    /// Whether `auto` chooses the method, and whether it chooses the preconditioner.
+    chooses: [bool; 2],
     /// Those to solve before iterating, once their signs have been in the way.
     lone_rows: Option<LoneRows>,
+    penalties: Option<Penalties>,
+    diagnosis: Option<Diagnosis>,
     projected: Mutex<Option<Block>>,
+}
+
+/// A residual `b - exact x` that is to meet a tolerance.
+#[derive(Clone, Copy)]
+struct Goal<'a> {
+    exact: &'a dyn LinOp,
+    b: &'a Block,
+    stop: Stop,
+    /// Whether its rows are weighted, and so not the matrix's own.
+    is_weighted: bool,
 }
 
 impl<W: WideScalar> Driver<W> {
     /// Collective.
     pub fn new(method: &Method, problem: Problem<W>) -> Result<Self> {
-        let Problem { rows, a, matrix, preconditioner, vectors, .. } = &problem;
-        let (mut method, kind) = (method.clone(), method.precond.kind);
-        if preconditioner.is_some() || matrix.is_none() {
-            let cause =
-                if matrix.is_none() { "without a matrix" } else { "beside one of your own" };
-            ensure!(
-                matches!(kind, Kind::Auto | Kind::None),
-                InvalidInput,
-                "the preconditioner {kind} cannot be built {cause}"
-            );
-            method.precond = Precond::none();
-        }
-        let (mut later, mut choices) = (vec![method.clone()], Vec::new());
-        let is_auto = method.solver == Algorithm::Auto || method.precond.kind == Kind::Auto;
-        if is_auto {
-            let noise = if matrix.is_some() { 0.0 } else { vectors.epsilon() };
-            let facts = Facts::of(rows, &**a, noise, matrix.as_ref())?;
-            choices.push(format!("auto saw {}", facts.describe()));
-            later = auto::ladder(&method, facts);
-            if preconditioner.is_some() {
-                // Nothing is known of it, not even that it stays the same.
-                later = vec![Method { solver: Algorithm::Fgmres, ..method.clone() }];
-            }
-            later.reverse();
-        }
-        let stage = problem.next_stage(&mut later, &mut choices)?;
-        let stop = method.stop(*vectors);
-        let watch = Watch::new(rows.context().comm(), method.max_seconds, stop.max_iterations);
-        let (lone_rows, projected) = (None, Mutex::default());
-        Ok(Self { problem, watch, stop, stage, later, choices, is_auto, lone_rows, projected })
+        let (planner, stage) = Planner::start(method, &problem, true)?;
+        let stop = method.stop(problem.vectors);
+        Ok(Self {
+            watch: Watch::new(
+                problem.rows.context().comm(),
+                method.max_seconds,
+                stop.max_iterations,
+            ),
+            stop,
+            planner,
+            stage,
+            chooses: [method.solver == Algorithm::Auto, method.precond.kind == Kind::Auto],
+            lone_rows: None,
+            penalties: problem.matrix.as_ref().map_or(Ok(None), Penalties::of)?,
+            diagnosis: None,
+            projected: Mutex::default(),
+            problem,
+        })
     }
 
-    /// A stage that was reached stays for later solves. Collective.
+    /// Collective.
     pub fn solve(&mut self, exact: Option<&dyn LinOp>, b: &Block, x: &mut Block) -> Result<Report> {
         self.watch.begin_solve()?;
-        let mut spent = 0;
-        loop {
-            let mut report = self.run_stage(exact, spent, b, x)?;
-            let own = report.iterations;
-            report.iterations += spent;
-            spent = report.iterations;
-            let over = matches!(
-                report.reason,
-                Reason::Converged | Reason::MaxIterations | Reason::TimeLimit | Reason::Stopped
-            );
-            if over || self.watch.ended.is_some() {
-                return Ok(report);
-            }
-            let repair = self.repair()?;
-            if repair.is_none() && self.later.is_empty() {
-                return Ok(report);
-            }
-            let (name, Report { reason, true_residual, .. }) = (name(&self.stage.method), report);
-            let ending =
-                format!("{name} ended as {reason} after {own} iterations, at {true_residual:.1e}");
-            if let Some(repair) = repair {
-                self.choices.push(format!("{ending}, so {repair}"));
-                continue;
-            }
-            self.choices.push(ending);
-            match self.problem.next_stage(&mut self.later, &mut self.choices) {
-                Ok(stage) => self.stage = stage,
-                // Nothing stronger can be had, so this stage goes on, and now with patience.
-                Err(error) if auto::is_passable(error.kind()) => {}
-                Err(error) => return Err(error),
+        x.expect_columns(b)?;
+        let (a, mut penalties) = (self.problem.a.clone(), self.penalties.take());
+        let goal = Goal { exact: exact.unwrap_or(&*a), b, stop: self.stop, is_weighted: false };
+        let report = match &mut penalties {
+            Some(penalties) => self.reach_beside(penalties, goal, x),
+            None => self.reach(goal, 0, x),
+        };
+        self.penalties = penalties;
+        self.planner.end_solve();
+        report
+    }
+
+    /// Reaches the goal, and then the same with each size of penalty scaled down. Collective.
+    fn reach_beside(
+        &mut self,
+        penalties: &mut Penalties,
+        goal: Goal<'_>,
+        x: &mut Block,
+    ) -> Result<Report> {
+        let levels = penalties.levels_hiding(goal.b)?;
+        if levels == 0 {
+            return self.reach(goal, 0, x);
+        }
+        let is_done = |report: &Report| {
+            report.converged() || matches!(report.cause, Some(Cause::RoundingFloor { .. }))
+        };
+        let strict = Stop { rtol: PENALTY_SHARE * goal.stop.rtol, ..goal.stop };
+        let mut latest = self.reach(Goal { stop: strict, ..goal }, 0, x)?;
+        for level in 0..levels {
+            if is_done(&latest) {
+                let (weights, b) = penalties.weigh(level, goal.b)?;
+                let (exact, stop) = (
+                    &Weighted(goal.exact, weights),
+                    if level + 1 < levels { strict } else { goal.stop },
+                );
+                latest =
+                    self.reach(Goal { exact, b, stop, is_weighted: true }, latest.iterations, x)?;
             }
         }
+        // With no iterations left, this only measures the residual.
+        let mut report = self.run_stage(goal, goal.stop.max_iterations, x)?;
+        (report.reason, report.cause) = match (report.converged(), is_done(&latest)) {
+            (true, true) => (Reason::Converged, None),
+            (true, false) => (latest.reason, latest.cause.or(Some(Cause::PenaltyRows))),
+            (false, true) => (Reason::Stagnated, latest.cause),
+            (false, false) => (latest.reason, latest.cause),
+        };
+        report.iterations = latest.iterations;
+        Ok(report)
+    }
+
+    /// Runs stages until one reaches the goal, or none can. `spent` iterations have gone before.
+    /// Collective.
+    fn reach(&mut self, goal: Goal<'_>, mut spent: usize, x: &mut Block) -> Result<Report> {
+        loop {
+            let mut report = self.run_stage(goal, spent, x)?;
+            let own = report.iterations;
+            spent += own;
+            report.iterations = spent;
+            if report.converged() || self.watch.ended.is_some() {
+                return Ok(report);
+            }
+            report.cause = self.obstruction(goal)?.or(report.cause);
+            if report.cause.is_some() {
+                return Ok(report);
+            }
+            if report.reason == Reason::MaxIterations || !self.go_on(own, &mut report)? {
+                let needs_symmetry = self.stage.method.solver.needs_symmetry();
+                let mismatch =
+                    self.diagnosis.as_ref().and_then(|found| found.mismatch(needs_symmetry));
+                report.cause = mismatch
+                    .or(self.planner.obstacle)
+                    .filter(|_| report.reason != Reason::TimeLimit);
+                return Ok(report);
+            }
+        }
+    }
+
+    /// Why no stage at all could reach the goal, if that can be shown. Collective.
+    fn obstruction(&mut self, goal: Goal<'_>) -> Result<Option<Cause>> {
+        let Some(a) = &self.problem.matrix else { return Ok(None) };
+        let diagnosis = match &mut self.diagnosis {
+            Some(known) => known,
+            unknown => unknown.insert(Diagnosis::of(&self.problem, a)?),
+        };
+        let proof =
+            if goal.is_weighted { None } else { diagnosis.inconsistency(goal.b, goal.stop)? };
+        let Pivots { is_singular, dependent_row: row, .. } = self.pivots();
+        // Factors of a singular matrix solve any consistent system, as far as rounding allows.
+        let is_attainable = goal.stop.rtol > 1e3 * self.problem.vectors.epsilon();
+        let is_blamed = is_singular && (is_attainable || proof.is_some());
+        Ok(is_blamed
+            .then_some(Cause::Singular { row })
+            .filter(|_| row.is_some() || proof.is_none())
+            .or(proof))
+    }
+
+    /// After a stage has failed in its `own` iterations, mends it or builds the next. Says whether there
+    /// is anything left to try. Collective.
+    fn go_on(&mut self, own: usize, report: &mut Report) -> Result<bool> {
+        let (name, Report { reason, true_residual, .. }) = (self.stage.method.name(), *report);
+        let ending =
+            format!("{name} ended as {reason} after {own} iterations, at {true_residual:.1e}");
+        if !self.planner.has_decided() {
+            if let Some(repair) = self.repair()? {
+                self.planner.notes.push(format!("{ending}, so {repair}"));
+                return Ok(true);
+            }
+            self.planner.observe(&self.stage.method, reason);
+            if !self.planner.has_next() {
+                return Ok(false);
+            }
+            self.planner.notes.push(ending);
+        }
+        match self.planner.next_stage(&self.problem, self.watch.deadline) {
+            Ok(stage) => self.stage = stage,
+            Err(error) if !is_passable(error.kind()) => return Err(error),
+            Err(_) if self.problem.has_passed(self.watch.deadline) => {
+                report.reason = Reason::TimeLimit
+            }
+            // No later stage could be built, so this one runs again, and is no longer cut short.
+            Err(_) => {}
+        }
+        Ok(report.reason != Reason::TimeLimit)
     }
 
     /// Removes a cause of failure that lies outside the method, and says how. Collective.
     fn repair(&mut self) -> Result<Option<&'static str>> {
         let (Some(a), stage) = (&self.problem.matrix, &mut self.stage) else { return Ok(None) };
-        if self.lone_rows.is_none() && (self.is_auto || stage.method.precond.kind == Kind::Amg) {
+        if self.lone_rows.is_none()
+            && (self.chooses.contains(&true) || stage.method.precond.kind == Kind::Amg)
+        {
             self.lone_rows = LoneRows::of_another_sign(a)?;
             if self.lone_rows.is_some() {
                 return Ok(Some("the rows that couple to nothing are solved first"));
             }
         }
-        let Some(preconditioner) = &mut stage.preconditioner else { return Ok(None) };
-        let widened = preconditioner.widen(a)?;
+        let Some(narrow) = stage.preconditioner.as_mut().filter(|built| built.can_widen()) else {
+            return Ok(None);
+        };
+        narrow.widen(a)?;
         stage.engine.forget();
-        Ok(widened.then_some("the preconditioner was rebuilt in f64"))
+        Ok(Some("the preconditioner was rebuilt in f64"))
     }
 
-    fn run_stage(
-        &mut self,
-        exact: Option<&dyn LinOp>,
-        spent: usize,
-        b: &Block,
-        x: &mut Block,
-    ) -> Result<Report> {
-        let Self { problem, stage, watch, .. } = self;
-        if let Some(rows) = &self.lone_rows {
-            problem.rows.context().agree_on_kernel(rows.solve(b, x))?;
+    fn run_stage(&mut self, goal: Goal<'_>, spent: usize, x: &mut Block) -> Result<Report> {
+        let Self { problem, stage, watch, planner, .. } = self;
+        let Stage { method, preconditioner, values, engine } = stage;
+        if let Some(rows) = self.lone_rows.as_ref().filter(|_| !goal.is_weighted) {
+            problem.rows.context().agree_on_kernel(rows.solve(goal.b, x))?;
         }
-        let built = stage.preconditioner.as_deref().map(|built| built as &dyn LinOp);
+        // CG and MINRES never restart, so no other method would do better with their preconditioner.
+        let is_optimal = method.solver == Algorithm::Minres
+            || (method.solver.needs_symmetry() && !self.chooses[1]);
+        let can_widen = preconditioner.as_ref().is_some_and(|built| built.can_widen());
+        watch.begin_stage(can_widen || (planner.has_next() && !is_optimal));
+
+        let built = preconditioner.as_deref().map(|built| built as &dyn LinOp);
         let preconditioner = problem.preconditioner.as_deref().or(built);
-        let input = stage.method.solver.needs_symmetry().then_some(&self.projected);
+        let input = method.solver.needs_symmetry().then_some(&self.projected);
         let projected =
             problem.null_space.as_deref().map(|basis| Projected { preconditioner, basis, input });
         let preconditioner = projected.as_ref().map(|op| op as &dyn LinOp).or(preconditioner);
         let recorded = preconditioner.map(|op| Recorded(op, problem.rows.context()));
         let preconditioner = recorded.as_ref().map(|op| op as &dyn LinOp);
-        let system = System { a: &*problem.a, exact: exact.unwrap_or(&*problem.a), preconditioner };
+        let system = System { a: &*problem.a, exact: goal.exact, preconditioner };
+
+        let observe = &mut |iteration, residual| {
+            watch.observe(spent + iteration, residual).or_else(|| {
+                let progress = (spent + iteration, watch.latest_run());
+                let gives_way = planner.review(
+                    (problem, method),
+                    progress,
+                    *values,
+                    (goal.stop, watch.deadline),
+                );
+                gives_way.then_some(Reason::Stagnated)
+            })
+        };
         let stop =
-            Stop { max_iterations: self.stop.max_iterations.saturating_sub(spent), ..self.stop };
-        watch.begin_stage(!self.later.is_empty());
-        let observe = &mut |iteration, residual| watch.observe(spent + iteration, residual);
-        stage.engine.solve(system, stop, observe, b, x)
+            Stop { max_iterations: goal.stop.max_iterations.saturating_sub(spent), ..goal.stop };
+        engine.solve(system, stop, observe, goal.b, x)
     }
 
     /// Follows a change of `problem`. Collective.
     pub fn update(&mut self, refresh: bool) -> Result<()> {
-        // What a method has learnt of the spectrum is out of date.
+        // What was learnt of the spectrum and of the values is out of date.
         self.stage.engine.forget();
-        if let (Some(_), Some(a)) = (&self.lone_rows, &self.problem.matrix) {
+        self.planner.end_solve();
+        self.diagnosis = None;
+        let Some(a) = &self.problem.matrix else { return Ok(()) };
+        self.penalties = Penalties::of(a)?;
+        if self.lone_rows.is_some() {
             self.lone_rows = LoneRows::of_another_sign(a)?;
         }
-        match (&mut self.stage.preconditioner, &self.problem.matrix) {
-            (Some(preconditioner), Some(a)) if refresh => preconditioner.refresh(a),
-            _ => Ok(()),
-        }
+        self.stage
+            .preconditioner
+            .iter_mut()
+            .filter(|_| refresh)
+            .try_for_each(|built| built.refresh(a))
+    }
+
+    pub fn pivots(&self) -> Pivots {
+        self.stage.preconditioner.as_ref().map(|built| built.pivots()).unwrap_or_default()
     }
 
     pub fn view(&self) -> View {
         let mut view = self.stage.method.view(self.problem.vectors);
-        view.notes.extend(self.choices.iter().cloned());
+        view.notes.extend(self.planner.notes.iter().cloned());
         let null_vectors = self.problem.null_space.iter().map(|basis| basis.vectors.columns());
         view.notes.extend(null_vectors.map(|count| format!("a null space of dimension {count}")));
+        let penalties = self.penalties.iter();
+        view.notes.extend(
+            penalties.map(|_| "penalty rows, without which the tolerance must be met too".into()),
+        );
         view.part(match (&self.stage.preconditioner, &self.problem.preconditioner) {
             (Some(built), _) => built.view(),
             (_, Some(_)) => View::new("custom", 0),
             _ => View::new(Kind::None, 0),
         })
     }
-}
-
-impl<W: WideScalar> Problem<W> {
-    /// Takes stages from the end of `later` until one builds. Collective.
-    fn next_stage(&self, later: &mut Vec<Method>, choices: &mut Vec<String>) -> Result<Stage<W>> {
-        loop {
-            let method = later.pop().expect("there is a stage to try");
-            let error = match Stage::new(&method, &self.rows, self.matrix.as_ref(), self.vectors) {
-                Ok(stage) => return Ok(stage),
-                Err(error) => error,
-            };
-            choices.push(format!("{} was passed over: {error}", name(&method)));
-            if later.is_empty() || !auto::is_passable(error.kind()) {
-                return Err(error);
-            }
-        }
-    }
-}
-
-fn name(method: &Method) -> String {
-    format!("{} with {}", method.solver, method.precond.kind)
 }

@@ -2,20 +2,22 @@
 
 use biloba_core::krylov::random;
 use biloba_core::sparse::RowSizes;
-use biloba_core::{LinOp, Result, WideScalar, events};
+use biloba_core::{Result, WideScalar, events};
 
+use super::problem::Problem;
 use crate::comm::ReduceOp;
-use crate::{Matrix, Norm, Partition, Vector};
+use crate::{Matrix, Norm, Vector};
 
 /// The same on every rank.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Facts {
     pub rows: u64,
     pub hermitian: bool,
+    /// Equal to its transpose, without conjugation.
+    pub symmetric: bool,
     pub reproducible: bool,
     /// `None` for an operator that is not a matrix.
     pub diagonal: Option<Diagonal>,
-    pub has_empty_rows: bool,
 }
 
 /// Of the rows that couple to others.
@@ -33,21 +35,16 @@ pub(super) enum Diagonal {
 }
 
 impl Facts {
-    /// `noise` is the relative error of one of `op`'s products. Collective.
-    pub fn of<W: WideScalar>(
-        rows: &Partition,
-        op: &dyn LinOp,
-        noise: f64,
-        a: Option<&Matrix<W>>,
-    ) -> Result<Self> {
+    /// Collective.
+    pub fn of<W: WideScalar>(problem: &Problem<W>) -> Result<Self> {
         let _step = events::step("facts");
-        let diagonal = a.map(Diagonal::of).transpose()?;
+        let [hermitian, symmetric] = symmetries(problem)?;
         Ok(Self {
-            rows: rows.global_len(),
-            reproducible: rows.context().is_reproducible(),
-            hermitian: looks_hermitian::<W>(rows, op, noise)?,
-            diagonal: diagonal.map(|(diagonal, _)| diagonal),
-            has_empty_rows: diagonal.is_some_and(|(_, empty)| empty),
+            rows: problem.rows.global_len(),
+            reproducible: problem.rows.context().is_reproducible(),
+            hermitian,
+            symmetric,
+            diagonal: problem.matrix.as_ref().map(Diagonal::of).transpose()?,
         })
     }
 
@@ -65,15 +62,22 @@ impl Facts {
             Some(Diagonal::Mixed) => "both signs on the diagonal",
             Some(Diagonal::HasZeros) => "zeros on the diagonal",
         };
-        let symmetry = if self.hermitian { "Hermitian" } else { "not Hermitian" };
+        let symmetry = match (self.hermitian, self.symmetric) {
+            (true, _) => "Hermitian",
+            (_, true) => "complex symmetric",
+            _ => "not Hermitian",
+        };
         format!("{} rows, {symmetry}, with {diagonal}", self.rows)
     }
 }
 
-/// Compares `<x, A y>` with `<A x, y>` for two irregular vectors. A wrong answer costs only time,
-/// since the methods that it leads to give way to others.
-fn looks_hermitian<W: WideScalar>(rows: &Partition, op: &dyn LinOp, noise: f64) -> Result<bool> {
-    let comm = rows.context().comm();
+/// Whether it looks Hermitian, and whether symmetric, by `<x, A y>` and `<A x, y>` for two irregular
+/// real vectors. A wrong answer costs only time, since the methods that it leads to give way to
+/// others. Collective.
+pub(super) fn symmetries<W: WideScalar>(problem: &Problem<W>) -> Result<[bool; 2]> {
+    let (rows, comm) = (&problem.rows, problem.rows.context().comm());
+    let (op, noise) =
+        (&problem.a, if problem.matrix.is_some() { 0.0 } else { problem.vectors.epsilon() });
     // Few digits, so that an operator of any precision sees these very values.
     let coarse = |value: f32| W::from_real(f64::from((128.0 * value) as i8) / 256.0);
     let irregular = |seed| Vector::from_fn(rows, |row| coarse(random(seed, row)));
@@ -82,14 +86,15 @@ fn looks_hermitian<W: WideScalar>(rows: &Partition, op: &dyn LinOp, noise: f64) 
     comm.agree(op.apply(&y.block, &mut product.block))?;
     let (one_way, size) = (x.conj_dot(&product)?, product.norm(Norm::Two)?);
     comm.agree(op.apply(&x.block, &mut product.block))?;
-    let difference = (one_way - product.conj_dot(&y)?).modulus();
-    Ok(difference <= (4.0 * noise).max(1e-11) * size)
+    let other_way = product.conj_dot(&y)?;
+    Ok([other_way, other_way.conj()]
+        .map(|dot| (one_way - dot).modulus() <= (4.0 * noise).max(1e-11) * size))
 }
 
 impl Diagonal {
-    /// And whether some rows are empty. Collective.
-    fn of<W: WideScalar>(a: &Matrix<W>) -> Result<(Self, bool)> {
-        let mut seen = [false; 6];
+    /// Collective.
+    fn of<W: WideScalar>(a: &Matrix<W>) -> Result<Self> {
+        let mut seen = [false; 5];
         let rows = a.own_rows()?.rows;
         for row in 0..rows.height() {
             let RowSizes { diagonal, rest, .. } = RowSizes::of(row, rows.row(row));
@@ -97,17 +102,14 @@ impl Diagonal {
             let holds =
                 [size == 0.0, sign > 0.0, sign <= 0.0, size < 0.1 * rest, size < 1.05 * rest];
             seen.iter_mut().zip(holds).for_each(|(seen, holds)| *seen |= holds & (rest != 0.0));
-            seen[5] |= size + rest == 0.0;
         }
         a.context().comm().all_reduce_in_place(&mut seen, ReduceOp::Max)?;
-        let [seen @ .., has_empty_rows] = seen;
-        let diagonal = match seen {
+        Ok(match seen {
             [true, ..] => Self::HasZeros,
             [_, true, true, ..] => Self::Mixed,
             [.., true, _] => Self::OneSign,
             [.., true] => Self::Strong,
             _ => Self::Dominant,
-        };
-        Ok((diagonal, has_empty_rows))
+        })
     }
 }

@@ -84,7 +84,7 @@ macro_rules! methods {
 
 impl Method {
     methods! {
-        /// Lets biloba choose, and move on to a stronger method if progress stalls.
+        /// Lets biloba choose, and change course if progress stalls.
         auto => Auto,
         /// Conjugate gradients, for Hermitian definite matrices.
         cg => Cg,
@@ -133,7 +133,8 @@ impl Method {
         Self { max_iters: Some(config::storable(max_iters)), ..self }
     }
 
-    /// Gives up once a solve has taken this long on any rank. Its key in TOML is `max_seconds`.
+    /// Gives up once a solve has taken this long on any rank, also while `auto` sets up a stage.
+    /// Its key in TOML is `max_seconds`.
     pub fn max_time(self, limit: Duration) -> Self {
         Self { max_seconds: Some(limit.as_secs_f64()), ..self }
     }

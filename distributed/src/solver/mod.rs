@@ -1,12 +1,17 @@
 //! Solvers: a [`Method`] bound to an operator.
 
-pub(crate) mod auto;
 pub(crate) mod config;
+mod diagnosis;
 mod driver;
 mod facts;
+mod forecast;
 mod iteration;
 mod lone_rows;
 mod method;
+mod penalty;
+mod plan;
+mod planner;
+mod problem;
 mod ranks;
 mod reordered;
 mod stage;
@@ -18,12 +23,15 @@ use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use biloba_core::events::Activity;
+use biloba_core::factor::Inertia;
 use biloba_core::krylov::Report;
 use biloba_core::{Block, LinOp, Result, Scalar, ensure};
 
-use self::driver::{Driver, Problem};
+use self::driver::Driver;
 pub use self::method::Method;
+use self::problem::Problem;
 use self::reordered::Reordered;
+pub(crate) use self::stage::{first_stage, first_that_builds};
 pub use self::view::View;
 pub use self::watch::Progress;
 use crate::{Matrix, Operator, Partition, Vector};
@@ -75,6 +83,7 @@ impl<T: Scalar> Solver<T> {
             null_space: a.null_space.map(|null_space| null_space.0),
             preconditioner,
             vectors: T::KIND.precision,
+            outer: None,
         };
         Ok(Self { driver: Driver::new(method, problem)?, reordered })
     }
@@ -183,6 +192,13 @@ impl<T: Scalar> Solver<T> {
     /// preconditioner. Not collective.
     pub fn view(&self) -> View {
         self.reordered.iter().map(|order| order.note).fold(self.driver.view(), View::note)
+    }
+
+    /// The signs of the eigenvalues, if the preconditioner is a complete factorisation of a Hermitian
+    /// matrix other than LU. They are those of the matrix that it was last built or refreshed for. Not
+    /// collective.
+    pub fn inertia(&self) -> Option<Inertia> {
+        self.driver.pivots().inertia
     }
 
     /// How its vectors are divided. Not collective.

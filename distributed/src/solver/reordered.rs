@@ -3,9 +3,11 @@
 use std::any::Any;
 use std::sync::Arc;
 
+use biloba_core::krylov::{Cause, Report};
 use biloba_core::{Block, LinOp, Product, Result, Scalar, ensure};
 
 use super::method::{Algorithm, Method};
+use crate::comm::ReduceOp;
 use crate::matrix::{Compact, Detour, Extraction};
 use crate::precond::Kind;
 use crate::{Matrix, Operator, Partition};
@@ -15,6 +17,8 @@ pub(super) struct Reordered<T: Scalar> {
     pub original: Matrix<T>,
     pub note: &'static str,
     entries: Extraction,
+    /// The caller's number of each of this rank's rows.
+    order: Vec<u64>,
     /// From the caller's order to the solver's, and the reverse.
     inward: Detour,
     outward: Arc<Detour>,
@@ -37,8 +41,11 @@ impl<T: Scalar> Reordered<T> {
             );
             return Ok(None);
         }
-        // These preconditioners mean something in the caller's order.
-        let bound = own_preconditioner || method.precond.kind == Kind::BlockJacobi;
+        // These preconditioners mean something in the caller's order, or choose one of their own.
+        let kind = method.precond.kind;
+        let bound = own_preconditioner
+            || matches!(kind, Kind::BlockJacobi | Kind::Mumps)
+            || kind.is_gathered();
         let note = match method.reorder {
             Some(true) => "reordered for locality",
             None if method.solver == Algorithm::Auto && !bound && a.is_scattered()? => {
@@ -49,11 +56,11 @@ impl<T: Scalar> Reordered<T> {
         let order = a.locality_order()?;
         let rows = Partition::from_local_len(a.context(), order.len())?;
         let entries = Extraction::submatrix(a, (&order, &rows), (&order, &rows))?;
-        let picks = order.into_iter().map(Some);
+        let picks = order.iter().copied().map(Some);
         let permutation = Compact::selection::<T::Wide>(&rows, a.row_partition(), picks)?;
         let inward = Detour::new(&permutation, &permutation.adjoint()?)?;
         let outward = Arc::new(inward.reversed());
-        Ok(Some(Self { original: a.clone(), note, entries, inward, outward }))
+        Ok(Some(Self { original: a.clone(), note, entries, order, inward, outward }))
     }
 
     /// `a`, which has the original's pattern, in the solver's order. Collective.
@@ -75,18 +82,24 @@ impl<T: Scalar> Reordered<T> {
 
     /// Calls `solve` with `b` and `x` in the solver's order. After an error `x` is unchanged.
     /// Collective.
-    pub fn solve<R>(
+    pub fn solve(
         &self,
         b: &Block,
         x: &mut Block,
-        solve: impl FnOnce(&Block, &mut Block) -> Result<R>,
-    ) -> Result<R> {
+        solve: impl FnOnce(&Block, &mut Block) -> Result<Report>,
+    ) -> Result<Report> {
         let (Detour { there, back, .. }, context) = (&self.inward, self.original.context());
         self.inward.with_buffers(b, x, |x, [own_b, own_x]| {
             let moved = there.multiply(Product::new(b, own_b));
             context.agree_on_kernel(moved.and(there.multiply(Product::new(x, own_x))))?;
-            let outcome = solve(own_b, own_x)?;
-            context.agree_on_kernel(back.multiply(Product::new(own_x, x))).map(|()| outcome)
+            let mut report = solve(own_b, own_x)?;
+            if let Some(Cause::Singular { row: Some(row) }) = &mut report.cause {
+                let mut original =
+                    [there.rows().to_local(*row).map_or(0, |local| self.order[local])];
+                context.comm().all_reduce_in_place(&mut original, ReduceOp::Max)?;
+                *row = original[0];
+            }
+            context.agree_on_kernel(back.multiply(Product::new(own_x, x))).map(|()| report)
         })
     }
 }

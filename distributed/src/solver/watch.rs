@@ -1,8 +1,8 @@
 //! What looks on while a method iterates: the history, the clock, the user, and `auto`.
 
 use std::ops::ControlFlow;
-use std::time::Instant;
 
+use biloba_core::Deadline;
 use biloba_core::krylov::Reason;
 
 use crate::comm::{Communicator, ReduceOp};
@@ -31,15 +31,14 @@ pub(super) struct Watch {
     asks_ranks: bool,
     /// Why the callback or the clock ended this solve. It holds for all later batches too.
     pub ended: Option<Reason>,
-    started: Instant,
+    pub deadline: Deadline,
+    /// Where in the history the latest run of a method starts, and the number of its last iteration.
+    run: (usize, usize),
     stall: Option<Stall>,
 }
 
 /// The least residuals of the current run of iterations, and of all before it.
 struct Stall {
-    /// The number of the latest iteration.
-    latest: usize,
-    iterations: usize,
     least: f64,
     earlier: f64,
 }
@@ -53,7 +52,8 @@ impl Watch {
             history: Vec::with_capacity(max_iterations.min(1 << 16)),
             asks_ranks: false,
             ended: None,
-            started: Instant::now(),
+            deadline: Deadline::default(),
+            run: (0, usize::MAX),
             stall: None,
         }
     }
@@ -62,29 +62,34 @@ impl Watch {
     pub fn begin_solve(&mut self) -> biloba_core::Result<()> {
         let mut asks = [self.max_seconds.is_some() || self.callback.is_some()];
         self.comm.all_reduce_in_place(&mut asks, ReduceOp::Max)?;
-        (self.asks_ranks, self.ended, self.started) = (asks[0], None, Instant::now());
+        (self.asks_ranks, self.ended, self.deadline) =
+            (asks[0], None, Deadline::after(self.max_seconds));
         self.history.clear();
         Ok(())
     }
 
     /// An impatient stage is ended as stagnated when it stalls.
     pub fn begin_stage(&mut self, impatient: bool) {
-        self.stall = impatient.then_some(Stall {
-            latest: usize::MAX,
-            iterations: 0,
-            least: 0.0,
-            earlier: 0.0,
-        });
+        (self.run.1, self.stall) =
+            (usize::MAX, impatient.then_some(Stall { least: 0.0, earlier: 0.0 }));
+    }
+
+    /// The residuals of this stage, for the current batch of right-hand sides.
+    pub fn latest_run(&self) -> &[f64] {
+        &self.history[self.run.0..]
     }
 
     /// Why to stop, if there is a reason. Collective.
     pub fn observe(&mut self, iteration: usize, residual: f64) -> Option<Reason> {
+        if iteration <= std::mem::replace(&mut self.run.1, iteration) {
+            self.run.0 = self.history.len();
+        }
         self.history.push(residual);
         if self.asks_ranks && self.ended.is_none() {
             let progress = Progress { iteration, residual };
             let mut wishes = [
                 self.callback.as_mut().is_some_and(|callback| callback(progress).is_break()),
-                self.max_seconds.is_some_and(|most| self.started.elapsed().as_secs_f64() >= most),
+                self.deadline.has_passed(),
             ];
             // If MPI has failed, the reductions that end the solve will say so.
             match self.comm.all_reduce_in_place(&mut wishes, ReduceOp::Max).map(|()| wishes) {
@@ -93,21 +98,20 @@ impl Watch {
                 _ => self.ended = Some(Reason::Stopped),
             }
         }
+        let iterations = self.latest_run().len();
         self.ended.or_else(|| {
-            self.stall.as_mut()?.has_stalled(iteration, residual).then_some(Reason::Stagnated)
+            self.stall.as_mut()?.has_stalled(iterations, residual).then_some(Reason::Stagnated)
         })
     }
 }
 
 impl Stall {
-    fn has_stalled(&mut self, iteration: usize, residual: f64) -> bool {
-        // Each batch of right-hand sides starts afresh.
-        if iteration <= std::mem::replace(&mut self.latest, iteration) {
-            (self.iterations, self.least, self.earlier) = (0, residual, residual);
+    fn has_stalled(&mut self, iterations: usize, residual: f64) -> bool {
+        if iterations == 1 {
+            (self.least, self.earlier) = (residual, residual);
         }
-        self.iterations += 1;
         self.least = self.least.min(residual);
-        self.iterations.is_multiple_of(PATIENCE)
+        iterations.is_multiple_of(PATIENCE)
             && self.least > 0.1 * std::mem::replace(&mut self.earlier, self.least)
     }
 }

@@ -188,6 +188,8 @@ impl Link {
 impl Owned {
     /// For a communicator that the caller has taken off the list of dropped ones.
     fn free(mut self, permit: &Permit) -> Result<()> {
+        #[cfg(feature = "mumps")]
+        super::mumps::free(permit, self.id);
         super::window::free(permit, self.id)?;
         // SAFETY: the permit allows the call, and no `Link` or list has the handle any more.
         unsafe { call!(MPI_Comm_free(&mut self.comm.0)) }

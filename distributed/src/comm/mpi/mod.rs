@@ -18,6 +18,8 @@ mod group;
 mod link;
 #[cfg(feature = "mpi")]
 mod messages;
+#[cfg(feature = "mumps")]
+mod mumps;
 #[cfg(feature = "mpi")]
 mod op;
 #[cfg(feature = "mpi")]
@@ -35,6 +37,8 @@ pub(super) use buffer::receive_into;
 pub(super) use chunks::CHUNK_BYTES;
 #[cfg(all(feature = "mpi", feature = "cuda"))]
 pub(super) use device::is_cuda_aware;
+#[cfg(feature = "mumps")]
+pub(crate) use mumps::{Job, MumpsInstance};
 pub use request::Request;
 #[cfg(feature = "mpi")]
 pub(super) use {

@@ -132,12 +132,13 @@ impl<W: WideScalar> Preconditioner<W> for Amg<W> {
         Ok(())
     }
 
-    fn widen(&mut self, a: &Matrix<W>) -> Result<bool> {
-        if !std::mem::take(&mut self.may_widen) {
-            return Ok(false);
-        }
-        self.settings.precision = Precision::F64;
-        self.refresh(a).map(|()| true)
+    fn can_widen(&self) -> bool {
+        self.may_widen
+    }
+
+    fn widen(&mut self, a: &Matrix<W>) -> Result<()> {
+        (self.may_widen, self.settings.precision) = (false, Precision::F64);
+        self.refresh(a)
     }
 
     fn view(&self) -> View {

@@ -1,0 +1,158 @@
+//! The elimination tree of an order, and the length of each column of the factor, in time that is
+//! about linear in the graph's edges.
+//!
+//! Liu, "The role of elimination trees in sparse factorization", SIAM J. Matrix Anal. Appl. 11(1),
+//! 1990. Gilbert, Ng and Peyton, "An efficient algorithm to compute row and column counts for sparse
+//! Cholesky factorization", ibid. 15(4), 1994.
+
+use super::graph::{Graph, NONE, inverse};
+
+/// All by place in the order, in which each subtree is a run that ends with its root.
+pub(super) struct Elimination {
+    /// The vertex at each place.
+    pub order: Vec<u32>,
+    pub parents: Vec<u32>,
+    /// The rows of the factor below a vertex's own.
+    pub below: Vec<u32>,
+    /// Of a Cholesky factor.
+    pub entries: f64,
+    pub flops: f64,
+}
+
+impl Elimination {
+    /// For an order that has the same fill as `given`.
+    pub fn of(graph: &Graph, given: &[u32]) -> Self {
+        let tree = tree(graph, given);
+        let (places, n) = (postorder(&tree), graph.len());
+        let (mut order, mut parents) = (vec![0; n], vec![NONE; n]);
+        for (old, &new) in places.iter().enumerate() {
+            order[new as usize] = given[old];
+            parents[new as usize] = places.get(tree[old] as usize).copied().unwrap_or(NONE);
+        }
+        let below = counts(graph, &order, &parents);
+        let (mut entries, mut flops) = (0.0, 0.0);
+        for (&vertex, &below) in order.iter().zip(&below) {
+            let (width, below) = (f64::from(graph.weights[vertex as usize]), f64::from(below));
+            entries += width * (below + (width + 1.0) / 2.0);
+            flops += front_flops(width, below);
+        }
+        Self { order, parents, below, entries, flops }
+    }
+}
+
+/// Of eliminating `width` columns of a symmetric front that has `below` more.
+pub(super) fn front_flops(width: f64, below: f64) -> f64 {
+    width * (below * (below + width) + width * width / 3.0)
+}
+
+fn tree(graph: &Graph, order: &[u32]) -> Vec<u32> {
+    let places = inverse(order);
+    let (mut parents, mut shortcuts) = (vec![NONE; order.len()], vec![NONE; order.len()]);
+    for (&vertex, place) in order.iter().zip(0..) {
+        for &other in graph.around(vertex) {
+            let mut at = places[other as usize];
+            while at < place {
+                let next = std::mem::replace(&mut shortcuts[at as usize], place);
+                if next == NONE {
+                    parents[at as usize] = place;
+                }
+                at = next;
+            }
+        }
+    }
+    parents
+}
+
+/// The new place of each node of a forest whose parents come after their children.
+fn postorder(parents: &[u32]) -> Vec<u32> {
+    let n = parents.len();
+    let parent = |node: usize| (parents[node] as usize).min(n);
+    let mut sizes = vec![1; n + 1];
+    (0..n).for_each(|node| sizes[parent(node)] += sizes[node]);
+    // Each subtree's run is filled from its end.
+    let (mut ends, mut places) = (vec![n as u32; n + 1], vec![0; n]);
+    for node in (0..n).rev() {
+        places[node] = ends[parent(node)] - 1;
+        ends[parent(node)] -= sizes[node];
+        ends[node] = places[node];
+    }
+    places
+}
+
+/// A row is in the columns on the paths from its earlier neighbours up to itself. It is added at each
+/// neighbour, taken off where two paths meet, and summed up the tree.
+fn counts(graph: &Graph, order: &[u32], parents: &[u32]) -> Vec<u32> {
+    let (n, places) = (order.len(), inverse(order));
+    let (mut sums, mut latest) = (vec![0i64; n], vec![NONE; n]);
+    let mut sets: Vec<_> = (0..n as u32).collect();
+    for (place, &vertex) in order.iter().enumerate() {
+        for &other in graph.around(vertex) {
+            let (row, weight) = (places[other as usize] as usize, graph.weights[other as usize]);
+            if row > place {
+                let meeting = match std::mem::replace(&mut latest[row], place as u32) {
+                    NONE => row,
+                    earlier => root(&mut sets, earlier),
+                };
+                sums[place] += i64::from(weight);
+                sums[meeting] -= i64::from(weight);
+            }
+        }
+        if parents[place] != NONE {
+            sets[place] = parents[place];
+            sums[parents[place] as usize] += sums[place];
+        }
+    }
+    sums.into_iter().map(|sum| sum as u32).collect()
+}
+
+fn root(sets: &mut [u32], mut at: u32) -> usize {
+    while sets[at as usize] != at {
+        sets[at as usize] = sets[sets[at as usize] as usize];
+        at = sets[at as usize];
+    }
+    at as usize
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::{Config, RngSeed};
+
+    use super::*;
+    use crate::Pattern;
+
+    proptest! {
+        #![proptest_config(Config {
+            rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default()
+        })]
+
+        #[test]
+        fn counts_the_fill_of_plain_elimination(
+            edges in prop::collection::vec((0..12usize, 0..12usize), 0..30),
+            given in Just((0..24u32).collect::<Vec<_>>()).prop_shuffle(),
+        ) {
+            // Nodes of two rows, so that vertices have weights.
+            let mut rows: Vec<u32> = (0..24).map(|i| 3 << (i & !1)).collect();
+            edges.iter().for_each(|&(i, j)| rows[2 * i..][..2].iter_mut().for_each(|row| *row |= 3 << (2 * j)));
+            let has = |rows: &[u32], i: usize, j: usize| rows[i] >> j & 1 == 1;
+            let (mut offsets, mut columns) = (vec![0], Vec::new());
+            for i in 0..24 {
+                columns.extend((0..24).filter(|&j| has(&rows, i, j as usize)));
+                offsets.push(columns.len());
+            }
+            let (graph, vertex_of) = Graph::of(&Pattern::new(24, offsets, columns).unwrap()).unwrap();
+            let given: Vec<_> = given.into_iter().filter(|&v| (v as usize) < graph.len()).collect();
+
+            let both = |i| (0..24).map(|j| u32::from(has(&rows, i, j) || has(&rows, j, i)) << j).sum();
+            let (mut rows, mut left, mut entries): (Vec<u32>, _, _) = ((0..24).map(both).collect(), !0u32, 0);
+            for &vertex in &given {
+                for i in (0..24).filter(|&i| vertex_of[i] == vertex) {
+                    let column = rows[i] & left;
+                    (0..24).filter(|j| column >> j & 1 == 1).for_each(|j| rows[j] |= column);
+                    (entries, left) = (entries + column.count_ones(), left & !(1 << i));
+                }
+            }
+            prop_assert_eq!(Elimination::of(&graph, &given).entries, f64::from(entries));
+        }
+    }
+}

@@ -1,0 +1,104 @@
+//! What is asked of a complete factorisation, and what it would cost.
+
+use super::tree::Counts;
+use crate::{Deadline, Precision, Result, ScalarKind, ensure};
+
+/// Factors in f32 take more solves, which this much work, in all and for each value, makes up for.
+const NARROW_FLOPS: [f64; 2] = [1e9, 250.0];
+
+/// Which complete factorisation.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
+pub enum DirectKind {
+    /// For any matrix.
+    #[strum(to_string = "LU")]
+    Lu,
+    /// For a Hermitian matrix that is positive or negative definite.
+    Cholesky,
+    /// For any Hermitian or complex symmetric matrix.
+    #[strum(to_string = "LDLT")]
+    Ldlt,
+}
+
+/// How to make a [`Direct`](super::Direct).
+#[derive(Clone, Copy, Debug)]
+pub struct DirectOptions {
+    /// Which factorisation.
+    pub kind: DirectKind,
+    /// f32 or f64. Without one it is f32 where that pays and is accurate enough to be refined.
+    pub precision: Option<Precision>,
+    /// The megabytes that it may take.
+    pub limit_mb: usize,
+    /// Whether the matrix is known to be singular.
+    pub singular: bool,
+    /// Whether LU and LDLT take a matrix that its zeros alone make singular.
+    pub tolerant: bool,
+    /// When to give up.
+    pub deadline: Deadline,
+}
+
+/// What a factorisation is expected to take.
+#[derive(Clone, Copy, Debug)]
+pub struct Cost {
+    /// Real operations.
+    pub flops: f64,
+    /// Those of the factors.
+    pub bytes: f64,
+    /// At the peak, with the fronts and the copies of the matrix.
+    pub peak_bytes: f64,
+    /// The one that is tried first.
+    pub precision: Precision,
+}
+
+/// The size of a matrix.
+#[derive(Clone, Copy)]
+pub(super) struct Size {
+    pub rows: f64,
+    pub entries: f64,
+    pub scalar: ScalarKind,
+}
+
+impl DirectOptions {
+    pub(super) fn triangles(&self) -> f64 {
+        if self.kind == DirectKind::Lu { 2.0 } else { 1.0 }
+    }
+
+    pub(super) fn limit(&self) -> f64 {
+        1e6 * self.limit_mb as f64
+    }
+
+    pub(super) fn cost_in(&self, precision: Precision, size: Size, counts: Counts) -> Cost {
+        let value = self.triangles() * size.scalar.with(precision).bytes() as f64;
+        let copies =
+            self.triangles() * size.entries * (size.scalar.bytes() + size_of::<u32>()) as f64;
+        // Orders, scales, vectors, and the lists of the fronts' rows.
+        let tables = size.rows * (100.0 + 40.0 * self.triangles());
+        Cost {
+            flops: counts.flops * self.triangles() * if size.scalar.complex { 4.0 } else { 1.0 },
+            bytes: value * counts.values,
+            peak_bytes: copies + tables + value * counts.peak_values,
+            precision,
+        }
+    }
+
+    /// In the precision that it would choose.
+    pub(super) fn cost(&self, size: Size, counts: Counts) -> Cost {
+        let wide = self.cost_in(Precision::F64, size, counts);
+        let pays = wide.flops > NARROW_FLOPS[0] && counts.flops > NARROW_FLOPS[1] * counts.values;
+        let narrow = (pays && !self.singular) || wide.peak_bytes > self.limit();
+        let own = if narrow { Precision::F32 } else { Precision::F64 };
+        self.cost_in(self.precision.unwrap_or(own), size, counts)
+    }
+
+    /// An error if `cost` passes the limit. `about` says how well it is known.
+    pub(super) fn afford(&self, cost: Cost, about: &str) -> Result<()> {
+        ensure!(
+            cost.peak_bytes <= self.limit(),
+            Limit,
+            "{} would take {about} {} MB, but memory_limit_mb is {}",
+            self.kind,
+            (cost.peak_bytes / 1e6).ceil(),
+            self.limit_mb
+        );
+        Ok(())
+    }
+}

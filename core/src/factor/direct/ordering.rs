@@ -1,0 +1,104 @@
+//! The order of elimination: minimum degree, or nested dissection where that repays its cost.
+
+use faer::dyn_stack::{MemBuffer, MemStack};
+use faer::sparse::SymbolicSparseColMatRef;
+use faer::sparse::linalg::amd;
+
+use super::dissection;
+use super::elimination::Elimination;
+use super::graph::Graph;
+use crate::{Deadline, Pattern, Result, error, events, memory};
+
+/// Dissection takes as long for each end of an edge as about this many flops of a factorisation.
+const DISSECTION_FLOPS: f64 = 10_000.0;
+
+/// The cheaper order, and whether that is dissection. It is tried if minimum degree leaves much work,
+/// or more than `most_entries`.
+pub(super) fn choose(
+    graph: &Graph,
+    most_entries: f64,
+    deadline: Deadline,
+) -> Result<(Elimination, bool)> {
+    let _step = events::step("ordering");
+    let Levels { sparse, dense, widest } = Levels::of(graph);
+    let part = graph.induced(&sparse);
+    let complete = |order: Vec<u32>| {
+        let order = order.iter().map(|&at| sparse[at as usize]).chain(dense.iter().copied());
+        Elimination::of(graph, &order.collect::<Vec<_>>())
+    };
+    let by_degree = || minimum_degree(&part).map(complete);
+    let dissected = || dissection::order(&part, deadline).map(complete);
+    let effort = DISSECTION_FLOPS * part.neighbors.len() as f64;
+    // The widest level is about the first separator, whose front alone may settle that both are due.
+    let (by_degree, dissected) = if widest.powi(3) > effort {
+        let (by_degree, dissected) = rayon::join(by_degree, dissected);
+        (by_degree?, Some(dissected?))
+    } else {
+        let by_degree = by_degree()?;
+        let pays = by_degree.flops > 2.0 * effort || by_degree.entries > most_entries;
+        (by_degree, pays.then(dissected).transpose()?)
+    };
+    Ok(match dissected {
+        Some(dissected) if dissected.flops < by_degree.flops => (dissected, true),
+        _ => (by_degree, false),
+    })
+}
+
+/// What a breadth-first search finds.
+struct Levels {
+    /// The vertices in its order, which keeps later work in the cache.
+    sparse: Vec<u32>,
+    /// Those with so many neighbours that they belong last, such as a constraint on a mean.
+    dense: Vec<u32>,
+    /// The most rows in a level.
+    widest: f64,
+}
+
+impl Levels {
+    fn of(graph: &Graph) -> Self {
+        let (vertices, most) = (0..graph.len() as u32, 10 * graph.len().isqrt().max(4));
+        let mut seen: Vec<_> =
+            vertices.clone().map(|vertex| graph.around(vertex).len() > most).collect();
+        let dense = vertices.clone().filter(|&vertex| seen[vertex as usize]).collect();
+        let (mut sparse, mut level, mut widest) = (Vec::with_capacity(graph.len()), 0..0, 0);
+        let mut is_new = |vertex: &u32| !std::mem::replace(&mut seen[*vertex as usize], true);
+        for start in vertices {
+            sparse.extend(Some(start).filter(&mut is_new));
+            while level.end < sparse.len() {
+                level = level.end..sparse.len();
+                widest = widest
+                    .max(sparse[level.clone()].iter().map(|&v| graph.weights[v as usize]).sum());
+                for at in level.clone() {
+                    sparse.extend(graph.around(sparse[at]).iter().copied().filter(&mut is_new));
+                }
+            }
+        }
+        Self { sparse, dense, widest: widest.into() }
+    }
+}
+
+/// Amestoy, Davis and Duff, SIAM J. Matrix Anal. Appl. 17(4), 1996.
+pub(super) fn minimum_degree(graph: &Graph) -> Result<Vec<u32>> {
+    let (n, ends) = (graph.len(), graph.neighbors.len());
+    let too_large = || error!(Limit, "the matrix is too large to be ordered on one rank");
+    i32::try_from(ends + n).map_err(|_| too_large())?;
+    let offsets = memory::collect(graph.offsets.iter().map(|&offset| offset as u32))?;
+    let pattern =
+        SymbolicSparseColMatRef::new_unsorted_checked(n, n, &offsets, None, &graph.neighbors);
+    let (mut order, mut inverse) = (memory::zeros(n)?, memory::zeros(n)?);
+    let request = amd::order_maybe_unsorted_scratch::<u32>(n, ends);
+    let mut scratch = MemBuffer::try_new(request).map_err(|_| too_large())?;
+    let stack = MemStack::new(&mut scratch);
+    amd::order_maybe_unsorted(&mut order, &mut inverse, pattern, <_>::default(), stack)
+        .map_err(|_| too_large())?;
+    Ok(order)
+}
+
+/// The rows of a pattern in a minimum degree order.
+pub(in super::super) fn rows_by_minimum_degree(pattern: &Pattern) -> Result<Vec<u32>> {
+    let (graph, vertex_of) = Graph::of(pattern)?;
+    let places = super::graph::inverse(&minimum_degree(&graph)?);
+    let mut rows: Vec<_> = (0..pattern.height() as u32).collect();
+    rows.sort_by_key(|&row| places[vertex_of[row as usize] as usize]);
+    Ok(rows)
+}

@@ -1,0 +1,197 @@
+//! A front is stored as panels of columns, each from its diagonal down. That halves a symmetric
+//! front, and a panel is what one thread assembles or updates while it is in the cache.
+
+use std::ops::Range;
+
+use faer::linalg::matmul::matmul;
+use faer::linalg::matmul::triangular::{self, BlockStructure};
+use faer::traits::ComplexField;
+use faer::{Accum, MatMut, MatRef, Par};
+
+use crate::cpu::field::Field;
+use crate::memory::{self, cast};
+use crate::{Precision, Result, Scalar};
+
+/// Wide enough for products to run at full speed. It does not follow the threads, so that the bits
+/// of the factors do not either.
+const WIDEST: usize = 192;
+
+/// A type that factors are computed in.
+pub(super) trait Entry: Field + ComplexField {}
+impl<T: Field + ComplexField> Entry for T {}
+
+/// What the upper triangle is to the lower.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Symmetry {
+    Hermitian,
+    Symmetric,
+    /// It is stored too, transposed.
+    General,
+}
+
+impl Symmetry {
+    pub fn triangles(self) -> usize {
+        1 + usize::from(self == Self::General)
+    }
+
+    #[inline(always)]
+    pub fn mirror<T: Scalar>(self, value: T) -> T {
+        if self == Self::Hermitian { value.conj() } else { value }
+    }
+}
+
+pub(super) struct Panel<T> {
+    pub width: usize,
+    pub height: usize,
+    /// The lower triangle, and the transpose of the upper one or nothing, column after column. What
+    /// lies above their diagonals, or on the second one's, means nothing.
+    pub triangles: [Vec<T>; 2],
+}
+
+/// An entry on the diagonal of `D`, and the one below it, which is zero unless a 2x2 pivot starts.
+pub(super) type Pivot<T> = [T; 2];
+
+/// Cuts columns into panels of about equal width.
+pub(super) fn cut(columns: Range<usize>) -> impl Iterator<Item = Range<usize>> {
+    let count = columns.len().div_ceil(WIDEST);
+    let edge = move |k: usize| columns.start + columns.len() * k / count;
+    (0..count).map(move |k| edge(k)..edge(k + 1))
+}
+
+impl<T: Entry> Panel<T> {
+    pub fn zeros(width: usize, height: usize, symmetry: Symmetry) -> Result<Self> {
+        // Written out, since a fresh page that is read before it is written faults twice, and the
+        // second fault stops all threads.
+        let mut triangles = [Vec::new(), Vec::new()];
+        for values in &mut triangles[..symmetry.triangles()] {
+            *values = memory::with_capacity(width * height)?;
+            values.resize(width * height, T::zero());
+        }
+        Ok(Self { width, height, triangles })
+    }
+
+    /// Column `j` of a triangle, from the diagonal down.
+    #[inline(always)]
+    pub fn column(&self, triangle: usize, j: usize) -> &[T] {
+        &self.triangles[triangle][j * self.height + j..(j + 1) * self.height]
+    }
+
+    /// The columns from `first` on, followed by all of `next`, as a panel of their own.
+    pub fn tail(&self, first: usize, next: Option<&Self>, symmetry: Symmetry) -> Result<Self> {
+        let width = self.width - first + next.map_or(0, |next| next.width);
+        let mut joined = Self::zeros(width, self.height - first, symmetry)?;
+        for triangle in 0..symmetry.triangles() {
+            let own = (first..self.width).map(|j| self.column(triangle, j));
+            let more =
+                next.iter().flat_map(|next| (0..next.width).map(|j| next.column(triangle, j)));
+            let targets = joined.triangles[triangle].chunks_exact_mut(joined.height);
+            for (j, (target, source)) in targets.zip(own.chain(more)).enumerate() {
+                target[j..].copy_from_slice(source);
+            }
+        }
+        Ok(joined)
+    }
+
+    pub fn truncate(&mut self, width: usize) {
+        self.width = width;
+        for values in &mut self.triangles {
+            values.truncate(width * self.height);
+            values.shrink_to_fit();
+        }
+    }
+
+    /// Subtracts `L D U` of an earlier panel of the same front.
+    pub fn update(&mut self, factors: &Self, pivots: &[Pivot<T>], symmetry: Symmetry) {
+        let (height, triangles) = (self.height, symmetry.triangles());
+        let shared = |triangle: usize| {
+            let values = &factors.triangles[triangle];
+            MatRef::from_column_major_slice(values, factors.height, pivots.len())
+                .subrows(factors.height - height, height)
+        };
+        for (triangle, values) in self.triangles[..triangles].iter_mut().enumerate() {
+            let target = MatMut::from_column_major_slice_mut(values, height, self.width);
+            let (left, right) = (shared(triangle), shared(triangles - 1 - triangle));
+            subtract_product(target, left, pivots, right, symmetry);
+        }
+    }
+}
+
+/// `target -= left D rightᵀ`, on and below the diagonal, with `right` conjugated if Hermitian.
+pub(super) fn subtract_product<T: Entry>(
+    target: MatMut<'_, T>,
+    left: MatRef<'_, T>,
+    pivots: &[Pivot<T>],
+    right: MatRef<'_, T>,
+    symmetry: Symmetry,
+) {
+    let width = target.ncols();
+    let column = |k: usize| {
+        let column = right.col(k).try_as_col_major().expect("panels are stored by column");
+        column.as_slice()[..width].iter().map(move |&value| symmetry.mirror(value))
+    };
+    let (mut scaled, mut k) = (Vec::with_capacity(width * pivots.len()), 0);
+    while let Some(&[first, coupling]) = pivots.get(k) {
+        if coupling.is_zero() {
+            scaled.extend(column(k).map(|value| first * value));
+            k += 1;
+        } else {
+            for [p, q] in [[first, symmetry.mirror(coupling)], [coupling, pivots[k + 1][0]]] {
+                scaled.extend(column(k).zip(column(k + 1)).map(|(x, y)| p * x + q * y));
+            }
+            k += 2;
+        }
+    }
+    let scaled = MatRef::from_row_major_slice(&scaled, pivots.len(), width);
+    let ((top, bottom), (left_top, left_bottom)) =
+        (target.split_at_row_mut(width), left.split_at_row(width));
+    let (lower, whole) = (BlockStructure::TriangularLower, BlockStructure::Rectangular);
+    triangular::matmul(top, lower, Accum::Add, left_top, whole, scaled, whole, -T::one(), Par::Seq);
+    matmul(bottom, Accum::Add, left_bottom, scaled, -T::one(), Par::Seq);
+}
+
+/// The largest modulus of any real or imaginary part, or NaN if there is one.
+#[inline(always)]
+pub(super) fn largest<T: Entry>(values: &[T]) -> f64 {
+    // Without their signs floats order as integers do, whose maximum the compiler vectorises.
+    if T::KIND.precision == Precision::F32 {
+        let bits = cast::<T, i32>(values).iter().fold(0, |most, bits| most.max(bits & i32::MAX));
+        f32::from_bits(bits as u32).into()
+    } else {
+        let bits = cast::<T, i64>(values).iter().fold(0, |most, bits| most.max(bits & i64::MAX));
+        f64::from_bits(bits as u64)
+    }
+}
+
+/// Zero for a value so small that its products would be subnormal, and slow on many processors.
+#[inline(always)]
+pub(super) fn flushed<T: Entry>(value: T) -> T {
+    let parts = value.to_c64();
+    let is_tiny = match T::KIND.precision {
+        Precision::F32 => (parts.re as f32).abs() + (parts.im as f32).abs() < 1e-18,
+        _ => parts.re.abs() + parts.im.abs() < 1e-150,
+    };
+    if is_tiny { T::zero() } else { value }
+}
+
+#[inline(always)]
+pub(super) fn scale<T: Entry>(values: &mut [T], factor: T) {
+    values.iter_mut().for_each(|value| *value = flushed(*value * factor));
+}
+
+/// `y -= factor x`.
+#[inline(always)]
+pub(super) fn subtract<T: Entry>(y: &mut [T], factor: T, x: &[T]) {
+    y.iter_mut().zip(x).for_each(|(y, &x)| *y = *y - factor * x);
+}
+
+/// The inverse of a 2x2 pivot, by rows.
+#[inline(always)]
+pub(super) fn inverse_of_pair<T: Entry>(
+    [first, coupling]: Pivot<T>,
+    second: T,
+    symmetry: Symmetry,
+) -> [[T::Wide; 2]; 2] {
+    let [a, b, c] = [first, coupling, second].map(T::widen);
+    let determinant = a * c - b * symmetry.mirror(b);
+    [[c, -symmetry.mirror(b)], [-b, a]].map(|row| row.map(|entry| entry / determinant))
+}

@@ -1,0 +1,61 @@
+//! What the factorisations of a panel share: the rules for pivots, and the recursion that leaves most
+//! work to matrix products.
+
+use std::ops::Range;
+
+use super::panel::{Pivot, Symmetry};
+
+/// Runs of so many columns are eliminated one by one.
+const NARROW: usize = 8;
+
+/// Sizes are those of the scaled matrix.
+#[derive(Clone, Copy)]
+pub(super) struct Rules {
+    pub symmetry: Symmetry,
+    /// Whether pivots are taken in their order, and must be positive.
+    pub definite: bool,
+    /// The least share of its column's largest entry that a pivot may be.
+    pub threshold: f64,
+    /// A column with no larger entry is taken for zero. Its pivot becomes 1, which makes the factors
+    /// those of a generalised inverse.
+    pub negligible: f64,
+}
+
+/// What became of a panel. Columns without a pivot have moved to its end, and are delayed.
+pub(super) struct Eliminated<T> {
+    pub pivots: Vec<Pivot<T>>,
+    /// The places among them of those that stand for zero.
+    pub null: Vec<usize>,
+}
+
+pub(super) trait Pivoting {
+    /// How many columns have their pivots.
+    fn done(&self) -> usize;
+
+    /// Tries once each column before `end` that has no pivot, and keeps those columns up to date.
+    fn sweep(&mut self, end: usize);
+
+    /// Brings `columns` up to date with the `pivots`.
+    fn update(&mut self, pivots: Range<usize>, columns: Range<usize>);
+
+    /// Takes every pivot that can be had among `width` columns.
+    fn eliminate_all(&mut self, width: usize) {
+        self.eliminate(0..width);
+        let mut before = 0;
+        while std::mem::replace(&mut before, self.done()) < self.done() && before < width {
+            self.sweep(width);
+        }
+    }
+
+    /// `columns` and all before them are up to date.
+    fn eliminate(&mut self, columns: Range<usize>) {
+        if columns.len() <= NARROW {
+            return self.sweep(columns.end);
+        }
+        let middle = columns.start + (columns.len() / 2).next_multiple_of(NARROW);
+        let before = self.done();
+        self.eliminate(columns.start..middle);
+        self.update(before..self.done(), middle..columns.end);
+        self.eliminate(middle..columns.end);
+    }
+}

@@ -1,0 +1,164 @@
+//! Scales a matrix so that the sizes of pivots can be compared, and hands its columns to the fronts.
+
+use super::super::sparse::{phase, probe};
+use super::super::{Sparse, Square};
+use super::panel::Symmetry;
+use crate::memory::cast;
+use crate::{Pattern, Result, Scalar, WideScalar, memory};
+
+/// Mirrored entries may differ by about this much after scaling, as rounding leaves them.
+const ASYMMETRY: f64 = 1e-6;
+
+/// Each pass halves the logarithm of what is left to do.
+const MOST_PASSES: usize = 12;
+
+/// What the rows and the columns are multiplied by.
+#[derive(Clone)]
+pub(super) struct Scales {
+    pub rows: Vec<f64>,
+    pub columns: Vec<f64>,
+}
+
+impl Scales {
+    /// For a unit diagonal. A row that has none gets a largest entry of 1 among those that do.
+    pub fn of_diagonal<W: WideScalar>(a: Square<'_, W>) -> Result<Self> {
+        let inverse = |size: f64| if size.recip().is_normal() { size.recip() } else { 0.0 };
+        let own = memory::collect((0..a.len()).map(|i| inverse(a.get(i, i).modulus().sqrt())))?;
+        let borrowed = |i| Some(inverse(largest_in_row(a, i, &own))).filter(|&scale| scale > 0.0);
+        let scale = |i: usize| if own[i] > 0.0 { own[i] } else { borrowed(i).unwrap_or(1.0) };
+        let rows = memory::collect((0..a.len()).map(scale))?;
+        Ok(Self { columns: rows.clone(), rows })
+    }
+
+    /// Brings the largest entry of each row and column near 1, with the same scales for both.
+    ///
+    /// Knight, Ruiz and Uçar, "A symmetry preserving algorithm for matrix scaling", SIAM J. Matrix
+    /// Anal. Appl. 35(3), 2014.
+    pub fn balanced<W: WideScalar>(mut self, a: Square<'_, W>) -> Self {
+        for _ in 0..MOST_PASSES {
+            let mut settled = true;
+            for (i, scale) in self.rows.iter_mut().enumerate() {
+                let size = *scale * largest_in_row(a, i, &self.columns);
+                settled &= size == 0.0 || (0.25..4.0).contains(&size);
+                divide(scale, size.sqrt());
+            }
+            self.columns.copy_from_slice(&self.rows);
+            if settled {
+                break;
+            }
+        }
+        self
+    }
+
+    /// Makes the largest entry of each row 1, and then that of each column.
+    pub fn equilibrated<W: WideScalar>(mut self, a: Square<'_, W>) -> Self {
+        let mut largest = vec![0.0f64; a.len()];
+        for (i, scale) in self.rows.iter_mut().enumerate() {
+            divide(scale, *scale * largest_in_row(a, i, &self.columns));
+            a.row(i).for_each(|(j, value)| largest[j] = largest[j].max(*scale * value.modulus()));
+        }
+        self.columns.iter_mut().zip(largest).for_each(|(scale, size)| divide(scale, *scale * size));
+        self
+    }
+
+    /// A row whose product with a fixed vector is not its column's, if there is one.
+    pub fn first_asymmetry<W: WideScalar>(
+        &self,
+        a: Square<'_, W>,
+        symmetry: Symmetry,
+    ) -> Option<usize> {
+        let x: Vec<_> = self.rows.iter().enumerate().map(|(i, scale)| scale * probe(i)).collect();
+        let mut differences = vec![W::zero(); a.len()];
+        for i in 0..a.len() {
+            let mut sum = W::zero();
+            for (j, value) in a.row(i) {
+                sum += value * x[j];
+                differences[j] -= symmetry.mirror(value) * x[i];
+            }
+            differences[i] += sum;
+        }
+        let allowed = |i: usize| 2.0 * ASYMMETRY * (a.pattern.span(i).len() as f64 + 1.0);
+        (0..a.len()).find(|&i| self.rows[i] * differences[i].modulus() > allowed(i))
+    }
+}
+
+fn divide(scale: &mut f64, size: f64) {
+    if (*scale / size).is_normal() {
+        *scale /= size;
+    }
+}
+
+fn largest_in_row<W: WideScalar>(a: Square<'_, W>, i: usize, scales: &[f64]) -> f64 {
+    let sizes = a.row(i).map(|(j, value)| (value.modulus() * scales[j]).to_bits());
+    f64::from_bits(sizes.max().unwrap_or(0))
+}
+
+/// The rows or the columns of a matrix, in the order of elimination.
+#[derive(Clone, Copy)]
+pub(super) struct Axis<'a> {
+    /// The one at each place, and the reverse.
+    pub order: &'a [u32],
+    pub places: &'a [u32],
+    pub scales: &'a [f64],
+}
+
+/// A matrix of wide values, scaled and permuted as it is read.
+pub(super) struct Scaled<'a> {
+    pub symmetry: Symmetry,
+    /// What each entry is multiplied by, and what is then added to the modulus of the diagonal.
+    pub sign: f64,
+    pub shift: f64,
+    /// The columns and then the rows, each with its own axis. A symmetric matrix's rows serve for both.
+    lines: [(Lines<'a>, Axis<'a>); 2],
+}
+
+#[derive(Clone, Copy)]
+struct Lines<'a> {
+    offsets: &'a [usize],
+    indices: &'a [u32],
+    values: &'a [u8],
+}
+
+impl<'a> Scaled<'a> {
+    /// `transposed` is needed only without symmetry.
+    pub fn new<W: WideScalar>(
+        (pattern, values): (&'a Pattern, &'a [W]),
+        transposed: Option<&'a Sparse<W>>,
+        [rows, columns]: [Axis<'a>; 2],
+        symmetry: Symmetry,
+    ) -> Self {
+        let by_row =
+            Lines { offsets: pattern.offsets(), indices: pattern.columns(), values: cast(values) };
+        let by_column = transposed.map_or(by_row, |it| Lines {
+            offsets: &it.offsets,
+            indices: &it.columns,
+            values: cast(&it.values),
+        });
+        Self { symmetry, sign: 1.0, shift: 0.0, lines: [(by_column, columns), (by_row, rows)] }
+    }
+
+    /// Visits the places and values from the diagonal on, in a column of the lower triangle or, for
+    /// triangle 1, in a row of the upper.
+    #[inline]
+    pub fn for_each_in_column<T: Scalar>(
+        &self,
+        triangle: usize,
+        place: u32,
+        mut visit: impl FnMut(usize, T),
+    ) {
+        let ((lines, own), (_, other)) = (self.lines[triangle], self.lines[1 - triangle]);
+        let line = own.order[place as usize] as usize;
+        let (span, scale) =
+            (lines.offsets[line]..lines.offsets[line + 1], self.sign * own.scales[line]);
+        let (values, mut diagonal) =
+            (&cast::<_, T::Wide>(lines.values)[span.clone()], T::zero().widen());
+        for (&index, &value) in lines.indices[span].iter().zip(values) {
+            let at = other.places[index as usize];
+            if at >= place {
+                let value = self.symmetry.mirror(value) * scale * other.scales[index as usize];
+                if at == place { diagonal = value } else { visit(at as usize, T::narrow(value)) }
+            }
+        }
+        visit(place as usize, T::narrow(diagonal + phase(diagonal) * self.shift));
+    }
+}

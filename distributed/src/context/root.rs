@@ -1,0 +1,53 @@
+//! Work that one rank does for all, on the cores of its whole node.
+
+use std::time::Duration;
+
+use biloba_core::{Result, error};
+
+use super::Context;
+
+pub(crate) const ROOT: usize = 0;
+
+/// MPI waits by spinning, which would keep the very cores that are lent.
+const NAP: Duration = Duration::from_micros(300);
+
+impl Context {
+    /// Runs `work` on the root alone, where it yields `Some`. If it `is_long`, the other ranks sleep,
+    /// and rayon has the threads of all ranks on the root's node. Collective.
+    pub(crate) fn on_root<R: Send>(
+        &self,
+        is_long: bool,
+        work: impl FnOnce() -> Result<R> + Send,
+    ) -> Result<Option<R>> {
+        let (comm, node) = (self.comm(), &self.0.node);
+        let outcome = match comm.rank() {
+            ROOT if is_long && comm.size() > 1 && node.threads > self.threads() => {
+                let cores = node.cores.clone();
+                rayon::ThreadPoolBuilder::new()
+                    .num_threads(node.threads)
+                    .thread_name(|index| format!("biloba-node-{index}"))
+                    .start_handler(move |_| super::cores::allow(&cores))
+                    .build()
+                    .map_err(|cause| {
+                        error!(Limit, "cannot start {} threads: {cause}", node.threads)
+                    })
+                    .and_then(|pool| pool.install(work).map(Some))
+            }
+            ROOT => self.install(work).map(Some),
+            _ => Ok(None),
+        };
+        if is_long {
+            let mut finished = comm.start_barrier()?;
+            while comm.rank() != ROOT && !finished.test()? {
+                std::thread::sleep(NAP);
+            }
+            finished.wait()?;
+        }
+        comm.agree(outcome)
+    }
+
+    /// The threads that [`on_root`](Self::on_root) would have, if this rank were the root.
+    pub(crate) fn node_threads(&self) -> usize {
+        self.0.node.threads
+    }
+}

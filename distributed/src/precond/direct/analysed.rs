@@ -1,0 +1,85 @@
+//! A gathered matrix with its symbolic phase, which tells all ranks what factoring it would cost.
+
+use std::sync::Arc;
+
+use biloba_core::factor::{Analysis, Cost, DirectKind, DirectOptions, Square};
+use biloba_core::{Pattern, Precision, Result, WideScalar, ensure};
+
+use super::super::{Kind, Precond, Purpose};
+use super::gather::Gathered;
+use crate::Matrix;
+use crate::context::ROOT;
+
+pub(crate) const DEFAULT_LIMIT_MB: usize = 2000;
+
+/// Smaller matrices are done before other ranks' cores could be borrowed.
+pub(super) const MANY_ENTRIES: u64 = 50_000;
+
+pub(crate) struct Analysed<W> {
+    /// On the root, unless there are no rows.
+    pub(super) whole: Option<(Gathered<W>, Arc<Analysis>)>,
+    pub cost: Cost,
+}
+
+impl<W: WideScalar> Analysed<W> {
+    /// Factors past the memory limit are an error. Collective.
+    pub fn new(a: &Matrix<W>, options: DirectOptions) -> Result<Self> {
+        let (context, size) = (a.context(), [a.shape().0, a.entries()]);
+        ensure!(
+            size[0] < u32::MAX.into(),
+            Limit,
+            "{} cannot gather {} rows",
+            options.kind,
+            size[0]
+        );
+        let screen = |block: Square<'_, W>| options.screen::<W>(block.pattern, size);
+        // No rank's own rows may decide what is reproducible.
+        let is_late = context.is_reproducible();
+        context.comm().agree(match is_late {
+            true => options.screen::<W>(&Pattern::new(0, vec![0], Vec::new())?, size),
+            false => context.install(|| a.with_local_square(screen)),
+        })?;
+        let gathered = Gathered::of(a)?;
+        let analyse = |whole: Square<'_, W>| {
+            is_late.then(|| screen(whole)).transpose()?;
+            Analysis::new(whole, &options).map(Arc::new)
+        };
+        let analyse = || gathered.as_ref().map(|whole| whole.with_square(analyse)).transpose();
+        let analysis = context.on_root(a.entries() > MANY_ENTRIES, analyse)?.flatten();
+
+        let mut figures = analysis.as_ref().map_or([0.0; 4], |analysis| {
+            let Cost { flops, bytes, peak_bytes, precision } = analysis.cost(&options);
+            [flops, bytes, peak_bytes, f64::from(precision == Precision::F32)]
+        });
+        context.comm().broadcast(&mut figures, ROOT)?;
+        let [flops, bytes, peak_bytes, narrow] = figures;
+        let precision = if narrow == 0.0 { Precision::F64 } else { Precision::F32 };
+        Ok(Self {
+            whole: gathered.zip(analysis),
+            cost: Cost { flops, bytes, peak_bytes, precision },
+        })
+    }
+}
+
+impl Precond {
+    /// For LU, Cholesky or LDLT.
+    pub(crate) fn direct_options<W: WideScalar>(
+        &self,
+        a: &Matrix<W>,
+        purpose: Purpose,
+    ) -> DirectOptions {
+        let precision = self.precision.or((!purpose.refined).then_some(Precision::F64));
+        DirectOptions {
+            kind: match self.kind {
+                Kind::Cholesky => DirectKind::Cholesky,
+                Kind::Ldlt => DirectKind::Ldlt,
+                _ => DirectKind::Lu,
+            },
+            precision: precision.map(|precision| W::KIND.with(precision).compute().precision),
+            limit_mb: self.memory_limit_mb.unwrap_or(DEFAULT_LIMIT_MB),
+            singular: a.hints.null_space.is_some(),
+            tolerant: false,
+            deadline: purpose.deadline,
+        }
+    }
+}

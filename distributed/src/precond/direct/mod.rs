@@ -1,0 +1,162 @@
+//! LU, Cholesky and LDLT of the whole matrix, which is gathered on one rank.
+
+mod analysed;
+mod gather;
+
+use std::sync::{Arc, Mutex, PoisonError};
+
+use biloba_core::factor::{Analysis, Direct, DirectOptions, Findings};
+use biloba_core::parallel::lock;
+use biloba_core::{Block, Deadline, LinOp, Precision, Result, WideScalar, ensure, memory};
+
+use self::analysed::MANY_ENTRIES;
+pub(crate) use self::analysed::{Analysed, DEFAULT_LIMIT_MB};
+use self::gather::Gathered;
+pub(super) use self::gather::gathered_rows;
+use super::adapter::Adapter;
+use super::{Kind, Pivots, Preconditioner};
+use crate::context::ROOT;
+use crate::{Context, Matrix, View};
+
+pub(crate) struct GatheredFactors<W> {
+    name: Kind,
+    context: Context,
+    options: DirectOptions,
+    /// The rows of each rank.
+    sizes: Vec<usize>,
+    root: Mutex<Root<W>>,
+    adapter: Adapter,
+    /// `None` after a refresh that failed.
+    findings: Option<Findings>,
+}
+
+/// Empty on the other ranks.
+struct Root<W> {
+    analysis: Option<Arc<Analysis>>,
+    factors: Option<Direct<W>>,
+    b: Vec<W>,
+    x: Vec<W>,
+    /// The global number of each gathered row, if the factors go by those.
+    order: Vec<u64>,
+}
+
+impl<W: WideScalar> Root<W> {
+    /// Sets `x` from `b`, which it may overwrite.
+    fn solve(&mut self) {
+        let Self { factors: Some(factors), b, x, order, .. } = self else { return };
+        if order.is_empty() {
+            return factors.solve(b, x);
+        }
+        order.iter().zip(&*b).for_each(|(&row, &value)| x[row as usize] = value);
+        factors.solve(x, b);
+        order.iter().zip(x).for_each(|(&row, value)| *value = b[row as usize]);
+    }
+}
+
+impl<W: WideScalar> GatheredFactors<W> {
+    /// Collective.
+    pub fn new(
+        name: Kind,
+        a: &Matrix<W>,
+        analysed: &Analysed<W>,
+        options: DirectOptions,
+    ) -> Result<Self> {
+        let (context, whole) = (a.context(), analysed.whole.as_ref());
+        let len = if whole.is_some() { a.shape().0 as usize } else { 0 };
+        let (b, x) =
+            context.comm().agree(memory::zeros(len).and_then(|b| Ok((b, memory::zeros(len)?))))?;
+        let in_global_order = context.is_reproducible() && whole.is_some();
+        let order = if in_global_order { gathered_rows(a.row_partition()) } else { Vec::new() };
+        let analysis = whole.map(|(_, analysis)| analysis.clone());
+        let mut built = Self {
+            name,
+            context: context.clone(),
+            options,
+            sizes: a.row_partition().sizes(),
+            root: Mutex::new(Root { analysis, factors: None, b, x, order }),
+            adapter: Adapter::on_host(context, W::KIND),
+            findings: None,
+        };
+        built.factor(a, whole.map(|(whole, _)| whole))?;
+        built.options.deadline = Deadline::default();
+        Ok(built)
+    }
+
+    /// Collective.
+    fn factor(&mut self, a: &Matrix<W>, whole: Option<&Gathered<W>>) -> Result<()> {
+        let (options, root) =
+            (&self.options, self.root.get_mut().unwrap_or_else(PoisonError::into_inner));
+        // The old factors go first, since the limit has no room for both.
+        (root.factors, self.findings) = (None, None);
+        let factor = |(whole, analysis): (&Gathered<W>, _)| {
+            whole.with_square(|a| Direct::new(a, analysis, options))
+        };
+        let factor = || whole.zip(root.analysis.as_ref()).map(factor).transpose();
+        root.factors = self.context.on_root(a.entries() > MANY_ENTRIES, factor)?.flatten();
+        let own = root.factors.as_ref().map(Direct::findings).unwrap_or_default();
+        self.findings = Some(self.context.comm().broadcast_serialized(&own, ROOT)?);
+        Ok(())
+    }
+
+    fn solve(&self, b: &Block, x: &mut Block) -> Result<()> {
+        let (comm, rows, columns) = (self.context.comm(), b.rows(), b.columns());
+        let (b, x) = (b.values::<W>()?, x.values_mut::<W>()?);
+        let root = &mut *lock(&self.root);
+        for column in (0..columns).map(|j| j * rows..(j + 1) * rows) {
+            comm.gather_uneven(&b[column.clone()], &mut root.b, &self.sizes, ROOT)?;
+            root.solve();
+            comm.scatter_uneven(&root.x, &mut x[column], &self.sizes, ROOT)?;
+        }
+        Ok(())
+    }
+}
+
+impl<W: WideScalar> LinOp for GatheredFactors<W> {
+    fn apply(&self, x: &Block, y: &mut Block) -> Result<()> {
+        let kind = self.options.kind;
+        ensure!(
+            self.findings.is_some(),
+            Numerical,
+            "{kind} has no factors, since its last refresh failed"
+        );
+        self.adapter.apply(x, y, |x, y| self.solve(x, y))
+    }
+}
+
+impl<W: WideScalar> Preconditioner<W> for GatheredFactors<W> {
+    fn refresh(&mut self, a: &Matrix<W>) -> Result<()> {
+        self.factor(a, Gathered::of(a)?.as_ref())
+    }
+
+    fn can_widen(&self) -> bool {
+        self.options.precision.is_none() && self.findings.is_some_and(|found| found.could_be_wider)
+    }
+
+    fn widen(&mut self, a: &Matrix<W>) -> Result<()> {
+        self.options.precision = Some(Precision::F64);
+        self.refresh(a)
+    }
+
+    fn pivots(&self) -> Pivots {
+        let Findings { inertia, is_singular, dependent_row, .. } =
+            self.findings.unwrap_or_default();
+        Pivots { inertia, is_singular, dependent_row }
+    }
+
+    fn view(&self) -> View {
+        let Findings { values, is_narrow, is_dissected, shift, .. } =
+            self.findings.unwrap_or_default();
+        let precision = if is_narrow { Precision::F32 } else { Precision::F64 };
+        let order = if is_dissected { "nested dissection" } else { "approximate minimum degree" };
+        let notes = [
+            Some(format!("in {precision}, ordered by {order}")),
+            (self.context.comm().size() > 1).then(|| format!("gathered on rank {ROOT}")),
+            (shift > 0.0).then(|| {
+                format!("nearly singular, so the scaled diagonal is shifted by {shift:.0e}")
+            }),
+            super::host_note(&self.context),
+        ];
+        let notes = notes.into_iter().flatten().chain(self.pivots().notes());
+        notes.fold(View::new(self.name, values as u64), View::note)
+    }
+}

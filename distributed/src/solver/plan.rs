@@ -1,0 +1,153 @@
+//! The stages that `auto` may run, from the cheapest to the strongest.
+
+use biloba_core::Precision;
+
+use super::facts::{Diagonal, Facts};
+use super::method::{Algorithm, Method};
+use crate::Precond;
+use crate::precond::Kind;
+
+/// Up to this many rows, a direct factorisation is about as cheap as any other set-up.
+const SMALL: u64 = 2000;
+
+/// The stages that have not been tried. What the user has named is the same in all.
+pub(super) struct Plan {
+    stages: Vec<(Suits, Method)>,
+    /// Whether the matrix is known not to be definite.
+    indefinite: bool,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Suits {
+    Any,
+    Definite,
+    Indefinite,
+}
+
+impl Plan {
+    pub fn only(method: Method) -> Self {
+        Self { stages: vec![(Suits::Any, method)], indefinite: false }
+    }
+
+    /// Unless a stage `can_give_way` after it has been built, none is a mere attempt.
+    pub fn new(method: &Method, facts: Facts, can_give_way: bool) -> Self {
+        let is_named = method.solver != Algorithm::Auto;
+        let stage = |(suits, solver, precond)| {
+            (
+                suits,
+                Method {
+                    solver: if is_named { method.solver } else { solver },
+                    precond,
+                    ..method.clone()
+                },
+            )
+        };
+        let mut stages: Vec<_> = match facts.diagonal {
+            Some(diagonal) if method.precond.kind == Kind::Auto => {
+                let inner = (method.solver == Algorithm::Ir).then(|| {
+                    let inner = Precond::solver(Method::auto().rtol(1e-3).max_iters(500));
+                    let precision = method.precond.precision.unwrap_or(Precision::F32);
+                    (Suits::Any, Algorithm::Ir, inner.precision(precision))
+                });
+                let chosen =
+                    preconditioners(method.solver, facts, diagonal, can_give_way).into_iter();
+                let chosen = chosen.filter_map(|(suits, solver, kind)| {
+                    Some((suits, solver, configure(&method.precond, kind, solver, facts)?))
+                });
+                inner.into_iter().chain(chosen).map(stage).collect()
+            }
+            _ if is_named => return Self::only(method.clone()),
+            _ => {
+                let solvers = solvers(&method.precond, facts).into_iter();
+                solvers.map(|solver| stage((Suits::Any, solver, method.precond.clone()))).collect()
+            }
+        };
+        stages.dedup();
+        let needs_definite = method.solver.needs_symmetry() && method.solver != Algorithm::Minres;
+        Self { stages, indefinite: !facts.may_be_definite() && !needs_definite }
+    }
+
+    /// The place and the method of each stage that suits what is known.
+    pub fn open(&self) -> impl Iterator<Item = (usize, &Method)> {
+        let closed = if self.indefinite { Suits::Definite } else { Suits::Indefinite };
+        let stages = self.stages.iter().enumerate();
+        stages.filter(move |(_, stage)| stage.0 != closed).map(|(place, stage)| (place, &stage.1))
+    }
+
+    pub fn remove(&mut self, place: usize) {
+        drop(self.stages.remove(place));
+    }
+
+    pub fn rule_out_definite(&mut self) {
+        self.indefinite = true;
+    }
+}
+
+/// The methods to try around a preconditioner that is settled.
+fn solvers(precond: &Precond, facts: Facts) -> Vec<Algorithm> {
+    let varies = precond.has(&[Kind::Solver]);
+    let keeps_symmetry = !precond.has(&[Kind::Ilut, Kind::Lu, Kind::Ldlt, Kind::Mumps]);
+    let is_definite = precond.kind == Kind::None || precond.absolute == Some(true);
+    let cg = facts.may_be_definite() && keeps_symmetry;
+    let minres = (facts.hermitian && is_definite) || (cg && precond.has(&[Kind::Jacobi, Kind::Ic]));
+    // AMG rounds its vectors, so it is not quite linear, and GMRES would need a restart for that.
+    let flexible = varies || precond.has(&[Kind::Amg]);
+    let solvers = [
+        cg.then_some(if varies { Algorithm::Fcg } else { Algorithm::Cg }),
+        minres.then_some(Algorithm::Minres),
+        Some(if flexible { Algorithm::Fgmres } else { Algorithm::Gmres }),
+    ];
+    solvers.into_iter().flatten().collect()
+}
+
+fn preconditioners(
+    solver: Algorithm,
+    facts: Facts,
+    diagonal: Diagonal,
+    can_give_way: bool,
+) -> Vec<(Suits, Algorithm, Kind)> {
+    use Algorithm::{Auto, Bicgstab, Cg, Gmres, Minres};
+    use Suits::{Any, Definite, Indefinite};
+    let (large, dominant) = (facts.rows > SMALL, diagonal == Diagonal::Dominant);
+    let hermitian = if solver == Auto { facts.hermitian } else { solver.needs_symmetry() };
+    let (general, strong) = (!solver.needs_symmetry(), dominant || diagonal == Diagonal::Strong);
+    let direct = if facts.hermitian || facts.symmetric { Kind::Ldlt } else { Kind::Lu };
+    let minres = solver == Minres || (solver == Auto && hermitian && can_give_way);
+    let stages = [
+        (hermitian && dominant, Definite, Cg, Kind::Jacobi),
+        (hermitian && large, Definite, Cg, Kind::Amg),
+        (hermitian && large, Definite, Cg, Kind::Ic),
+        (hermitian, Definite, Cg, Kind::Cholesky),
+        (!hermitian && dominant, Any, Bicgstab, Kind::Jacobi),
+        (!hermitian && large && strong, Any, Bicgstab, Kind::Amg),
+        (!hermitian && large && strong, Any, Bicgstab, Kind::Ilu),
+        (general && !large, if hermitian { Indefinite } else { Any }, Gmres, direct),
+        (minres, Indefinite, Minres, Kind::Jacobi),
+        (general, Any, Gmres, Kind::Ilut),
+        (general && large, if hermitian { Indefinite } else { Any }, Gmres, direct),
+        (!general, Any, Cg, Kind::None),
+    ];
+    stages
+        .into_iter()
+        .filter(|stage| stage.0)
+        .map(|(_, suits, solver, kind)| (suits, solver, kind))
+        .collect()
+}
+
+/// A preconditioner of `kind` with the settings of `auto`, or what must do in its place.
+fn configure(auto: &Precond, kind: Kind, solver: Algorithm, facts: Facts) -> Option<Precond> {
+    let kind = match facts.diagonal {
+        _ if !(facts.reproducible && kind.follows_partition()) => kind,
+        // AMG has gone before these, and Jacobi would be a step down that stays.
+        _ if matches!(kind, Kind::Ic | Kind::Ilu) => return None,
+        _ => {
+            return Some(Precond { precision: auto.precision, ..Precond::jacobi().absolute(true) });
+        }
+    };
+    Some(Precond {
+        precision: auto.precision,
+        memory_limit_mb: auto.memory_limit_mb.filter(|_| kind.is_gathered()),
+        absolute: (solver == Algorithm::Minres).then_some(true),
+        ..Precond::of(kind)
+    })
+}

@@ -1,0 +1,43 @@
+//! The operators of a solver.
+
+use std::sync::Arc;
+
+use biloba_core::{Deadline, LinOp, Precision, WideScalar};
+
+use super::Method;
+use crate::null_space::Basis;
+use crate::precond::Purpose;
+use crate::{Matrix, Partition};
+
+/// Refining factors in f32 may take so many iterations.
+const ROOM_TO_REFINE: usize = 30;
+
+pub(super) struct Problem<W: WideScalar> {
+    pub rows: Partition,
+    pub a: Arc<dyn LinOp>,
+    /// What preconditioners are built from.
+    pub matrix: Option<Matrix<W>>,
+    pub null_space: Option<Arc<Basis>>,
+    /// The user's own.
+    pub preconditioner: Option<Arc<dyn LinOp>>,
+    pub vectors: Precision,
+    /// What it is solved for, if that is to precondition something else.
+    pub outer: Option<Purpose>,
+}
+
+impl<W: WideScalar> Problem<W> {
+    pub fn purpose(&self, method: &Method, deadline: Deadline) -> Purpose {
+        let has_room = method.stop(self.vectors).max_iterations >= ROOM_TO_REFINE;
+        Purpose {
+            vectors: self.vectors,
+            symmetric: method.solver.needs_symmetry(),
+            refined: self.outer.is_none() && has_room,
+            deadline: self.outer.map_or(deadline, |outer| outer.deadline),
+        }
+    }
+
+    /// On any rank. Collective.
+    pub fn has_passed(&self, deadline: Deadline) -> bool {
+        self.rows.context().comm().agree(deadline.check()).is_err()
+    }
+}
