@@ -1,11 +1,12 @@
 #!/usr/bin/env python3
 """Time biloba and PETSc in turn on the systems of applications.py, on two ranks.
 
-    compare_applications.py BILOBA PEER_DIR [--only NAME ...] [--at-least MEAN] [--each-at-least RATIO]
+    compare_applications.py BILOBA PEER_DIR [--direct] [--only NAME ...] [--at-least MEAN] [--each-at-least RATIO]
 
 Set-up and solve to 1e-8. biloba is given no method, and those of the hints that it takes. The peer is
 given all hints, and runs the fastest configuration found among PETSc's own methods, hypre and MUMPS.
-A system that biloba has not solved within a minute and a half fails the run.
+A system that biloba has not solved within a minute and a half fails the run. With --direct, biloba is given
+the name of a direct solver, and the peer is MUMPS.
 """
 
 import argparse
@@ -20,7 +21,12 @@ from compare import BOOMERAMG, HERE, JACOBI_CG, Mode, Result, add_options, launc
 
 SECONDS = 90
 RIGID_BODY = "--block-size 3 --coordinates {}.coordinates.mtx"
-HINTS = {"bracket": RIGID_BODY, "lever": RIGID_BODY, "pressure": "--null-space constants"}
+HINTS = {
+    "bracket": RIGID_BODY,
+    "lever": RIGID_BODY,
+    "pressure": "--null-space constants",
+    "elasticity": "--block-size 3",
+}
 
 UNAGGRESSIVE = BOOMERAMG.removesuffix(" -pc_hypre_boomeramg_agg_nl 1")
 AMG_CG = f"-ksp_type cg {BOOMERAMG}"
@@ -29,6 +35,7 @@ SCHUR = (
     "-fields -ksp_type gmres -ksp_gmres_restart 100 -pc_type fieldsplit -pc_fieldsplit_type schur "
     "-pc_fieldsplit_schur_fact_type upper -fieldsplit_u_ksp_type preonly -fieldsplit_p_ksp_type preonly "
 ) + BOOMERAMG.replace("-pc_", "-fieldsplit_u_pc_")
+MUMPS = "-ksp_type richardson -pc_factor_mat_solver_type mumps"
 ELLIPTIC = {
     "tets": [AMG_CG],
     "quadratic": [AMG_CG],
@@ -44,13 +51,24 @@ OTHERS = {
     "stokes": [f"{SCHUR} -schur -1 -fieldsplit_p_pc_type bjacobi"],
     "oseen": [f"{SCHUR} -pc_fieldsplit_schur_precondition selfp {UNAGGRESSIVE.replace('-pc_', '-fieldsplit_p_pc_')}"],
     "maxwell": ["-ksp_type cg -pc_type hypre -pc_hypre_type ams -edges"],
-    "waves": ["-ksp_type richardson -pc_type cholesky -pc_factor_mat_solver_type mumps"],
+    "waves": [f"{MUMPS} -pc_type cholesky"],
+}
+# A case is a system's name, and then any options of its own for biloba.
+DIRECT = {
+    "waves --precond ldlt": OTHERS["waves"],
+    "bracket --precond cholesky": [f"{MUMPS} -pc_type cholesky -matload_spd"],
+    "oseen --precond lu": [f"{MUMPS} -pc_type lu"],
 }
 SOLVE = f"solve --profile --max-seconds {SECONDS}"
 MODES = {
     "applications": Mode("Applications that are a job for multigrid", SOLVE, ELLIPTIC),
     "beyond": Mode("Saddle points, edge elements and waves", SOLVE, OTHERS),
+    "direct": Mode("Direct solvers, against MUMPS", SOLVE, DIRECT),
 }
+
+
+def hints_for(system: Path) -> list[str]:
+    return [word.format(system.with_suffix("")) for word in HINTS.get(system.stem, "").split()]
 
 
 def measure(command: list[object]) -> tuple[float, int, float]:
@@ -64,19 +82,27 @@ def measure(command: list[object]) -> tuple[float, int, float]:
 def compare(args: argparse.Namespace, mode: str) -> Iterator[Result]:
     biloba, petsc = launchers(args)
     folder = args.systems or args.peer_dir / "applications"
-    for name, peers in MODES[mode].peers.items():
+    for case, peers in MODES[mode].peers.items():
+        name, *own_options = case.split()
         if args.only and name not in args.only:
             continue
         path = folder / f"{name}.petsc"
         if not path.exists():
             output_of([args.peer_dir / "bin" / "python", HERE / "applications.py", folder, name])
-        hints = [word.format(folder / name) for word in HINTS.get(name, "").split()]
-        ours = [*biloba, *MODES[mode].command.split(), path, "--json", "--threads", 1, *hints]
+        ours = [
+            *biloba,
+            *MODES[mode].command.split(),
+            path,
+            "--json",
+            "--threads",
+            1,
+            *(own_options or hints_for(path)),
+        ]
         commands = [ours] + [[*petsc, path, "-rhs", *peer.split()] for peer in peers]
         times = [[measure(command) for command in commands] for _ in range(args.rounds)]
         mine, *theirs = map(statistics.median_low, zip(*times))
         best = min(theirs)
-        result = Result(mode, name, rows_of(path), mine[0], mine[1], best[0], best[1], mine[2], best[2])
+        result = Result(mode, case, rows_of(path), mine[0], mine[1], best[0], best[1], mine[2], best[2])
         print(result, flush=True)
         yield result
 
@@ -86,13 +112,15 @@ def main() -> None:
     parser.add_argument("biloba", type=Path)
     parser.add_argument("peer_dir", type=Path)
     add_options(parser)
+    parser.add_argument("--direct", action="store_true")
     parser.add_argument("--at-least", type=float, default=0, help="fail under this geometric mean")
     parser.add_argument("--each-at-least", type=float, default=0)
     args = parser.parse_args()
     if args.sizes:
         parser.error("--sizes is for compare.py: write other scales with applications.py, and name them by --systems")
 
-    ratios = [result.ratio for mode in MODES for result in compare(args, mode)]
+    modes = ["direct"] if args.direct else ["applications", "beyond"]
+    ratios = [result.ratio for mode in modes for result in compare(args, mode)]
     if not ratios:
         parser.error("--only leaves no system")
     solved = [ratio for ratio in ratios if ratio]

@@ -4,7 +4,7 @@
     peers/run.py [MODE ...] [--sizes NAME:SIZE ...] [--add]
     peers/run.py --redraw
 
-Needs Rust, MPI and micromamba. compare_applications.py describes the first two modes, and compare.py the
+Needs Rust, MPI and micromamba. compare_applications.py describes the first three modes, and compare.py the
 others. Results are saved as they come.
 """
 

@@ -69,7 +69,8 @@ rank_test!(a_repeated_solve_allocates_nothing, [2], |comm| {
 rank_test!(applying_factors_again_allocates_nothing, [2], |comm| {
     let context = Context::builder().threads(2).build(comm).unwrap();
     // The first is large enough for both threads, and the second for dense kernels in `faer`.
-    let cases = [(&["ic", "ilu"][..], [12, 12, 440]), (&["ilut", "lu", "cholesky"], [9, 9, 9])];
+    let cases =
+        [(&["ic", "ilu"][..], [12, 12, 440]), (&["ilut", "lu", "cholesky", "ldlt"], [9, 9, 9])];
     for (names, extents) in cases {
         let a = problems::poisson::<f32>(&context, &extents).unwrap();
         let b = Vector::zeros_with_columns(a.row_partition(), 2).unwrap();

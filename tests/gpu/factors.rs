@@ -10,7 +10,7 @@ gpu_tests!(on [2] => factors_follow_the_cpu);
 
 fn factors_follow_the_cpu(machine: Machine, comm: &Communicator) {
     let (cpu, gpu) = (context(comm), machine.builder().build(comm).unwrap());
-    for name in ["ic", "ilu", "ilut", "lu", "cholesky"] {
+    for name in ["ic", "ilu", "ilut", "lu", "cholesky", "ldlt"] {
         assert_eq!(apply::<f64>(&gpu, name), apply::<f64>(&cpu, name), "{name}");
         assert_eq!(apply::<f32>(&gpu, name), apply::<f32>(&cpu, name), "{name}");
     }

@@ -1,6 +1,6 @@
 //! Incomplete and complete factorisations, against dense ones.
 
-use biloba::ErrorKind::{Limit, Numerical};
+use biloba::ErrorKind::Numerical;
 use biloba::comm::testing::{check, rank_test};
 use biloba::{
     C32, C64, Context, Matrix, Method, NullSpace, Partition, Precision, Precond, Result, Scalar,
@@ -15,11 +15,11 @@ use crate::support::{Noise, any_precision};
 
 type Dense = DMatrix<C64>;
 
-fn spread<T: Scalar>(partition: &Partition, whole: &Dense) -> Matrix<T> {
+pub fn spread<T: Scalar>(partition: &Partition, whole: &Dense) -> Matrix<T> {
     Matrix::from_nalgebra(partition, partition, &CsrMatrix::from(&whole.map(T::from_c64))).unwrap()
 }
 
-fn small(context: &Context, entries: &[f64]) -> Matrix<f64> {
+pub fn small(context: &Context, entries: &[f64]) -> Matrix<f64> {
     let n = entries.len().isqrt();
     let whole = DMatrix::from_row_slice(n, n, entries).map(C64::from);
     spread(&Partition::uniform(context, n as u64).unwrap(), &whole)
@@ -63,7 +63,12 @@ fn without_fill(a: &Dense) -> Dense {
 }
 
 /// Whether the preconditioner of `a` is the inverse of `model`, on this rank's rows. Collective.
-fn inverts<T: Scalar>(precond: Precond, a: &Matrix<T>, model: &Dense, error: f64) -> Result<bool> {
+pub fn inverts<T: Scalar>(
+    precond: Precond,
+    a: &Matrix<T>,
+    model: &Dense,
+    error: f64,
+) -> Result<bool> {
     let partition = a.row_partition();
     let (b, whole_b) = whole_vector::<T>(partition, 2, &mut Noise(5));
     let mut x = b.duplicate()?;
@@ -106,6 +111,7 @@ fn equal_dense_factors<T: Scalar>(context: &Context) {
             ("IC", holds(Precond::ic(), &definite, &without_fill(&blocks(&definite)))?),
             ("ILUT", holds(complete, &rotated, &blocks(&rotated))?),
             ("LU", holds(Precond::lu(), &rotated, &rotated)?),
+            ("LDLT", holds(Precond::ldlt(), &definite, &definite)?),
             ("Cholesky", holds(Precond::cholesky(), &definite, &definite)?),
         ])
     });
@@ -120,7 +126,7 @@ rank_test!(factors_equal_dense_ones, [1, 3], |comm| {
 });
 
 /// The iterations of a solve that must converge, and the preconditioner's view.
-fn solve(method: Method, a: &Matrix<f64>) -> (usize, View) {
+pub fn solve(method: Method, a: &Matrix<f64>) -> (usize, View) {
     let exact = Vector::from_fn(a.row_partition(), |i| (i % 7) as f64 + 1.0).unwrap();
     let (mut b, mut x) = (exact.duplicate().unwrap(), Vector::zeros(a.row_partition()).unwrap());
     a.apply(&exact, &mut b).unwrap();
@@ -129,7 +135,7 @@ fn solve(method: Method, a: &Matrix<f64>) -> (usize, View) {
     (iterations, solver.view().parts.remove(0))
 }
 
-fn says(view: &View, words: &str) -> bool {
+pub fn says(view: &View, words: &str) -> bool {
     view.notes.iter().any(|note| note.contains(words))
 }
 
@@ -141,7 +147,7 @@ rank_test!(one_rank_s_failure_reaches_all, [1, 3], |comm| {
     for precond in [Precond::ic(), Precond::cholesky()] {
         fails(precond, &[1.0, 0.0, 0.0, 0.0], "has a zero in row 1");
     }
-    for name in ["ic", "ilu", "ilut", "lu", "cholesky"] {
+    for name in ["ic", "ilu", "ilut", "lu", "cholesky", "ldlt"] {
         fails(name.parse().unwrap(), &[1.0, 0.0, 0.0, f64::NAN], "NaN in row 1");
     }
     fails(Precond::cholesky(), &[1.0, 0.0, 0.0, -1.0], "changes sign in row 1");
@@ -149,21 +155,9 @@ rank_test!(one_rank_s_failure_reaches_all, [1, 3], |comm| {
     fails(Precond::cholesky(), &[0.3, -0.3, -0.3, 0.3], "indefinite or singular");
     fails(Precond::cholesky(), &[2.0, 1.0, 0.0, 2.0], "Hermitian");
     fails(Precond::lu(), &[1.0, 0.0, 1.0, 0.0], "singular");
-
-    let a = problems::poisson::<f64>(&context, &[16, 16, 16]).unwrap();
-    for precond in [Precond::lu(), Precond::cholesky()] {
-        assert_fails(precond.clone().memory_limit_mb(1).build(&a), Limit, "at least 2 MB");
-        assert_fails(precond.memory_limit_mb(2).build(&a), Limit, "would take about");
-    }
 });
 
-#[test]
-fn a_sample_refuses_a_large_matrix() {
-    let a = problems::poisson::<f64>(&Context::local().unwrap(), &[20, 20, 200]).unwrap();
-    assert_fails(Precond::cholesky().memory_limit_mb(50).build(&a), Limit, "more than");
-}
-
-rank_test!(singular_matrices_get_a_small_shift, [1, 2], |comm| {
+rank_test!(consistent_singular_systems_are_solved, [1, 2], |comm| {
     let context = context(comm);
     let mut path = DMatrix::from_fn(30, 30, |i, j| -f64::from(i.abs_diff(j) == 1));
     path.set_diagonal(&-path.column_sum());
@@ -218,6 +212,28 @@ fn a_dense_row_changes_nothing() {
     }
 }
 
+rank_test!(constraints_whose_unknowns_are_on_other_ranks_get_pivots, [2, 3], |comm| {
+    let (unknowns, n) = (120, 179);
+    let lower = DMatrix::from_fn(n, n, |i, j| match (i.checked_sub(unknowns), j < unknowns) {
+        (None, _) => 1.1 * f64::from(i == j) - f64::from(i == j + 1),
+        (Some(k), true) => f64::from(j == 2 * k) - f64::from(j == 2 * k + 2),
+        _ => 0.0,
+    });
+    let a = small(&context(comm), (&lower + lower.transpose()).as_slice());
+    for precond in [Precond::ilu(), Precond::ilut()] {
+        assert!(solve(Method::gmres().restart(100).precond(precond), &a).0 <= 100);
+    }
+});
+
+#[test]
+fn ic_is_shifted_until_it_is_useful() {
+    let line = problems::poisson::<f64>(&Context::local().unwrap(), &[30, 30]).unwrap();
+    let plate = line.multiply(&line).unwrap();
+    let (iterations, view) = solve(Method::cg().precond(Precond::ic()), &plate);
+    let (plain, _) = solve(Method::cg().precond(Precond::jacobi()), &plate);
+    assert!(says(&view, "shifted") && 3 * iterations < 2 * plain, "{iterations}, {plain}, {view}");
+}
+
 #[test]
 fn ilut_keeps_to_its_fill() {
     let a = problems::poisson::<f64>(&Context::local().unwrap(), &[10, 10, 10]).unwrap();
@@ -250,7 +266,7 @@ rank_test!(a_refresh_equals_a_new_build, [1, 3], |comm| {
     let new = old.map_with_location(|i, j, value| value * -1e9 * ((i + 1) * (j + 1)) as f64);
     let (old, new) = (spread::<f64>(&partition, &old), spread::<f64>(&partition, &new));
     let b = Vector::from_fn(&partition, |i| (i % 3) as f64).unwrap();
-    for name in ["ic", "ilu", "ilut", "lu", "cholesky"] {
+    for name in ["ic", "ilu", "ilut", "lu", "cholesky", "ldlt"] {
         let method = Method::gmres().precond(name.parse().unwrap());
         let mut refreshed = method.build(&old).unwrap();
         refreshed.refresh(&new).unwrap();

@@ -4,6 +4,7 @@ mod amg;
 mod amg_choices;
 mod amg_hints;
 mod amg_singular;
+mod direct;
 mod domains;
 mod factors;
 #[path = "../support/layout.rs"]

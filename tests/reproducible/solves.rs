@@ -32,6 +32,7 @@ fn configurations() -> Vec<Method> {
         Method::pipecg().precond(Precond::block_jacobi().block_size(5)),
         Method::fcg().precond(polynomial.precision(Precision::F32)),
         Method::cg().precond(Precond::cholesky()),
+        Method::gmres().precond(Precond::ldlt()),
         Method::gmres().precond(Precond::lu()),
         Method::auto(),
     ];

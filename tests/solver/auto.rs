@@ -1,5 +1,7 @@
+use std::time::Duration;
+
 use biloba::comm::testing::rank_test;
-use biloba::{Matrix, Method, Precision, Precond, Reason, Report, View};
+use biloba::{Cause, Matrix, Method, Precision, Precond, Reason, Report, View};
 
 use crate::layout::context;
 use crate::{LAPLACE, residual, stencil, vectors};
@@ -38,16 +40,32 @@ rank_test!(narrow_multigrid_costs_no_iterations_without_symmetry, [2], |comm| {
     assert!(10 * narrow <= 11 * wide, "{narrow} and {wide}");
 });
 
-rank_test!(it_moves_on_and_says_why, [2], |comm| {
+rank_test!(it_moves_on_by_its_forecast_and_says_why, [2], |comm| {
     let a = stencil(&context(comm), 46, INDEFINITE);
     let (report, view) = attempt(&Method::auto(), &a);
     let story = view.to_string();
-    assert!(report.converged() && view.name == "gmres", "{story}");
-    assert!(story.contains("cg with ic") && story.contains("cg with cholesky"), "{story}");
+    assert!(report.converged() && report.iterations < 100, "{report}\n{story}");
+    assert!(view.parts[0].name == "ldlt" && story.contains("forecast for a direct"), "{story}");
 
     let limited = Method::auto().max_iters(300).precond(Precond::auto().memory_limit_mb(0));
-    let (_, view) = attempt(&limited, &a);
-    assert!(view.parts[0].name != "lu", "{view}");
+    let (report, view) = attempt(&limited, &a);
+    assert_eq!(report.cause, Some(Cause::MemoryLimit { megabytes: 0 }), "{view}");
+});
+
+rank_test!(an_easy_indefinite_matrix_gets_minres, [2], |comm| {
+    let a = stencil(&context(comm), 50, [9.0, -1.0, -1.0, -1.0, -1.0]);
+    let a = a.map(|i, j, value| if i == j && i % 2 == 0 { -value } else { value }).unwrap();
+    let (report, view) = attempt(&Method::auto(), &a);
+    assert!(
+        report.converged() && [&view.name, &view.parts[0].name] == ["minres", "jacobi"],
+        "{view}"
+    );
+});
+
+rank_test!(no_stage_is_set_up_past_the_time_limit, [2], |comm| {
+    let a = stencil(&context(comm), 50, [0.0, -1.0, 1.0, 2.0, -3.0]);
+    let (report, view) = attempt(&Method::auto().max_time(Duration::ZERO), &a);
+    assert_eq!((report.reason, view.entries), (Reason::TimeLimit, 0), "{view}");
 });
 
 rank_test!(a_named_method_is_never_swapped, [2], |comm| {

@@ -1,6 +1,7 @@
 //! What surrounds a method: configuration, `auto`, operators, null spaces, watching and refreshing.
 
 mod auto;
+mod causes;
 mod config;
 #[path = "../support/layout.rs"]
 mod layout;

@@ -72,6 +72,13 @@ fn samples() -> Vec<(&'static str, Method)> {
             Method::minres().precond(Precond::cholesky().precision(F64)),
         ),
         (
+            r#"solver = "minres"
+            precond = { type = "jacobi", absolute = true }"#,
+            Method::minres().precond(Precond::jacobi().absolute(true)),
+        ),
+        (r#"precond = { type = "ldlt" }"#, Method::auto().precond(Precond::ldlt())),
+        (r#"precond = { type = "mumps" }"#, Method::auto().precond(Precond::mumps())),
+        (
             r#"solver = "bicgstab"
             precond = { type = "ilu", matching = true }"#,
             Method::bicgstab().precond(Precond::ilu().matching(true)),
@@ -131,6 +138,10 @@ fn each_sample_reads_as_it_did_and_solves() {
     for (text, method) in samples() {
         assert_eq!(Method::from_toml(text).as_ref(), Ok(&method));
         assert_eq!(Method::from_toml(&method.to_toml().unwrap()).as_ref(), Ok(&method));
+        // MUMPS would start MPI in this process. Its own tests run it on ranks.
+        if text.contains("mumps") {
+            continue;
+        }
         let (b, mut x) = vectors(a.row_partition());
         let solved = method.build(&a).and_then(|mut solver| solver.solve(&b, &mut x));
         assert!(solved.is_ok(), "{solved:?} for {text}");

@@ -50,7 +50,7 @@ impl<T: Scalar> Matrix<T> {
     }
 
     /// Adds `terms(local row)`, whose columns differ. The pattern grows if it must. Collective.
-    pub(super) fn plus<I: IntoIterator<Item = (u64, T::Wide)>>(
+    pub(crate) fn plus<I: IntoIterator<Item = (u64, T::Wide)>>(
         &self,
         terms: impl Fn(usize) -> I,
     ) -> Result<Self> {

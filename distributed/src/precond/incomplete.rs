@@ -1,5 +1,7 @@
 //! IC(0), ILU(0) and ILUT of each rank's own rows and columns.
 
+use std::collections::HashMap;
+
 use biloba_core::factor::{Incomplete, IncompleteKind, IncompleteOptions};
 use biloba_core::{Block, LinOp, Precision, Result, WideScalar};
 
@@ -41,7 +43,8 @@ impl BlockFactors {
             vectors,
             deadline: purpose.deadline,
         };
-        let factors = a.with_local_square(|block| Incomplete::new(context.cpu(), block, options));
+        let factors = with_pivots_from_other_ranks(a, kind)?
+            .with_local_square(|block| Incomplete::new(context.cpu(), block, options));
         let factors = context.comm().agree(factors)?;
         let view = describe(context, name, options, &factors)?;
         Ok(Self { name, options, factors, adapter: Adapter::on_host(context, vectors), view })
@@ -56,7 +59,8 @@ impl LinOp for BlockFactors {
 
 impl<W: WideScalar> Preconditioner<W> for BlockFactors {
     fn refresh(&mut self, a: &Matrix<W>) -> Result<()> {
-        let factors = a.with_local_square(|block| self.factors.refreshed(block));
+        let factors = with_pivots_from_other_ranks(a, self.options.kind)?
+            .with_local_square(|block| self.factors.refreshed(block));
         self.factors = a.context().comm().agree(factors)?;
         self.view = describe(a.context(), self.name, self.options, &self.factors)?;
         Ok(())
@@ -65,6 +69,41 @@ impl<W: WideScalar> Preconditioner<W> for BlockFactors {
     fn view(&self) -> View {
         self.view.clone()
     }
+}
+
+/// A constraint whose unknowns all lie on other ranks is an empty row of its own rank's block. On such a
+/// rank, each zero on the diagonal takes what eliminating those unknowns would leave there. Collective.
+fn with_pivots_from_other_ranks<W: WideScalar>(
+    a: &Matrix<W>,
+    kind: IncompleteKind,
+) -> Result<Matrix<W>> {
+    let (rows, comm) = (a.row_partition(), a.context().comm());
+    if kind == IncompleteKind::Cholesky || comm.size() == 1 {
+        return Ok(a.clone());
+    }
+    let is_cut_off = a.with_local_square(|block| {
+        (0..rows.local_len())
+            .any(|row| block.values[block.pattern.span(row)].iter().all(W::is_zero))
+    });
+    let mut anywhere = [is_cut_off];
+    comm.all_reduce_in_place(&mut anywhere, ReduceOp::Max)?;
+    if !anywhere[0] {
+        return Ok(a.clone());
+    }
+    let diagonal = a.structure().with_ghosts(comm.agree(a.local_diagonal())?)?;
+    let ghost_pivots: HashMap<_, _> =
+        a.ghost_columns().iter().zip(&diagonal[rows.local_len()..]).collect();
+    let transposed = a.transpose()?;
+    a.plus(|row| {
+        (is_cut_off && diagonal[row].is_zero()).then(|| {
+            let column: HashMap<_, _> = transposed.row(row).collect();
+            let term = |(j, value): (u64, W)| {
+                let pivot = ghost_pivots.get(&j).filter(|pivot| !pivot.is_zero())?;
+                Some(-value * column.get(&j)?.divide(**pivot))
+            };
+            (rows.to_global(row), a.row(row).filter_map(term).sum())
+        })
+    })
 }
 
 /// Collective.

@@ -24,8 +24,8 @@ const ILUT_ENTRY: f64 = 1e-6;
 const ANALYSIS_ENTRY: f64 = 200e-9;
 
 /// Of dense products in f64, and for each byte of the factors in making and applying them.
-const FLOP: f64 = 25e-12;
-const FACTOR_BYTE: f64 = 1.5e-9;
+const FLOP: f64 = 35e-12;
+const FACTOR_BYTE: f64 = 2e-9;
 
 /// A GPU iterates about as fast as so many cores.
 const GPU_CORES: usize = 50;

@@ -113,11 +113,14 @@ fn preconditioners(
     let (general, strong) = (!solver.needs_symmetry(), dominant || diagonal == Diagonal::Strong);
     let direct = if facts.hermitian || facts.symmetric { Kind::Ldlt } else { Kind::Lu };
     let minres = solver == Minres || (solver == Auto && hermitian && can_give_way);
+    // A matrix on which multigrid has failed is often indefinite, and Cholesky would find that out late.
+    let in_doubt = large && general;
     let stages = [
         (hermitian && dominant, Definite, Cg, Kind::Jacobi),
         (hermitian && large, Definite, Cg, Kind::Amg),
         (hermitian && large, Definite, Cg, Kind::Ic),
-        (hermitian, Definite, Cg, Kind::Cholesky),
+        (hermitian && !in_doubt, Definite, Cg, Kind::Cholesky),
+        (hermitian && in_doubt, Definite, Gmres, Kind::Ldlt),
         (!hermitian && dominant, Any, Bicgstab, Kind::Jacobi),
         (!hermitian && large && strong, Any, Bicgstab, Kind::Amg),
         (!hermitian && large && strong, Any, Bicgstab, Kind::Ilu),

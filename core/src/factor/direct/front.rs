@@ -203,7 +203,7 @@ impl Extension {
                     if self.run_ends.is_empty() {
                         for (&target, &value) in self.targets[j..].iter().zip(source) {
                             let sum = &mut column[target as usize - columns.start];
-                            *sum = *sum + value;
+                            *sum += value;
                         }
                         continue;
                     }
@@ -212,7 +212,7 @@ impl Extension {
                         for (sum, &value) in
                             column[slot(i)..].iter_mut().zip(&source[i - j..end as usize - j])
                         {
-                            *sum = *sum + value;
+                            *sum += value;
                         }
                         i = end as usize;
                     }

@@ -181,7 +181,7 @@ pub(super) fn scale<T: Entry>(values: &mut [T], factor: T) {
 /// `y -= factor x`.
 #[inline(always)]
 pub(super) fn subtract<T: Entry>(y: &mut [T], factor: T, x: &[T]) {
-    y.iter_mut().zip(x).for_each(|(y, &x)| *y = *y - factor * x);
+    y.iter_mut().zip(x).for_each(|(y, &x)| *y -= factor * x);
 }
 
 /// The inverse of a 2x2 pivot, by rows.

@@ -205,10 +205,10 @@ fn invert<W: WideScalar>(n: usize, a: &mut [W], diagonal: &mut [W]) {
         let is_sound = a[p * n + p].modulus() > LEAST_PIVOT * diagonal[p].modulus();
         let reciprocal = if is_sound { W::one().divide(a[p * n + p]) } else { W::zero() };
         a[p * n + p] = W::one();
-        (0..n).for_each(|j| a[p * n + j] = a[p * n + j] * reciprocal);
+        (0..n).for_each(|j| a[p * n + j] *= reciprocal);
         for i in (0..n).filter(|&i| i != p) {
             let factor = std::mem::replace(&mut a[i * n + p], W::zero());
-            (0..n).for_each(|j| a[i * n + j] = a[i * n + j] - factor * a[p * n + j]);
+            (0..n).for_each(|j| a[i * n + j] -= factor * a[p * n + j]);
         }
     }
 }
