@@ -3,8 +3,8 @@
 
     compare_applications.py BILOBA PEER_DIR [--direct] [--only NAME ...] [--at-least MEAN] [--each-at-least RATIO]
 
-Set-up and solve to 1e-8. biloba is given no method, and those of the hints that it takes. The peer is
-given all hints, and runs the fastest configuration found among PETSc's own methods, hypre and MUMPS.
+Set-up and solve to 1e-8. biloba is given the hints and no method. The peer is
+given the same hints, and runs the fastest configuration found among PETSc's own methods, hypre and MUMPS.
 A system that biloba has not solved within a minute and a half fails the run. With --direct, biloba is given
 the name of a direct solver, and the peer is MUMPS.
 """
@@ -21,11 +21,15 @@ from compare import BOOMERAMG, HERE, JACOBI_CG, Mode, Result, add_options, launc
 
 SECONDS = 90
 RIGID_BODY = "--block-size 3 --coordinates {}.coordinates.mtx"
+FIELDS = "--fields {}.fields.mtx --schur {}.schur.petsc"
 HINTS = {
     "bracket": RIGID_BODY,
     "lever": RIGID_BODY,
     "pressure": "--null-space constants",
     "elasticity": "--block-size 3",
+    "stokes": FIELDS,
+    "oseen": FIELDS,
+    "maxwell": "--gradient {}.gradient.petsc --coordinates {}.coordinates.mtx",
 }
 
 UNAGGRESSIVE = BOOMERAMG.removesuffix(" -pc_hypre_boomeramg_agg_nl 1")

@@ -68,8 +68,8 @@ pub use biloba_core::{
 pub use biloba_distributed::rsmpi;
 pub use biloba_distributed::{
     Assembly, Attempt, Coarsening, Context, ContextBuilder, DeviceKind, Ghosts, Matrix, MatrixNorm,
-    Method, Norm, NullSpace, Operator, Partition, Phase, Precond, Profile, Progress, Rows,
-    Smoother, Solver, Symmetry, Vector, View, comm, io, nalgebra, nalgebra_sparse, problems,
+    Method, Norm, NullSpace, Operator, Partition, Phase, Precond, Profile, Progress, Rows, Schur,
+    Smoother, Solver, Split, Symmetry, Vector, View, comm, io, nalgebra, nalgebra_sparse, problems,
 };
 pub use half::{bf16, f16};
 pub use num_complex::Complex;

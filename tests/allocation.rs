@@ -1,5 +1,8 @@
 //! A repeated solve allocates nothing. It is alone in its binary, since it counts all threads.
 
+#[path = "support/coupled.rs"]
+mod coupled;
+
 use std::alloc::System;
 
 use biloba::comm::testing::rank_test;
@@ -84,5 +87,27 @@ rank_test!(applying_factors_again_allocates_nothing, [2], |comm| {
             };
             assert_eq!((0..4).map(|_| apply()).min(), Some(0), "{name}");
         }
+    }
+});
+
+rank_test!(applying_a_nested_preconditioner_again_allocates_nothing, [2], |comm| {
+    let context = Context::builder().threads(2).build(comm).unwrap();
+    let flow =
+        coupled::Flow { is_enclosed: true, ..coupled::Flow::stokes(24) }.with_fields(&context);
+    let (split, eddies) = (Precond::field_split, coupled::eddy_currents(&context, (7, 3), |_| 1.0));
+    let inner = [Precond::amg(), Precond::solver(Method::gmres().max_iters(2))];
+    let cases = [
+        (&flow, Precond::sequence([split(), split().schur(biloba::Schur::Lsc).parts(inner)])),
+        (&eddies, Precond::ams()),
+    ];
+    for (a, precond) in cases {
+        let (built, b) = (precond.build(a).unwrap(), coupled::consistent(a));
+        let mut x = b.duplicate().unwrap();
+        let mut apply = || {
+            let region = Region::new(ALLOCATOR);
+            built.apply(&b, &mut x).unwrap();
+            region.change().allocations + region.change().reallocations
+        };
+        assert_eq!((0..4).map(|_| apply()).min(), Some(0), "{precond:?}");
     }
 });

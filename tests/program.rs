@@ -129,6 +129,52 @@ fn hints_are_read_and_checked() {
 }
 
 #[test]
+fn coupled_systems_take_their_hints() {
+    let array = |size: &str, values: &str| {
+        format!("%%MatrixMarket matrix array real general\n{size}\n{}\n", values.replace(' ', "\n"))
+    };
+    let files = [
+        ("a.mtx", MATRIX),
+        ("fields.mtx", &array("2 1", "0 1")),
+        ("gap.mtx", &array("2 1", "0 2")),
+        ("half.mtx", &array("2 1", "0 0.5")),
+        ("schur.mtx", &array("1 1", "-2.75")),
+        ("gradient.mtx", &array("2 3", "-1 0 1 -1 0 1")),
+        ("points.mtx", &array("3 2", "0 1 1 0 0 1")),
+    ];
+    let folder = Folder::with(&files);
+    for (options, precond, iterations) in [
+        (
+            "--fields fields.mtx --schur schur.mtx --solver gmres --precond-precision f64",
+            "field-split",
+            2,
+        ),
+        ("--gradient gradient.mtx --coordinates points.mtx", "ams", 2),
+        ("--precond-matrix a.mtx", "cholesky", 2),
+    ] {
+        let report =
+            json(&folder.run(&format!("solve a.mtx --json --precond {precond} {options}")), 0);
+        assert!(
+            report["precond"] == precond && report["iterations"].as_u64() <= Some(iterations),
+            "{report}"
+        );
+    }
+    for (options, words) in [
+        ("--fields gap.mtx", "gap.mtx: no row is in field 1"),
+        ("--fields half.mtx", "half.mtx: the field of row 1"),
+        ("--fields points.mtx", "points.mtx"),
+        ("--fields fields.mtx --schur a.mtx", "a.mtx: the Schur complement is 2 x 2"),
+        (
+            "--gradient a.mtx --coordinates gradient.mtx",
+            "a.mtx: row 0 (counting from 0) of the gradient",
+        ),
+        ("--precond-matrix schur.mtx", "schur.mtx: it is 1 x 1"),
+    ] {
+        assert_refused(&folder.run(&format!("solve a.mtx {options}")), words);
+    }
+}
+
+#[test]
 fn a_complex_right_hand_side_makes_the_solve_complex() {
     let rhs = "%%MatrixMarket matrix array complex general\n2 1\n4 1\n1 3\n";
     let folder = Folder::with(&[("a.mtx", MATRIX), ("b.mtx", rhs)]);

@@ -64,6 +64,15 @@ impl Block {
         self.columns
     }
 
+    /// Takes the same values as columns of another length.
+    ///
+    /// # Panics
+    /// Unless there are as many.
+    pub fn reshape(&mut self, rows: usize, columns: usize) {
+        assert_eq!(rows * columns, self.rows * self.columns);
+        (self.rows, self.columns) = (rows, columns);
+    }
+
     /// The memory, for a back end.
     pub fn memory(&self) -> &Memory {
         &self.memory

@@ -9,7 +9,7 @@ use tracing::{debug_span, trace_span};
 
 use crate::parallel::lock;
 
-/// A kind of work. The later ones happen within the earlier.
+/// A kind of work. One may happen within another.
 #[derive(Clone, Copy, Debug, strum::Display, strum::VariantArray, strum::EnumCount)]
 #[strum(serialize_all = "kebab-case")]
 #[allow(missing_docs, reason = "the names say it")]
@@ -21,6 +21,9 @@ pub enum Activity {
     Product,
     VectorPass,
     Reduction,
+    FieldBlock,
+    SchurBlock,
+    AuxiliarySpace,
 }
 
 /// What some calls cost.
@@ -101,6 +104,9 @@ impl Recorder {
             Activity::SetUp => debug_span!(target: "biloba", "set-up"),
             Activity::Solve => debug_span!(target: "biloba", "solve"),
             Activity::Preconditioner => trace_span!(target: "biloba", "preconditioner"),
+            Activity::FieldBlock => trace_span!(target: "biloba", "field-block"),
+            Activity::SchurBlock => trace_span!(target: "biloba", "schur-block"),
+            Activity::AuxiliarySpace => trace_span!(target: "biloba", "auxiliary-space"),
             Activity::Product => trace_span!(target: "biloba", "product"),
             Activity::VectorPass => trace_span!(target: "biloba", "vector-pass"),
             Activity::Reduction => trace_span!(target: "biloba", "reduction"),

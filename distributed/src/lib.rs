@@ -25,7 +25,7 @@ pub use mpi as rsmpi;
 pub use null_space::NullSpace;
 pub use operator::Operator;
 pub use partition::Partition;
-pub use precond::{Coarsening, Precond, Smoother};
+pub use precond::{Coarsening, Precond, Schur, Smoother, Split};
 pub use profile::{Phase, Profile};
 pub use rows::Rows;
 pub use solver::{Attempt, Method, Progress, Solver, View};

@@ -157,6 +157,24 @@ impl Partition {
         self.with_bounds(|node| node * size as u64)
     }
 
+    /// Of an item for each of these ascending local rows, numbered in the order of the rows.
+    /// Collective.
+    pub(crate) fn of_members(&self, rows: &[u32]) -> Result<Self> {
+        let (runs, comm) = (&self.0.runs, self.context().comm());
+        let below = |local: usize| rows.partition_point(|&row| (row as usize) < local) as u64;
+        let count = |run: &Run| match run.owner == comm.rank() {
+            true => below(run.local + (run.end - run.start) as usize) - below(run.local),
+            false => 0,
+        };
+        let (mut counts, mut end): (Vec<_>, _) = (runs.iter().map(count).collect(), 0);
+        comm.all_reduce_in_place(&mut counts, crate::comm::ReduceOp::Sum)?;
+        let range = |(run, count): (&Run, u64)| {
+            end += count;
+            (end - count..end, run.owner)
+        };
+        Self::from_ranges(self.context(), runs.iter().zip(counts).map(range))
+    }
+
     fn with_bounds(&self, bound: impl Fn(u64) -> u64) -> Result<Self> {
         let ranges = self.ranges().map(|(run, owner)| (bound(run.start)..bound(run.end), owner));
         Self::from_ranges(self.context(), ranges)

@@ -15,7 +15,7 @@ use crate::comm::ReduceOp;
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct Profile {
-    /// The later ones happen within the earlier: a preconditioner's products count under both.
+    /// One may happen within another: a preconditioner's products count under both.
     pub phases: Vec<Phase>,
     /// The most memory that any rank's whole process has held at once. `None` except on Linux.
     pub peak_resident_bytes: Option<u64>,
@@ -25,7 +25,8 @@ pub struct Profile {
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct Phase {
-    /// `read`, `set-up`, `solve`, `preconditioner`, `product`, `vector-pass` or `reduction`.
+    /// `read`, `set-up`, `solve`, `preconditioner`, `product`, `vector-pass` or `reduction`; or within
+    /// a preconditioner, `field-block`, `schur-block` or `auxiliary-space`.
     pub name: String,
     /// How often it began.
     pub calls: u64,
@@ -125,11 +126,11 @@ impl fmt::Display for Profile {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let talks = self.phases.iter().any(|phase| phase.messages + phase.collectives > 0);
         let traffic = if talks { "  messages       MB  collectives       MB" } else { "" };
-        writeln!(f, "phase             calls  seconds  imbalance  memory MB   GB/s{traffic}")?;
+        writeln!(f, "phase              calls  seconds  imbalance  memory MB   GB/s{traffic}")?;
         let mb = |bytes: u64| bytes as f64 / 1e6;
         for phase in self.phases.iter().filter(|phase| phase.calls > 0) {
             let Phase { name, calls, seconds, imbalance, messages, collectives, .. } = phase;
-            let mut line = format!("{name:14}{calls:9}{seconds:9.3}{imbalance:11.2}");
+            let mut line = format!("{name:15}{calls:9}{seconds:9.3}{imbalance:11.2}");
             line += &match mb(phase.memory_bytes) {
                 0.0 => " ".repeat(18),
                 moved => format!("{moved:11.1}{:7.1}", moved / 1e3 / seconds),

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use biloba::io::{ReadOptions, Reader};
-use biloba::{Context, Matrix, NullSpace, Result, Scalar, Vector};
+use biloba::{Context, Error, ErrorKind, Matrix, NullSpace, Result, Scalar, Vector};
 use clap::Args;
 
 use crate::output;
@@ -24,6 +24,15 @@ pub struct HintOptions {
     /// The vectors that it nearly maps to zero, a column for each. They replace the rigid-body modes
     #[arg(long, value_name = "FILE")]
     near_null_space: Option<PathBuf>,
+    /// For each row, the number of its field, from 0
+    #[arg(long, value_name = "FILE")]
+    fields: Option<PathBuf>,
+    /// An approximation of the last field's Schur complement, up to its sign
+    #[arg(long, value_name = "FILE", requires = "fields")]
+    schur: Option<PathBuf>,
+    /// For edge elements: the discrete gradient, edges by nodes
+    #[arg(long, value_name = "FILE", requires = "coordinates")]
+    gradient: Option<PathBuf>,
 }
 
 /// The files of the hints, of which only the headers have been read.
@@ -31,6 +40,9 @@ pub struct HintFiles {
     coordinates: Option<Reader>,
     null_space: Option<Reader>,
     near_null_space: Option<Reader>,
+    fields: Option<Reader>,
+    schur: Option<Reader>,
+    gradient: Option<Reader>,
 }
 
 /// The hints as they were read.
@@ -38,6 +50,9 @@ pub struct Hints<W: Scalar> {
     coordinates: Option<Vector<f64>>,
     null_space: Option<Vector<W>>,
     near_null_space: Option<Vector<W>>,
+    fields: Option<Vector<f64>>,
+    schur: Option<Matrix<W>>,
+    gradient: Option<Matrix<f64>>,
 }
 
 impl HintOptions {
@@ -55,13 +70,20 @@ impl HintOptions {
             coordinates: open(self.coordinates.as_ref())?,
             null_space: open(self.null_space.as_ref().filter(|_| !self.has_constant_null_space()))?,
             near_null_space: open(self.near_null_space.as_ref())?,
+            fields: open(self.fields.as_ref())?,
+            schur: open(self.schur.as_ref())?,
+            gradient: open(self.gradient.as_ref())?,
         })
     }
 }
 
 impl HintFiles {
     pub fn is_complex(&self) -> bool {
-        self.null_space.iter().chain(&self.near_null_space).any(Reader::is_complex)
+        self.null_space
+            .iter()
+            .chain(&self.near_null_space)
+            .chain(&self.schur)
+            .any(Reader::is_complex)
     }
 
     pub fn read<W: Scalar>(&self, a: &Matrix<W>) -> Result<Hints<W>> {
@@ -73,6 +95,13 @@ impl HintFiles {
             coordinates: self.coordinates.as_ref().map(coordinates).transpose()?,
             null_space: vectors(&self.null_space)?,
             near_null_space: vectors(&self.near_null_space)?,
+            fields: self
+                .fields
+                .as_ref()
+                .map(|file| file.vector(a.row_partition(), 0))
+                .transpose()?,
+            schur: self.schur.as_ref().map(Reader::matrix).transpose()?,
+            gradient: self.gradient.as_ref().map(Reader::matrix).transpose()?,
         })
     }
 }
@@ -80,7 +109,20 @@ impl HintFiles {
 impl<W: Scalar> Hints<W> {
     /// `a`, told of them. Collective.
     pub fn give_to(self, mut a: Matrix<W>, options: &HintOptions) -> Result<Matrix<W>> {
-        if let Some((points, path)) = self.coordinates.zip(options.coordinates.as_ref()) {
+        if let Some((fields, path)) = self.fields.zip(options.fields.as_ref()) {
+            let numbers = fields.partition().context().comm().agree(field_numbers(&fields));
+            a = numbers
+                .and_then(|numbers| a.with_fields(&numbers))
+                .map_err(|error| error.at(path.display()))?;
+        }
+        if let Some((schur, path)) = self.schur.zip(options.schur.as_ref()) {
+            a = a.with_schur(&schur).map_err(|error| error.at(path.display()))?;
+        }
+        if let Some(((gradient, points), path)) =
+            self.gradient.zip(self.coordinates.as_ref()).zip(options.gradient.as_ref())
+        {
+            a = a.with_gradient(&gradient, points).map_err(|error| error.at(path.display()))?;
+        } else if let Some((points, path)) = self.coordinates.zip(options.coordinates.as_ref()) {
             a = a.with_coordinates(&points).map_err(|error| error.at(path.display()))?;
             if points.columns() != options.block_size {
                 let (path, wanted) = (path.display(), points.columns());
@@ -102,4 +144,18 @@ impl<W: Scalar> Hints<W> {
         };
         a.with_null_space(&null_space)
     }
+}
+
+fn field_numbers(fields: &Vector<f64>) -> Result<Vec<usize>> {
+    let refuse = |cause| Error::new(ErrorKind::InvalidInput, cause);
+    if fields.columns() != 1 {
+        return Err(refuse(format!("fields have 1 column, not {}", fields.columns())));
+    }
+    let number = |(row, field): (u64, f64)| match field as usize {
+        whole if whole as f64 == field => Ok(whole),
+        _ => Err(refuse(format!(
+            "the field of row {row} (counting from 0) is {field}, not a whole number from 0"
+        ))),
+    };
+    fields.partition().owned().zip(fields.to_local_vec()?).map(number).collect()
 }

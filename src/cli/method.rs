@@ -17,7 +17,8 @@ pub struct MethodOptions {
     /// [default: auto]
     #[arg(long, value_name = "NAME")]
     solver: Option<String>,
-    /// auto, none, jacobi, block-jacobi, ic, ilu, ilut, lu, cholesky, ldlt, mumps, amg or schwarz
+    /// auto, none, jacobi, block-jacobi, ic, ilu, ilut, lu, cholesky, ldlt, mumps, amg, schwarz,
+    /// field-split or ams
     /// [default: auto]
     #[arg(long, value_name = "NAME")]
     precond: Option<String>,

@@ -102,12 +102,16 @@ fn solve<T: Scalar>(
     let comm = context.comm();
     let spinner = Spinner::new(comm);
     spinner.show("reading");
-    let (System { a, b, guess, hints }, read_s) =
+    let (System { a, b, guess, source, hints }, read_s) =
         timed(comm, || inputs.read::<T::Wide>(context, &options.system))?;
     spinner.show("setting up");
     let ((mut solver, mut x), setup_s) = timed(comm, || {
-        let hinted = hints.give_to(a.clone(), &options.system.hints)?;
-        let solver = hinted.convert::<T>().and_then(|rounded| method.build(&rounded));
+        let is_separate = source.is_some();
+        let hinted = hints.give_to(source.unwrap_or_else(|| a.clone()), &options.system.hints)?;
+        let solver = hinted.convert::<T>().and_then(|rounded| match is_separate {
+            true => method.build_from(&a.convert::<T>()?, &rounded),
+            false => method.build(&rounded),
+        });
         let x = guess.convert::<T>().map_err(|error| error.at("the guess"))?;
         drop(guess);
         Ok((solver.map_err(|error| error.at(options.system.source.matrix.display()))?, x))

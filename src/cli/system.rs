@@ -21,6 +21,9 @@ pub struct SystemOptions {
     /// Starting point [default: zero]
     #[arg(long, value_name = "FILE")]
     guess: Option<PathBuf>,
+    /// Another matrix to build the preconditioner from. The hints describe it too
+    #[arg(long, value_name = "FILE")]
+    precond_matrix: Option<PathBuf>,
     #[command(flatten)]
     pub hints: HintOptions,
 }
@@ -30,6 +33,7 @@ pub struct Inputs {
     matrix: Source,
     rhs: Option<Reader>,
     guess: Option<Reader>,
+    source: Option<Reader>,
     hints: HintFiles,
 }
 
@@ -38,6 +42,8 @@ pub struct System<W: Scalar> {
     pub a: Matrix<W>,
     pub b: Vector<W>,
     pub guess: Vector<W>,
+    /// What the preconditioner is built from, if that is not `a`.
+    pub source: Option<Matrix<W>>,
     pub hints: Hints<W>,
 }
 
@@ -50,13 +56,19 @@ impl Inputs {
         };
         let matrix = options.source.open(context, ReadOptions::new())?;
         let hints = options.hints.open(context, &options.source)?;
-        Ok(Self { matrix, rhs: open(&options.rhs)?, guess: open(&options.guess)?, hints })
+        Ok(Self {
+            matrix,
+            rhs: open(&options.rhs)?,
+            guess: open(&options.guess)?,
+            source: open(&options.precond_matrix)?,
+            hints,
+        })
     }
 
     pub fn is_complex(&self) -> bool {
         self.matrix.is_complex()
             || self.hints.is_complex()
-            || self.rhs.iter().chain(&self.guess).any(Reader::is_complex)
+            || self.rhs.iter().chain(&self.guess).chain(&self.source).any(Reader::is_complex)
     }
 
     pub fn read<W: Scalar>(&self, context: &Context, options: &SystemOptions) -> Result<System<W>> {
@@ -95,6 +107,24 @@ impl Inputs {
             }
             None => Vector::zeros_with_columns(partition, b.columns())?,
         };
-        Ok(System { hints: self.hints.read(&a)?, a, b, guess })
+        let source = match self.source.as_ref().zip(options.precond_matrix.as_ref()) {
+            Some((file, path)) if file.shape() != (rows, rows) => {
+                let (height, width) = file.shape();
+                return refuse(
+                    path,
+                    format!("it is {height} x {width}, but the system is {rows} x {rows}"),
+                );
+            }
+            Some((file, _)) => {
+                let own: Vec<_> = partition.owned().collect();
+                let rows = file.matrix::<W>()?.fetch_rows(&own)?;
+                Some(
+                    Matrix::from_rows(partition, partition, rows)?
+                        .with_block_size(options.hints.block_size)?,
+                )
+            }
+            None => None,
+        };
+        Ok(System { hints: self.hints.read(&a)?, a, b, guess, source })
     }
 }

@@ -3,6 +3,8 @@
 
 mod collectives;
 mod compile;
+#[path = "../support/coupled.rs"]
+mod coupled;
 #[path = "../support/emulator/mod.rs"]
 mod emulator;
 mod factors;
@@ -17,6 +19,7 @@ mod models;
 #[cfg(feature = "mpi")]
 mod nccl;
 mod solves;
+mod splits;
 #[path = "../support/mod.rs"]
 mod support;
 

@@ -69,7 +69,7 @@ fn by_auto(a: &Matrix<f64>, b: &Vector<f64>, words: &str) -> usize {
 }
 
 /// Whether `method` fails to solve it in so many iterations.
-fn needs_over(iterations: usize, method: Method, a: &Matrix<f64>, b: &Vector<f64>) -> bool {
+pub fn needs_over(iterations: usize, method: Method, a: &Matrix<f64>, b: &Vector<f64>) -> bool {
     let mut solver = method.max_iters(iterations).build(a).unwrap();
     let mut x = Vector::zeros(b.partition()).unwrap();
     solver.try_solve(b, &mut x).unwrap().report.reason != Reason::Converged

@@ -44,8 +44,8 @@ rank_test!(a_part_of_b_outside_the_range_does_not_derail_cg, [2], |comm| {
 
 // Rounded to f32, the rows of the stiff inclusions lose what ties them to the rest.
 rank_test!(a_hierarchy_that_fails_in_f32_is_rebuilt_wider, [2], |comm| {
-    let a = floating(&context(comm), 1e10).0.shift(1e-3).unwrap();
-    let (b, method) = (irregular(a.row_partition()), Method::cg().rtol(1e-3).max_iters(400));
+    let a = floating(&context(comm), 1e12).0.shift(1.0).unwrap();
+    let (b, method) = (irregular(a.row_partition()), Method::cg().rtol(1e-3).max_iters(240));
     let mut solver = method.clone().precond(Precond::amg()).build(&a).unwrap();
     solve(&mut solver, &b);
     let view = solver.view().to_string();

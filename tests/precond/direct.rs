@@ -52,8 +52,15 @@ rank_test!(indefinite_matrices_are_pivoted, [1, 2], |comm| {
     pivot_like_dense_factors::<C64>(&context(comm), [&Precond::ldlt(), &Precond::lu()]);
 });
 
+// Never in this process: MUMPS would start MPI here, and no later test could launch ranks.
 #[cfg(feature = "mumps")]
-rank_test!(mumps_factors_the_distributed_matrix, [2, 3], |comm| {
+#[test]
+fn mumps_factors_the_distributed_matrix() {
+    biloba::comm::testing::on_ranks(&[1, 2, 3], factor_by_mumps);
+}
+
+#[cfg(feature = "mumps")]
+fn factor_by_mumps(comm: &biloba::comm::Communicator) {
     let context = context(comm);
     pivot_like_dense_factors::<f64>(&context, [&Precond::mumps(); 2]);
     pivot_like_dense_factors::<C64>(&context, [&Precond::mumps(); 2]);
@@ -68,7 +75,7 @@ rank_test!(mumps_factors_the_distributed_matrix, [2, 3], |comm| {
     }
     let with_nan = small(&context, &[1.0, 0.0, 0.0, f64::NAN]);
     assert_fails(Precond::mumps().build(&with_nan), Numerical, "NaN in row 1");
-});
+}
 
 #[test]
 fn the_inertia_counts_the_modes_below_a_shift() {

@@ -4,6 +4,9 @@ mod amg;
 mod amg_choices;
 mod amg_hints;
 mod amg_singular;
+mod ams;
+#[path = "../support/coupled.rs"]
+mod coupled;
 mod direct;
 mod domains;
 mod factors;
@@ -11,5 +14,7 @@ mod factors;
 mod layout;
 #[path = "../support/domains.rs"]
 mod models;
+mod split_flows;
+mod split_forms;
 #[path = "../support/mod.rs"]
 mod support;

@@ -1,5 +1,7 @@
 //! A reproducible context gives the same bits on any layout.
 
+#[path = "../support/coupled.rs"]
+mod coupled;
 mod harness;
 #[path = "../support/layout.rs"]
 mod layout;

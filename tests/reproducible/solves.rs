@@ -6,6 +6,7 @@ use biloba::{
     Result, Scalar, Vector, f16,
 };
 
+use crate::coupled::{Flow, eddy_currents};
 use crate::harness::{Machines, Record, Shape, matrix, vector};
 use crate::layout::assert_fails;
 use crate::support::Noise;
@@ -50,11 +51,21 @@ pub fn agree(machines: &Machines) {
         solve::<f16>(partition, Shape::Arrow, &all[..1], 1, record)
     });
     machines.compare((2, &[1, 2]), 2400, &multigrid);
+    machines.compare((1, &[1]), 1, &coupled);
     // To the end, and large enough for two threads and for the later rungs of `auto`.
     let whole = [Method::auto(), Method::gmres().precond(Precond::block_jacobi()).rtol(1e-3)];
     machines.compare((1, &[1]), 17_000, &|partition, record| {
         solve::<f64>(partition, Shape::Stencil, &whole, 1, record)
     });
+}
+
+/// These systems deal out their own rows.
+fn coupled(partition: &Partition, record: &mut Record) -> Result<()> {
+    let (context, few) =
+        (partition.context(), |precond| [Method::fgmres().max_iters(6).precond(precond)]);
+    let flow = Flow { wind: 5.0, ..Flow::stokes(15) }.plain(context);
+    solve_with(&flow, &few(Precond::field_split()), 2, record)?;
+    solve_with(&eddy_currents(context, (7, 3), |height| height), &few(Precond::ams()), 1, record)
 }
 
 /// Three levels or more, with nodes of one row and of two, with modes, and with each coarsening.

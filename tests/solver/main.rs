@@ -3,6 +3,8 @@
 mod auto;
 mod causes;
 mod config;
+#[path = "../support/coupled.rs"]
+mod coupled;
 #[path = "../support/layout.rs"]
 mod layout;
 mod operators;

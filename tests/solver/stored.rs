@@ -5,8 +5,9 @@
 use std::time::Duration;
 
 use biloba::Precision::{Bf16, F16, F32, F64};
-use biloba::{Coarsening, Context, Method, Precond, Smoother};
+use biloba::{Coarsening, Context, Method, Precond, Schur, Smoother, Split};
 
+use crate::coupled::{Flow, consistent, eddy_currents};
 use crate::{LAPLACE, stencil, vectors};
 
 fn samples() -> Vec<(&'static str, Method)> {
@@ -132,6 +133,62 @@ fn samples() -> Vec<(&'static str, Method)> {
     ]
 }
 
+/// Those that need a matrix with hints.
+fn coupled_samples() -> Vec<(&'static str, Method)> {
+    let (around, split) =
+        (|precond| Method::auto().precond(precond), |split| Precond::field_split().split(split));
+    vec![
+        (r#"precond = { type = "ams", sweeps = 2 }"#, around(Precond::ams().sweeps(2))),
+        (
+            r#"precond = { type = "field-split", split = "schur-upper", schur = "fitted", decouple = false }"#,
+            around(split(Split::SchurUpper).schur(Schur::Fitted).decouple(false)),
+        ),
+        (
+            r#"precond = { type = "field-split", split = "schur-lower", schur = "selfp", groups = [[0], [1]] }"#,
+            around(split(Split::SchurLower).schur(Schur::Selfp).groups([[0], [1]])),
+        ),
+        (
+            r#"precond = { type = "field-split", split = "schur-diagonal", schur = "given" }"#,
+            around(split(Split::SchurDiagonal).schur(Schur::Given)),
+        ),
+        (
+            r#"[precond]
+            type = "sequence"
+            [[precond.parts]]
+            type = "sum"
+            parts = [
+                { type = "field-split", split = "additive", groups = [[0]] },
+                { type = "field-split", split = "multiplicative", groups = [[0]] },
+            ]
+            [[precond.parts]]
+            type = "field-split"
+            split = "schur-full"
+            schur = "lsc""#,
+            around(Precond::sequence([
+                Precond::sum(
+                    [Split::Additive, Split::Multiplicative].map(|it| split(it).groups([[0]])),
+                ),
+                split(Split::SchurFull).schur(Schur::Lsc),
+            ])),
+        ),
+    ]
+}
+
+#[test]
+fn each_coupled_sample_reads_as_it_did_and_solves() {
+    let (context, flow) = (Context::local().unwrap(), Flow::stokes(4));
+    let flow = flow.with_fields(&context).with_schur(&flow.mass(&context)).unwrap();
+    let eddies = eddy_currents(&context, (12, 2), |_| 1.0);
+    for (text, method) in coupled_samples() {
+        assert_eq!(Method::from_toml(text).as_ref(), Ok(&method));
+        assert_eq!(Method::from_toml(&method.to_toml().unwrap()).as_ref(), Ok(&method));
+        let a = if text.contains("ams") { &eddies } else { &flow };
+        let (_, mut x) = vectors(a.row_partition());
+        let solved = method.build(a).and_then(|mut solver| solver.solve(&consistent(a), &mut x));
+        assert!(solved.is_ok(), "{solved:?} for {text}");
+    }
+}
+
 #[test]
 fn each_sample_reads_as_it_did_and_solves() {
     let a = stencil(&Context::local().unwrap(), 12, LAPLACE);
@@ -151,7 +208,11 @@ fn each_sample_reads_as_it_did_and_solves() {
 /// The error for an unknown key or name lists the known ones.
 #[test]
 fn every_key_and_name_has_a_sample() {
-    let written: String = samples().iter().map(|(_, method)| method.to_toml().unwrap()).collect();
+    let written: String = samples()
+        .into_iter()
+        .chain(coupled_samples())
+        .map(|(_, method)| method.to_toml().unwrap())
+        .collect();
     for (unknown, forms) in [
         ("x = 0", &["\n{} = ", "[{}]"][..]),
         ("precond.x = 0", &["\n{} = ", "[precond.{}]"]),
@@ -159,6 +220,8 @@ fn every_key_and_name_has_a_sample() {
         ("precond.type = 'x'", &["type = \"{}\""]),
         ("precond.smoother = 'x'", &["smoother = \"{}\""]),
         ("precond.coarsening = 'x'", &["coarsening = \"{}\""]),
+        ("precond.split = 'x'", &["split = \"{}\""]),
+        ("precond.schur = 'x'", &["schur = \"{}\""]),
         ("precond.precision = 'x'", &["precision = \"{}\""]),
     ] {
         let message = Method::from_toml(unknown).unwrap_err().to_string();

@@ -25,7 +25,7 @@ pub fn dominant<T: Scalar>(partition: &Partition, noise: &mut Noise) -> (Matrix<
 }
 
 /// Whether this rank's entries are within `tolerance` of `expected`. Not collective.
-fn near<T: Scalar>(vector: &Vector<T>, expected: &DMatrix<C64>, tolerance: f64) -> bool {
+pub fn near<T: Scalar>(vector: &Vector<T>, expected: &DMatrix<C64>, tolerance: f64) -> bool {
     let column = |j| vector.partition().owned().map(move |i| expected[(i as usize, j)]);
     let mut pairs =
         vector.to_local_vec().unwrap().into_iter().zip((0..expected.ncols()).flat_map(column));

@@ -11,7 +11,9 @@ mod multiplier;
 mod ordering;
 mod product;
 mod properties;
+mod rounded;
 mod structure;
+mod subset;
 mod values;
 
 use std::fmt;
@@ -23,11 +25,13 @@ use biloba_core::{Result, Scalar};
 pub(crate) use self::algebra::{NodeRows, Numbering, Outline, rows_of};
 pub(crate) use self::compact::{Compact, Detour};
 pub(crate) use self::extraction::Extraction;
-use self::hints::Hints;
+pub(crate) use self::hints::{Edge, Edges, Field, Fields, Hints};
 pub(crate) use self::multiplier::Multiplier;
 pub(crate) use self::product::MatrixOp;
 pub use self::properties::{MatrixNorm, Symmetry};
+pub(crate) use self::rounded::Rounded;
 pub(crate) use self::structure::Structure;
+pub(crate) use self::subset::Subset;
 use crate::{Context, Partition, Rows, narrow};
 
 /// A sparse matrix whose rows are divided among ranks. Clones are cheap handles.
@@ -135,6 +139,11 @@ impl<T: Scalar> Matrix<T> {
             let next_ghost = halo.last().map_or(u64::MAX, |&(column, _)| column);
             local.next_if(|&(column, _)| column < next_ghost).or_else(|| halo.pop())
         })
+    }
+
+    /// The [slot](Structure::row) and the value of each entry of a local row.
+    pub(crate) fn slots(&self, row: usize) -> impl Iterator<Item = (usize, T)> + '_ {
+        self.structure.row(row).map(|(slot, at)| (slot, self.value(at)))
     }
 
     /// Whether both are handles to one matrix.

@@ -86,6 +86,26 @@ impl<T: Scalar> Matrix<T> {
 }
 
 impl<W: WideScalar> Matrix<W> {
+    /// `A x` for one column, from the plain rows, where one product would not repay a format.
+    /// Collective.
+    pub(crate) fn times_once(&self, x: &Vector<W>) -> Result<Vector<W>> {
+        let (rows, x) =
+            (self.own_rows()?.rows, self.structure.with_ghosts(x.on_host()?.into_owned())?);
+        let sum = |row| {
+            let (columns, values) = rows.row(row);
+            columns
+                .iter()
+                .zip(values)
+                .fold(W::zero(), |sum, (&at, &value)| sum + value * x[at as usize])
+        };
+        Vector::from_local(self.row_partition(), &(0..rows.height()).map(sum).collect::<Vec<_>>())
+    }
+
+    /// `vᴴ A v`, likewise. Collective.
+    pub(crate) fn energy(&self, v: &Vector<W>) -> Result<W> {
+        v.conj_dot(&self.times_once(v)?)
+    }
+
     /// The products of `diag(left) A diag(right)`, stored in `precision`. `right` covers the ghost
     /// columns too. Collective.
     pub(crate) fn scaled_multiplier(

@@ -85,7 +85,8 @@ impl<T: Scalar> Matrix<T> {
         Ok(squares[0].norm())
     }
 
-    fn column_sums(&self) -> Result<Vector<f64>> {
+    /// Of the moduli. Collective.
+    pub(crate) fn column_sums(&self) -> Result<Vector<f64>> {
         let Self { structure, values, .. } = self;
         if self.context().is_reproducible() {
             // A rank's own sum would be rounded.

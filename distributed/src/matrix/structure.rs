@@ -1,9 +1,11 @@
 //! A matrix's pattern, split into local and halo blocks, and the plan of its halo exchange.
 
+use std::hash::BuildHasher;
 use std::ops::Range;
 
 use biloba_core::{Pattern, Result, ensure, memory};
 use bytemuck::Pod;
+use rustc_hash::FxBuildHasher;
 
 use crate::Partition;
 use crate::comm::{Neighbors, ReduceOp};
@@ -113,6 +115,12 @@ impl Structure {
     /// The number of entries on this rank.
     pub(super) fn len(&self) -> usize {
         self.local.columns().len() + self.halo.columns().len()
+    }
+
+    /// A hash of this rank's pattern.
+    pub(crate) fn fingerprint(&self) -> u64 {
+        let blocks = [&self.local, &self.halo].map(|it| (it.width(), it.offsets(), it.columns()));
+        FxBuildHasher.hash_one((blocks, &self.halo_rows, &self.ghosts))
     }
 
     /// The slot and the position of each entry of a local row. Slots number the local columns and

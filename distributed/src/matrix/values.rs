@@ -30,6 +30,25 @@ impl<T: Scalar> Matrix<T> {
         })
     }
 
+    /// With `value(local row, slot, old value)` at each entry, and no hints. Collective.
+    pub(crate) fn map_slots(&self, value: impl Fn(usize, usize, T) -> T) -> Result<Self> {
+        let (Structure { local, halo, halo_rows, .. }, old) = (&*self.structure, &*self.values);
+        let mut new = self.context().comm().agree(memory::with_capacity(old.local.len()))?;
+        for row in 0..local.height() {
+            let entries = local.row(row).iter().zip(&old.local[local.span(row)]);
+            new.extend(entries.map(|(&column, &old)| value(row, column as usize, old)));
+        }
+        let mut beyond = Vec::with_capacity(old.halo.len());
+        for (listed, &row) in halo_rows.iter().enumerate() {
+            let entries = halo.row(listed).iter().zip(&old.halo[halo.span(listed)]);
+            beyond
+                .extend(entries.map(|(&ghost, &old)| {
+                    value(row as usize, local.width() + ghost as usize, old)
+                }));
+        }
+        Ok(Self::from_parts(self.structure.clone(), new, beyond))
+    }
+
     /// With `value(local row, slot, position)` at each entry. Collective.
     pub(super) fn try_map(
         &self,

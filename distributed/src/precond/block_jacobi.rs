@@ -6,7 +6,9 @@
 
 use std::ops::Range;
 
-use biloba_core::{Block, C64, LinOp, Precision, Product, Result, WideScalar, memory};
+use biloba_core::{
+    Block, C64, LinOp, Precision, Product, Result, ScalarKind, WideScalar, error, memory,
+};
 use rayon::prelude::*;
 
 use super::adapter::Adapter;
@@ -14,7 +16,7 @@ use super::dense_block::{DenseBlock, Rounding};
 use super::{Kind, Precond, Preconditioner, Purpose};
 use crate::comm::ReduceOp;
 use crate::matrix::Compact;
-use crate::{Matrix, Rows, View};
+use crate::{Matrix, Partition, Rows, View};
 
 const DEFAULT_SIZE: usize = 4;
 
@@ -33,12 +35,23 @@ pub(super) struct BlockJacobi {
 impl BlockJacobi {
     /// Collective.
     pub fn new<W: WideScalar>(config: &Precond, a: &Matrix<W>, purpose: Purpose) -> Result<Self> {
-        let size = config.block_size.or(a.hints.block_size).unwrap_or(DEFAULT_SIZE);
+        let size =
+            config.settings.block_jacobi.block_size.or(a.hints.block_size).unwrap_or(DEFAULT_SIZE);
         let mut compute = W::KIND.with(purpose.vectors).compute();
         let rounding = config.precision.map_or(Rounding::UpTo(compute.precision), Rounding::To);
         if config.precision == Some(Precision::F64) {
             compute = W::KIND;
         }
+        let mut new = Self::empty(a, size, rounding, compute);
+        new.refresh(a).map(|()| new)
+    }
+
+    fn empty<W: WideScalar>(
+        a: &Matrix<W>,
+        size: usize,
+        rounding: Rounding,
+        compute: ScalarKind,
+    ) -> Self {
         let (step, mut blocks) = (size as u64, Vec::<Range<u64>>::new());
         for row in a.row_partition().owned() {
             if blocks.last().is_none_or(|last| last.end <= row) {
@@ -46,9 +59,27 @@ impl BlockJacobi {
             }
         }
         let adapter = Adapter::new(a.context(), compute);
-        let mut new =
-            Self { size, rounding, blocks, precisions: Vec::new(), parts: Vec::new(), adapter };
-        new.refresh(a).map(|()| new)
+        Self { size, rounding, blocks, precisions: Vec::new(), parts: Vec::new(), adapter }
+    }
+
+    /// This rank's rows of the inverses that are stored in `precision`. The others are empty.
+    fn rows<W: WideScalar>(
+        &self,
+        partition: &Partition,
+        inverses: &[W],
+        precisions: &[Precision],
+        precision: Precision,
+    ) -> Rows<W> {
+        let mut rows = Rows::default();
+        let blocks = self.blocks.iter().zip(inverses.chunks(self.size * self.size));
+        for ((block, inverse), &stored) in blocks.zip(precisions) {
+            let lines = block.clone().zip(inverse.chunks((block.end - block.start) as usize));
+            for (_, line) in lines.filter(|&(row, _)| partition.to_local(row).is_some()) {
+                let line = if stored == precision { line } else { &[] };
+                rows.push(block.clone().zip(line.iter().copied()));
+            }
+        }
+        rows
     }
 
     /// The rounded inverses, `size * size` values apart, and their precisions. Collective.
@@ -79,6 +110,19 @@ impl BlockJacobi {
     }
 }
 
+/// The inverses of the diagonal blocks of the matrix's nodes, in f64. Collective.
+pub(super) fn inverses_of_nodes<W: WideScalar>(a: &Matrix<W>) -> Result<Matrix<W>> {
+    let missing = || error!(InvalidInput, "decoupling needs the matrix's block size");
+    let (size, partition) = (a.hints.block_size.ok_or_else(missing)?, a.row_partition());
+    let empty = BlockJacobi::empty(a, size, Rounding::To(Precision::F64), W::KIND);
+    let (inverses, precisions) = empty.invert(a)?;
+    Matrix::from_rows(
+        partition,
+        partition,
+        empty.rows(partition, &inverses, &precisions, Precision::F64),
+    )
+}
+
 impl LinOp for BlockJacobi {
     fn apply(&self, x: &Block, y: &mut Block) -> Result<()> {
         self.adapter.apply(x, y, |x, y| {
@@ -103,15 +147,7 @@ impl<W: WideScalar> Preconditioner<W> for BlockJacobi {
 
         let mut parts = Vec::new();
         for (&precision, _) in Precision::ALL.iter().zip(flags).filter(|&(_, used)| used) {
-            let mut rows = Rows::default();
-            let blocks = self.blocks.iter().zip(inverses.chunks(self.size * self.size));
-            for ((block, inverse), &stored) in blocks.zip(&precisions) {
-                let lines = block.clone().zip(inverse.chunks((block.end - block.start) as usize));
-                for (_, line) in lines.filter(|&(row, _)| partition.to_local(row).is_some()) {
-                    let line = if stored == precision { line } else { &[] };
-                    rows.push(block.clone().zip(line.iter().copied()));
-                }
-            }
+            let rows = self.rows(partition, &inverses, &precisions, precision);
             parts.push(if changed {
                 let part = Matrix::from_rows(partition, partition, rows)?;
                 (Compact::new(&part, precision)?, part.entries())

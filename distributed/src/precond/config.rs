@@ -2,11 +2,12 @@
 
 use std::str::FromStr;
 
-use biloba_core::{Error, Precision, Result, ensure, parse_name};
+use biloba_core::{Error, Precision, Result, parse_name};
 use serde::{Deserialize, Serialize};
 use strum::VariantArray;
 
-use super::{Coarsening, Smoother};
+use super::settings::{Settings, Table};
+use super::{Coarsening, Schur, Smoother, Split};
 use crate::Method;
 use crate::solver::config;
 
@@ -16,31 +17,12 @@ use crate::solver::config;
 /// settings are tuning, and later releases may choose better ones. Only [`build`](Self::build) is
 /// collective.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields)]
+#[serde(from = "Table", into = "Table")]
 #[must_use]
 pub struct Precond {
-    #[serde(rename = "type", deserialize_with = "config::any_case")]
     pub(crate) kind: Kind,
-    #[serde(deserialize_with = "config::some_in_any_case")]
     pub(crate) precision: Option<Precision>,
-    pub(crate) absolute: Option<bool>,
-    pub(crate) block_size: Option<usize>,
-    pub(crate) drop_tolerance: Option<f64>,
-    pub(crate) fill: Option<f64>,
-    pub(crate) matching: Option<bool>,
-    pub(crate) memory_limit_mb: Option<usize>,
-    #[serde(deserialize_with = "config::some_in_any_case")]
-    pub(crate) smoother: Option<Smoother>,
-    pub(crate) sweeps: Option<usize>,
-    pub(crate) threshold: Option<f64>,
-    pub(crate) plain_levels: Option<usize>,
-    #[serde(deserialize_with = "config::some_in_any_case")]
-    pub(crate) coarsening: Option<Coarsening>,
-    pub(crate) adaptive: Option<bool>,
-    pub(crate) overlap: Option<usize>,
-    pub(crate) restricted: Option<bool>,
-    pub(crate) local: Option<Box<Precond>>,
-    pub(crate) method: Option<Box<Method>>,
+    pub(crate) settings: Settings,
 }
 
 #[derive(
@@ -64,6 +46,10 @@ pub(crate) enum Kind {
     Amg,
     Schwarz,
     Solver,
+    FieldSplit,
+    Ams,
+    Sum,
+    Sequence,
 }
 
 impl Kind {
@@ -75,24 +61,6 @@ impl Kind {
     /// Whether it factors the whole matrix on one rank.
     pub(crate) fn is_gathered(self) -> bool {
         matches!(self, Self::Lu | Self::Cholesky | Self::Ldlt)
-    }
-
-    fn settings(self) -> &'static [&'static str] {
-        match self {
-            Self::Jacobi => &["absolute"],
-            Self::BlockJacobi => &["block_size"],
-            Self::Ilu => &["matching"],
-            Self::Ilut => &["drop_tolerance", "fill", "matching"],
-            Self::Auto | Self::Lu | Self::Cholesky | Self::Ldlt | Self::Mumps => {
-                &["memory_limit_mb"]
-            }
-            Self::Amg => {
-                &["smoother", "sweeps", "threshold", "plain_levels", "coarsening", "adaptive"]
-            }
-            Self::Schwarz => &["overlap", "restricted", "local"],
-            Self::Solver => &["method"],
-            _ => &[],
-        }
     }
 }
 
@@ -133,17 +101,38 @@ impl Precond {
         mumps => Mumps,
         /// Algebraic multigrid, for large elliptic problems.
         amg => Amg,
+        /// A preconditioner for each field of a coupled system. The fields are [those
+        /// given](crate::Matrix::with_fields), or else the two of a saddle point, or the unknowns of a node.
+        field_split => FieldSplit,
+        /// The auxiliary-space method for edge elements. It needs the
+        /// [discrete gradient](crate::Matrix::with_gradient).
+        ams => Ams,
     }
 
     /// Applies `local` to each rank's rows and those near them, as a matrix of their own.
     pub fn schwarz(local: Self) -> Self {
-        Self { local: Some(Box::new(local)), ..Self::of(Kind::Schwarz) }
+        let mut schwarz = Self::of(Kind::Schwarz);
+        schwarz.settings.schwarz.local = Some(Box::new(local));
+        schwarz
     }
 
     /// An inner solve, in the preconditioner's [`precision`](Self::precision). It stops by its
     /// own estimate, by default at a tolerance of 0.01. Use it under `ir` or a flexible method.
     pub fn solver(method: Method) -> Self {
-        Self { method: Some(Box::new(method)), ..Self::of(Kind::Solver) }
+        let mut solver = Self::of(Kind::Solver);
+        solver.settings.inner.method = Some(Box::new(method));
+        solver
+    }
+
+    /// Adds the results of the `parts`, which are all for the same matrix.
+    pub fn sum(parts: impl IntoIterator<Item = Self>) -> Self {
+        Self::of(Kind::Sum).parts(parts)
+    }
+
+    /// Applies each of the `parts` to the residual that those before it leave. Under a method that
+    /// needs symmetry it then goes back.
+    pub fn sequence(parts: impl IntoIterator<Item = Self>) -> Self {
+        Self::of(Kind::Sequence).parts(parts)
     }
 
     pub(crate) fn of(kind: Kind) -> Self {
@@ -157,105 +146,152 @@ impl Precond {
 
     /// Whether Jacobi divides by the moduli of the diagonal, and by an estimate of the Schur
     /// complement where that is zero. It is then definite, as MINRES needs. The default is false.
-    pub fn absolute(self, absolute: bool) -> Self {
-        Self { absolute: Some(absolute), ..self }
+    pub fn absolute(mut self, absolute: bool) -> Self {
+        self.settings.jacobi.absolute = Some(absolute);
+        self
     }
 
     /// The rows of each block of block Jacobi. The default is the matrix's block size, or 4.
-    pub fn block_size(self, rows: usize) -> Self {
-        Self { block_size: Some(rows), ..self }
+    pub fn block_size(mut self, rows: usize) -> Self {
+        self.settings.block_jacobi.block_size = Some(rows);
+        self
     }
 
     /// ILUT drops entries below this share of their row's largest. The default is 1e-5.
-    pub fn drop_tolerance(self, tolerance: f64) -> Self {
-        Self { drop_tolerance: Some(tolerance), ..self }
+    pub fn drop_tolerance(mut self, tolerance: f64) -> Self {
+        self.settings.ilut.drop_tolerance = Some(tolerance);
+        self
     }
 
     /// ILUT keeps at most this many times the matrix's entries, and its pivots in any case. The
     /// default is 10.
-    pub fn fill(self, ratio: f64) -> Self {
-        Self { fill: Some(ratio), ..self }
+    pub fn fill(mut self, ratio: f64) -> Self {
+        self.settings.ilut.fill = Some(ratio);
+        self
     }
 
     /// Whether ILU or ILUT first permutes large entries onto the diagonal, and scales them to 1.
     /// By default it does if the diagonal is too weak to factor.
-    pub fn matching(self, matching: bool) -> Self {
-        Self { matching: Some(matching), ..self }
+    pub fn matching(mut self, matching: bool) -> Self {
+        self.settings.pivoting.matching = Some(matching);
+        self
     }
 
     /// The megabytes that a direct factorisation may take, also one that `auto` ends at. The
     /// default is 2000. For MUMPS it is on each rank, and there is no default.
-    pub fn memory_limit_mb(self, megabytes: usize) -> Self {
-        Self { memory_limit_mb: Some(config::storable(megabytes)), ..self }
+    pub fn memory_limit_mb(mut self, megabytes: usize) -> Self {
+        self.settings.direct.memory_limit_mb = Some(config::storable(megabytes));
+        self
     }
 
     /// How AMG coarsens. By default it chooses from the matrix, and its view says why.
-    pub fn coarsening(self, coarsening: Coarsening) -> Self {
-        Self { coarsening: Some(coarsening), ..self }
+    pub fn coarsening(mut self, coarsening: Coarsening) -> Self {
+        self.settings.amg.coarsening = Some(coarsening);
+        self
     }
 
     /// Whether AMG searches for the smooth error by relaxation, in place of assuming constants. By
     /// default it does if the matrix looks scaled. With a block size or modes it never does.
-    pub fn adaptive(self, adaptive: bool) -> Self {
-        Self { adaptive: Some(adaptive), ..self }
+    pub fn adaptive(mut self, adaptive: bool) -> Self {
+        self.settings.amg.adaptive = Some(adaptive);
+        self
     }
 
-    /// How AMG smooths. The default follows the [coarsening](Self::coarsening).
-    pub fn smoother(self, smoother: Smoother) -> Self {
-        Self { smoother: Some(smoother), ..self }
+    /// How AMG or AMS smooths. The default follows the [coarsening](Self::coarsening).
+    pub fn smoother(mut self, smoother: Smoother) -> Self {
+        self.settings.smoothing.smoother = Some(smoother);
+        self
     }
 
-    /// AMG's smoothing steps before each correction, and after it. The default is 1 or 2,
+    /// The smoothing steps of AMG or AMS, before each correction, and after it. The default is 1 or 2,
     /// by the coarsening and the smoother.
-    pub fn sweeps(self, sweeps: usize) -> Self {
-        Self { sweeps: Some(sweeps), ..self }
+    pub fn sweeps(mut self, sweeps: usize) -> Self {
+        self.settings.smoothing.sweeps = Some(sweeps);
+        self
     }
 
     /// The share of two nodes' strongest couplings above which AMG takes the one between them for
     /// strong. The default follows the [coarsening](Self::coarsening).
-    pub fn threshold(self, threshold: f64) -> Self {
-        Self { threshold: Some(threshold), ..self }
+    pub fn threshold(mut self, threshold: f64) -> Self {
+        self.settings.amg.threshold = Some(threshold);
+        self
     }
 
     /// On how many of the finest levels AMG leaves its interpolation unsmoothed. For diffusion the
     /// default is 1. With 0, set-up takes longer, and solves take fewer iterations.
-    pub fn plain_levels(self, levels: usize) -> Self {
-        Self { plain_levels: Some(config::storable(levels)), ..self }
+    pub fn plain_levels(mut self, levels: usize) -> Self {
+        self.settings.amg.plain_levels = Some(config::storable(levels));
+        self
     }
 
     /// The layers of neighbouring rows that Schwarz adds to each rank's own. The default is 1.
-    pub fn overlap(self, layers: usize) -> Self {
-        Self { overlap: Some(config::storable(layers)), ..self }
+    pub fn overlap(mut self, layers: usize) -> Self {
+        self.settings.schwarz.overlap = Some(config::storable(layers));
+        self
     }
 
     /// Whether Schwarz discards its results in the overlap. That is faster but not symmetric, so
     /// it is the default except under methods that need symmetry and in [`build`](Self::build).
-    pub fn restricted(self, restricted: bool) -> Self {
-        Self { restricted: Some(restricted), ..self }
+    pub fn restricted(mut self, restricted: bool) -> Self {
+        self.settings.schwarz.restricted = Some(restricted);
+        self
     }
 
-    /// Whether it is one of `kinds`, or applies one to its subdomains.
+    /// How a field split combines its blocks. The default is a Schur form for a saddle point, and
+    /// otherwise multiplicative.
+    pub fn split(mut self, split: Split) -> Self {
+        self.settings.field_split.split = Some(split);
+        self
+    }
+
+    /// What stands for a field split's Schur complement. By default it chooses, and its view says why.
+    pub fn schur(mut self, schur: Schur) -> Self {
+        self.settings.field_split.schur = Some(schur);
+        self
+    }
+
+    /// The fields that a field split solves for together, in its order. A field in no group gets no
+    /// correction. By default each is a group, but a Schur form takes the constraints and the rest.
+    pub fn groups<G: AsRef<[usize]>>(mut self, groups: impl IntoIterator<Item = G>) -> Self {
+        let copy = |group: G| group.as_ref().iter().copied().map(config::storable).collect();
+        self.settings.field_split.groups = Some(groups.into_iter().map(copy).collect());
+        self
+    }
+
+    /// Whether a field split first multiplies each node's equations by the inverse of its diagonal
+    /// block, as the quasi-IMPES form of CPR does. The default is false.
+    pub fn decouple(mut self, decouple: bool) -> Self {
+        self.settings.field_split.decouple = Some(decouple);
+        self
+    }
+
+    /// The preconditioners of a field split's groups, which are `auto` by default; or those of AMS for
+    /// vector fields and for gradients, which are `amg`. They inherit the precision.
+    pub fn parts(mut self, parts: impl IntoIterator<Item = Self>) -> Self {
+        self.settings.nested.parts = Some(parts.into_iter().collect());
+        self
+    }
+
+    pub(crate) fn given_parts(&self) -> &[Self] {
+        self.settings.nested.parts.as_deref().unwrap_or_default()
+    }
+
+    /// One of its parts, which is of the `default` kind if it was not given.
+    pub(crate) fn part(&self, number: usize, default: Kind) -> Self {
+        let part = self.given_parts().get(number).cloned().unwrap_or_else(|| Self::of(default));
+        Self { precision: part.precision.or(self.precision), ..part }
+    }
+
+    /// Whether it, or one that it applies to its subdomains or as a part, `holds`.
+    pub(crate) fn any(&self, holds: &dyn Fn(&Self) -> bool) -> bool {
+        let mut within =
+            self.settings.schwarz.local.as_deref().into_iter().chain(self.given_parts());
+        holds(self) || within.any(|part| part.any(holds))
+    }
+
+    /// Whether [any](Self::any) is one of `kinds`.
     pub(crate) fn has(&self, kinds: &[Kind]) -> bool {
-        kinds.contains(&self.kind) || self.local.as_ref().is_some_and(|local| local.has(kinds))
-    }
-
-    pub(crate) fn check(&self) -> Result<()> {
-        config::expect_only(self, self.kind, &[&["type", "precision"], self.kind.settings()])?;
-        config::expect_sizes(&[
-            ("drop_tolerance", self.drop_tolerance),
-            ("fill", self.fill),
-            ("threshold", self.threshold),
-        ])?;
-        config::expect_counts(&[("block_size", self.block_size), ("sweeps", self.sweeps)], 64)?;
-        if let Some(method) = &self.method {
-            ensure!(
-                !method.has_outer_settings(),
-                InvalidInput,
-                "an inner solver cannot have a time limit or an order of its own"
-            );
-            method.check()?;
-        }
-        self.local.as_deref().map_or(Ok(()), Self::check)
+        self.any(&|part| kinds.contains(&part.kind))
     }
 }
 

@@ -29,8 +29,8 @@ impl BlockFactors {
             Kind::Ic => IncompleteKind::Cholesky,
             Kind::Ilu => IncompleteKind::Lu,
             _ => IncompleteKind::Threshold {
-                tolerance: config.drop_tolerance.unwrap_or(DEFAULT_DROP_TOLERANCE),
-                fill: config.fill.unwrap_or(DEFAULT_FILL),
+                tolerance: config.settings.ilut.drop_tolerance.unwrap_or(DEFAULT_DROP_TOLERANCE),
+                fill: config.settings.ilut.fill.unwrap_or(DEFAULT_FILL),
             },
         };
         let stored = config.precision.unwrap_or(Precision::F32);
@@ -38,7 +38,7 @@ impl BlockFactors {
         let vectors = W::KIND.with(vectors).compute();
         let options = IncompleteOptions {
             kind,
-            matching: config.matching,
+            matching: config.settings.pivoting.matching,
             stored,
             vectors,
             deadline: purpose.deadline,

@@ -7,10 +7,25 @@ use biloba_core::parallel::lock;
 use biloba_core::{Block, LinOp, Precision, Result, WideScalar};
 
 use super::{Built, Precond, Preconditioner, Purpose};
-use crate::solver::first_stage;
+use crate::solver::{Algorithm, first_stage};
 use crate::{Matrix, Method, View};
 
 const DEFAULT_RTOL: f64 = 0.01;
+
+fn method_of(config: &Precond) -> Method {
+    let mut method = config.settings.inner.method.as_deref().cloned().unwrap_or_default();
+    method.rtol.get_or_insert(DEFAULT_RTOL);
+    method
+}
+
+/// The method of an inner solver whose operator has no entries for `auto` to look at.
+pub(super) fn on_operator(config: &Precond) -> Method {
+    let mut method = method_of(config);
+    if method.solver == Algorithm::Auto {
+        method.solver = Algorithm::Fgmres;
+    }
+    method
+}
 
 pub(super) struct InnerSolver<W: WideScalar> {
     method: Method,
@@ -23,10 +38,8 @@ pub(super) struct InnerSolver<W: WideScalar> {
 impl<W: WideScalar> InnerSolver<W> {
     pub fn new(config: &Precond, a: &Matrix<W>, purpose: Purpose) -> Result<Self> {
         let precision = config.precision.unwrap_or(purpose.vectors);
-        let mut method = config.method.as_deref().cloned().unwrap_or_default();
-        method.rtol.get_or_insert(DEFAULT_RTOL);
         let (method, preconditioner) =
-            first_stage(&method, a, Purpose { vectors: precision, ..purpose })?;
+            first_stage(&method_of(config), a, Purpose { vectors: precision, ..purpose })?;
         let engine = Mutex::new(method.engine(a.row_partition())?);
         Ok(Self { a: a.operator_in(precision)?, method, precision, preconditioner, engine })
     }

@@ -23,7 +23,7 @@ impl Jacobi {
     pub fn new<W: WideScalar>(config: &Precond, a: &Matrix<W>, purpose: Purpose) -> Result<Self> {
         let default = W::KIND.with(purpose.vectors).compute();
         let kind = config.precision.map_or(default, |precision| default.with(precision));
-        Self::stored_as(kind, a, config.absolute == Some(true))
+        Self::stored_as(kind, a, config.settings.jacobi.absolute == Some(true))
     }
 
     fn stored_as<W: WideScalar>(

@@ -4,17 +4,25 @@
 
 mod adapter;
 mod amg;
+mod ams;
 mod block_jacobi;
+mod components;
+mod composite;
 mod config;
 mod dense_block;
 mod direct;
+mod field_split;
 mod incomplete;
 mod inner;
 mod jacobi;
 #[cfg(feature = "mumps")]
 mod mumps;
+mod nested;
+mod part;
 mod pivots;
 mod schwarz;
+mod scratch;
+mod settings;
 
 use std::any::Any;
 use std::sync::Arc;
@@ -25,6 +33,9 @@ pub use self::amg::{Coarsening, Smoother};
 pub(crate) use self::config::Kind;
 pub use self::config::Precond;
 pub(crate) use self::direct::{Analysed, DEFAULT_LIMIT_MB, GatheredFactors};
+pub(crate) use self::field_split::constraint_rows;
+pub use self::field_split::{Schur, Split};
+use self::nested::Rebuilt;
 pub(crate) use self::pivots::Pivots;
 use crate::{Matrix, Method, Operator, View};
 
@@ -65,8 +76,22 @@ pub(crate) struct Purpose {
     pub symmetric: bool,
     /// Whether a method goes on until the true residual is small, and so makes up for factors in f32.
     pub refined: bool,
+    /// Whether it is for a block of a field split, which will apply it far more often than a method would.
+    pub is_in_split: bool,
     /// When to give up building it.
     pub deadline: Deadline,
+}
+
+impl Purpose {
+    /// For the parts of a preconditioner that computes in f32 at least.
+    fn computing<W: WideScalar>(self) -> Self {
+        Self { vectors: W::KIND.with(self.vectors).compute().precision, ..self }
+    }
+
+    /// `precision`, unless the vectors are narrower.
+    fn at_most(self, precision: Precision) -> Precision {
+        if precision.bytes() > self.vectors.bytes() { self.vectors } else { precision }
+    }
 }
 
 impl Precond {
@@ -78,11 +103,13 @@ impl Precond {
         a.expect_square("a preconditioner")?;
         a.expect_same_hints()?;
         // The method is unknown, and additive Schwarz suits any.
-        let config = Self { restricted: self.restricted.or(Some(false)), ..self.clone() };
+        let mut config = self.clone();
+        config.settings.schwarz.restricted.get_or_insert(false);
         let purpose = Purpose {
             vectors: T::KIND.precision,
             symmetric: false,
             refined: false,
+            is_in_split: false,
             deadline: Deadline::default(),
         };
         Ok(match build(&config, &a.convert::<T::Wide>()?, purpose)? {
@@ -148,6 +175,13 @@ fn build_as<W: WideScalar>(
         Kind::Schwarz => Box::new(schwarz::Schwarz::new(config, a, purpose)?),
         Kind::Amg => Box::new(amg::Amg::new(config, a, purpose)?),
         Kind::Solver => Box::new(inner::InnerSolver::new(config, a, purpose)?),
+        Kind::FieldSplit => {
+            Box::new(Rebuilt::<field_split::FieldSplit<W>>::new(config, a, purpose)?)
+        }
+        Kind::Sum | Kind::Sequence => {
+            Box::new(Rebuilt::<composite::Composite<W>>::new(config, a, purpose)?)
+        }
+        Kind::Ams => Box::new(Rebuilt::<ams::Ams<W>>::new(config, a, purpose)?),
     }))
 }
 

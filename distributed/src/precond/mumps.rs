@@ -73,7 +73,11 @@ impl<W: WideScalar> Mumps<W> {
         instance.set(SEQUENTIAL_ROOT, a.hints.null_space.is_some().into());
         instance.set(
             MEGABYTES,
-            config.memory_limit_mb.map_or(0, |limit| limit.clamp(1, i32::MAX as usize) as i32),
+            config
+                .settings
+                .direct
+                .memory_limit_mb
+                .map_or(0, |limit| limit.clamp(1, i32::MAX as usize) as i32),
         );
 
         let order = if context.comm().rank() == ROOT {

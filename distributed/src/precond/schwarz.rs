@@ -26,8 +26,9 @@ impl<W: WideScalar> Schwarz<W> {
     /// Collective.
     pub fn new(config: &Precond, a: &Matrix<W>, purpose: Purpose) -> Result<Self> {
         let (context, comm, own) = (a.context(), a.context().comm(), a.row_partition());
-        let overlap = config.overlap.unwrap_or(1);
-        let restricted = config.restricted.unwrap_or(!purpose.symmetric);
+        let settings = &config.settings.schwarz;
+        let overlap = settings.overlap.unwrap_or(1);
+        let restricted = settings.restricted.unwrap_or(!purpose.symmetric);
         let rows = subdomain(a, overlap)?;
         let all = Partition::from_local_len(context, rows.len())?;
         let alone = comm.agree(Partition::from_local_len(&context.alone(), rows.len()))?;
@@ -46,7 +47,7 @@ impl<W: WideScalar> Schwarz<W> {
             note: format!("{form}, overlap {overlap}, {} rows in all subdomains", all.global_len()),
             local_view: View::new(Kind::None, 0),
         };
-        let mut local = config.local.as_deref().cloned().unwrap_or_default();
+        let mut local = settings.local.as_deref().cloned().unwrap_or_default();
         local.precision = local.precision.or(config.precision);
         schwarz.update(a, |built, a| super::build(&local, a, purpose).map(|new| *built = new))?;
         Ok(schwarz)

@@ -13,7 +13,7 @@ use super::penalty::{Penalties, Weighted};
 use super::planner::{Planner, is_passable};
 use super::problem::Problem;
 use super::stage::Stage;
-use super::watch::Watch;
+use super::watch::{NARROW_PATIENCE, PATIENCE, Watch};
 use crate::null_space::Projected;
 use crate::precond::{Kind, Pivots};
 use crate::profile::Recorded;
@@ -163,7 +163,8 @@ impl<W: WideScalar> Driver<W> {
         let Pivots { is_singular, dependent_row: row, .. } = self.pivots();
         // Factors of a singular matrix solve any consistent system, as far as rounding allows.
         let is_attainable = goal.stop.rtol > 1e3 * self.problem.vectors.epsilon();
-        let is_blamed = is_singular && (is_attainable || proof.is_some());
+        let is_blamed =
+            is_singular && self.problem.separate.is_none() && (is_attainable || proof.is_some());
         Ok(is_blamed
             .then_some(Cause::Singular { row })
             .filter(|_| row.is_some() || proof.is_none())
@@ -201,8 +202,11 @@ impl<W: WideScalar> Driver<W> {
 
     /// Removes a cause of failure that lies outside the method, and says how. Collective.
     fn repair(&mut self) -> Result<Option<&'static str>> {
-        let (Some(a), stage) = (&self.problem.matrix, &mut self.stage) else { return Ok(None) };
-        if self.lone_rows.is_none()
+        let (Some(source), stage) = (self.problem.source(), &mut self.stage) else {
+            return Ok(None);
+        };
+        if let Some(a) = &self.problem.matrix
+            && self.lone_rows.is_none()
             && (self.chooses.contains(&true) || stage.method.precond.kind == Kind::Amg)
         {
             self.lone_rows = LoneRows::of_another_sign(a)?;
@@ -213,7 +217,7 @@ impl<W: WideScalar> Driver<W> {
         let Some(narrow) = stage.preconditioner.as_mut().filter(|built| built.can_widen()) else {
             return Ok(None);
         };
-        narrow.widen(a)?;
+        narrow.widen(source)?;
         stage.engine.forget();
         Ok(Some("the preconditioner was rebuilt in f64"))
     }
@@ -228,7 +232,8 @@ impl<W: WideScalar> Driver<W> {
         let is_optimal = method.solver == Algorithm::Minres
             || (method.solver.needs_symmetry() && !self.chooses[1]);
         let can_widen = preconditioner.as_ref().is_some_and(|built| built.can_widen());
-        watch.begin_stage(can_widen || (planner.has_next() && !is_optimal));
+        let patience = (planner.has_next() && !is_optimal).then_some(PATIENCE);
+        watch.begin_stage(can_widen.then_some(NARROW_PATIENCE).or(patience));
 
         let built = preconditioner.as_deref().map(|built| built as &dyn LinOp);
         let preconditioner = problem.preconditioner.as_deref().or(built);
@@ -263,16 +268,15 @@ impl<W: WideScalar> Driver<W> {
         self.stage.engine.forget();
         self.planner.end_solve();
         self.diagnosis = None;
-        let Some(a) = &self.problem.matrix else { return Ok(()) };
-        self.penalties = Penalties::of(a)?;
+        let a = self.problem.matrix.as_ref();
+        self.penalties = a.map_or(Ok(None), Penalties::of)?;
         if self.lone_rows.is_some() {
-            self.lone_rows = LoneRows::of_another_sign(a)?;
+            self.lone_rows = a.map_or(Ok(None), LoneRows::of_another_sign)?;
         }
-        self.stage
-            .preconditioner
-            .iter_mut()
-            .filter(|_| refresh)
-            .try_for_each(|built| built.refresh(a))
+        match (&mut self.stage.preconditioner, self.problem.source()) {
+            (Some(built), Some(source)) if refresh => built.refresh(source),
+            _ => Ok(()),
+        }
     }
 
     pub fn pivots(&self) -> Pivots {

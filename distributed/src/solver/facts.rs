@@ -6,7 +6,13 @@ use biloba_core::{Result, WideScalar, events};
 
 use super::problem::Problem;
 use crate::comm::ReduceOp;
+use crate::precond::constraint_rows;
 use crate::{Matrix, Norm, Vector};
+
+const WEAK: f64 = 0.1;
+
+/// A smaller saddle point is factored about as quickly as it is split, and more surely.
+const LEAST_SPLIT_ROWS: u64 = 10_000;
 
 /// The same on every rank.
 #[derive(Clone, Copy, Debug)]
@@ -18,6 +24,15 @@ pub(super) struct Facts {
     pub reproducible: bool,
     /// `None` for an operator that is not a matrix.
     pub diagonal: Option<Diagonal>,
+    pub coupling: Option<Coupling>,
+}
+
+/// What calls for a preconditioner of coupled systems.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Coupling {
+    Edges,
+    Fields,
+    SaddlePoint,
 }
 
 /// Of the rows that couple to others.
@@ -25,7 +40,7 @@ pub(super) struct Facts {
 pub(super) enum Diagonal {
     /// In each row it is at least 1.05 times the sum of the rest, so Jacobi converges quickly.
     Dominant,
-    /// Real parts of one sign, and in no row below a tenth of the sum of the rest.
+    /// Real parts of one sign, and in no row, or in no column, below a tenth of the sum of the rest.
     Strong,
     /// Real parts of one sign, as in a definite matrix.
     OneSign,
@@ -35,16 +50,32 @@ pub(super) enum Diagonal {
 }
 
 impl Facts {
-    /// Collective.
-    pub fn of<W: WideScalar>(problem: &Problem<W>) -> Result<Self> {
+    /// It looks for a coupling only if `auto` `chooses` the preconditioner. Collective.
+    pub fn of<W: WideScalar>(problem: &Problem<W>, chooses: bool) -> Result<Self> {
         let _step = events::step("facts");
         let [hermitian, symmetric] = symmetries(problem)?;
+        let diagonal = problem.source().map(|a| Diagonal::of(a, hermitian)).transpose()?;
+        let may_constrain = match diagonal {
+            Some(Diagonal::HasZeros | Diagonal::Mixed) => true,
+            weak => weak == Some(Diagonal::OneSign) && !hermitian,
+        };
+        let coupling = match problem.source().filter(|_| chooses) {
+            Some(a) if a.hints.edges.is_some() => Some(Coupling::Edges),
+            Some(a) if a.hints.fields.as_ref().is_some_and(|it| it.list.len() > 1) => {
+                Some(Coupling::Fields)
+            }
+            Some(a) if may_constrain && a.shape().0 >= LEAST_SPLIT_ROWS => {
+                constraint_rows(a)?.map(|_| Coupling::SaddlePoint)
+            }
+            _ => None,
+        };
         Ok(Self {
             rows: problem.rows.global_len(),
             reproducible: problem.rows.context().is_reproducible(),
             hermitian,
             symmetric,
-            diagonal: problem.matrix.as_ref().map(Diagonal::of).transpose()?,
+            diagonal,
+            coupling,
         })
     }
 
@@ -67,7 +98,12 @@ impl Facts {
             (_, true) => "complex symmetric",
             _ => "not Hermitian",
         };
-        format!("{} rows, {symmetry}, with {diagonal}", self.rows)
+        let coupling = self.coupling.map_or("", |coupling| match coupling {
+            Coupling::Edges => ", and a discrete gradient",
+            Coupling::Fields => ", and fields",
+            Coupling::SaddlePoint => ", and a saddle point",
+        });
+        format!("{} rows, {symmetry}, with {diagonal}{coupling}", self.rows)
     }
 }
 
@@ -93,23 +129,33 @@ pub(super) fn symmetries<W: WideScalar>(problem: &Problem<W>) -> Result<[bool; 2
 
 impl Diagonal {
     /// Collective.
-    fn of<W: WideScalar>(a: &Matrix<W>) -> Result<Self> {
+    fn of<W: WideScalar>(a: &Matrix<W>, hermitian: bool) -> Result<Self> {
         let mut seen = [false; 5];
         let rows = a.own_rows()?.rows;
         for row in 0..rows.height() {
             let RowSizes { diagonal, rest, .. } = RowSizes::of(row, rows.row(row));
             let (size, sign) = (diagonal.modulus(), diagonal.to_c64().re);
             let holds =
-                [size == 0.0, sign > 0.0, sign <= 0.0, size < 0.1 * rest, size < 1.05 * rest];
+                [size == 0.0, sign > 0.0, sign <= 0.0, size < WEAK * rest, size < 1.05 * rest];
             seen.iter_mut().zip(holds).for_each(|(seen, holds)| *seen |= holds & (rest != 0.0));
         }
         a.context().comm().all_reduce_in_place(&mut seen, ReduceOp::Max)?;
         Ok(match seen {
             [true, ..] => Self::HasZeros,
             [_, true, true, ..] => Self::Mixed,
-            [.., true, _] => Self::OneSign,
+            [.., true, _] if hermitian || has_weak_column(a)? => Self::OneSign,
+            [.., true, _] => Self::Strong,
             [.., true] => Self::Strong,
             _ => Self::Dominant,
         })
     }
+}
+
+/// Scaling the columns of a matrix weakens its rows, but not its columns. Collective.
+fn has_weak_column<W: WideScalar>(a: &Matrix<W>) -> Result<bool> {
+    let (comm, sums) = (a.context().comm(), a.column_sums()?);
+    let (diagonal, sums) = (comm.agree(a.local_diagonal())?, sums.on_host()?);
+    let is_weak = |(entry, sum): (&W, &f64)| entry.modulus() < WEAK * (sum - entry.modulus());
+    let mut found = [diagonal.iter().zip(&*sums).any(is_weak)];
+    comm.all_reduce_in_place(&mut found, ReduceOp::Max).map(|()| found[0])
 }

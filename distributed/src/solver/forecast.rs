@@ -66,7 +66,11 @@ impl Model {
             Algorithm::Minres | Algorithm::Idr => (1.0, 2.0),
             _ => (1.0, 1.0),
         };
-        let value = if method.precond.kind == Kind::Amg { CYCLE_VALUE } else { VALUE };
+        let value = if method.precond.has(&[Kind::Amg, Kind::Ams, Kind::FieldSplit]) {
+            CYCLE_VALUE
+        } else {
+            VALUE
+        };
         (products * (ENTRY * self.entries + value * values as f64) + passes * ROW * self.rows)
             / self.cores
     }

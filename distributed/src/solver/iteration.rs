@@ -8,14 +8,19 @@ use biloba_core::krylov::{self, Engine};
 use super::method::{Algorithm, Method};
 use super::ranks::Ranks;
 use crate::Partition;
+use crate::precond::Kind;
 
 const DEFAULT_RESTART: usize = 30;
+/// Around a field split, a restart forgets the outliers of the Schur complement.
+const SPLIT_RESTART: usize = 100;
 const DEFAULT_SHADOWS: usize = 4;
 
 impl Method {
     /// The method with its workspace, for vectors divided by `rows`. It must not be `auto`.
     pub(crate) fn engine(&self, rows: &Partition) -> Result<Engine> {
-        let restart = self.restart.unwrap_or(DEFAULT_RESTART);
+        let is_split = self.precond.has(&[Kind::FieldSplit]);
+        let restart =
+            self.restart.unwrap_or(if is_split { SPLIT_RESTART } else { DEFAULT_RESTART });
         let method: Box<dyn krylov::Method> = match self.solver {
             Algorithm::Cg => Box::new(krylov::Cg),
             Algorithm::Pipecg => Box::new(krylov::PipelinedCg),

@@ -9,12 +9,12 @@ use serde::{Deserialize, Serialize};
 use strum::VariantArray;
 
 use super::{Solver, config};
-use crate::{Operator, Precond};
+use crate::{Matrix, Operator, Precond};
 
 /// A solver's configuration. It parses from a name such as `"cg"`, or [from TOML](Self::from_toml).
 ///
 /// A setting that the method does not have, such as a restart for CG, is an error when it is built.
-/// Only [`build`](Self::build) and [`build_with`](Self::build_with) are collective.
+/// Only [`build`](Self::build) and its variants are collective.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 #[must_use = "a method does nothing until it is built"]
@@ -145,7 +145,8 @@ impl Method {
         Self { reorder: Some(reorder), ..self }
     }
 
-    /// The iterations between restarts of GMRES, FGMRES or GCR. The default is 30.
+    /// The iterations between restarts of GMRES, FGMRES or GCR. The default is 30, and 100 around a
+    /// field split.
     pub fn restart(self, iterations: usize) -> Self {
         Self { restart: Some(iterations), ..self }
     }
@@ -175,11 +176,11 @@ impl Method {
         &self.precond
     }
 
-    /// Prepares to solve with `a`, a `&`[`Matrix`](crate::Matrix) or an [`Operator`]: chooses a
+    /// Prepares to solve with `a`, a `&`[`Matrix`] or an [`Operator`]: chooses a
     /// matrix's format, and builds the preconditioner. Collective, and an error unless all ranks
     /// have the same settings. Only the time limit may differ.
     pub fn build<T: Scalar>(&self, a: impl Into<Operator<T>>) -> Result<Solver<T>> {
-        Solver::new(self, a.into(), None)
+        Solver::new(self, a.into(), None, None)
     }
 
     /// As [`build`](Self::build), with a preconditioner of your own. It is an error if the method
@@ -189,7 +190,18 @@ impl Method {
         a: impl Into<Operator<T>>,
         preconditioner: impl Into<Operator<T>>,
     ) -> Result<Solver<T>> {
-        Solver::new(self, a.into(), Some(preconditioner.into()))
+        Solver::new(self, a.into(), Some(preconditioner.into()), None)
+    }
+
+    /// As [`build`](Self::build), but builds the preconditioner from `source` and its hints. That may
+    /// be a simpler matrix than `a`, which need not have entries at all. If `a` has no null space,
+    /// it takes that of `source`. Collective.
+    pub fn build_from<T: Scalar>(
+        &self,
+        a: impl Into<Operator<T>>,
+        source: &Matrix<T>,
+    ) -> Result<Solver<T>> {
+        Solver::new(self, a.into(), None, Some(source))
     }
 
     /// An error for a setting that is out of range or out of place, at any depth. Building checks

@@ -25,16 +25,20 @@ use std::sync::Arc;
 use biloba_core::events::Activity;
 use biloba_core::factor::Inertia;
 use biloba_core::krylov::Report;
-use biloba_core::{Block, LinOp, Result, Scalar, ensure};
+use biloba_core::{Block, LinOp, Result, Scalar, ensure, error};
 
 use self::driver::Driver;
+pub(crate) use self::method::Algorithm;
 pub use self::method::Method;
 use self::problem::Problem;
 use self::reordered::Reordered;
 pub(crate) use self::stage::{first_stage, first_that_builds};
 pub use self::view::View;
 pub use self::watch::Progress;
-use crate::{Matrix, Operator, Partition, Vector};
+use crate::null_space::Basis;
+use crate::{Matrix, NullSpace, Operator, Partition, Vector};
+
+const OTHER_PATTERN: &str = "the new matrix lacks the pattern that the solver was built for";
 
 /// Solves `A x = b` for one operator, as often as needed. After the first, a solve with as many
 /// right-hand sides and no more iterations allocates nothing.
@@ -55,18 +59,30 @@ pub struct Attempt {
 }
 
 impl<T: Scalar> Solver<T> {
-    fn new(method: &Method, a: Operator<T>, preconditioner: Option<Operator<T>>) -> Result<Self> {
+    /// `source` is what preconditioners are built from, if that is not `a`.
+    fn new(
+        method: &Method,
+        a: Operator<T>,
+        preconditioner: Option<Operator<T>>,
+        source: Option<&Matrix<T>>,
+    ) -> Result<Self> {
         let _event = a.partition.context().begin(Activity::SetUp);
         method.check_on(a.partition.context().comm())?;
-        a.expect_square()?;
-        a.matrix.iter().try_for_each(Matrix::expect_same_hints)?;
-        let null_vectors = a.null_space.as_ref().map_or(0, |basis| basis.0.vectors.columns());
-        a.partition.context().comm().expect_same("number of null vectors", null_vectors)?;
+        expect_fit(&a, source)?;
         if let Some(preconditioner) = &preconditioner {
             preconditioner.expect_square()?;
             a.partition.expect(&preconditioner.partition, "the preconditioner")?;
         }
-        let reordered = Reordered::new(method, &a, preconditioner.is_some())?;
+        let reordered = match source {
+            None => Reordered::new(method, &a, preconditioner.is_some())?,
+            Some(_) if method.reorder != Some(true) => None,
+            Some(_) => {
+                return Err(error!(
+                    InvalidInput,
+                    "a system with a matrix for its preconditioner cannot be reordered"
+                ));
+            }
+        };
         let (mut a, mut preconditioner) =
             (a, preconditioner.map(|preconditioner| preconditioner.op));
         if let Some(order) = &reordered {
@@ -80,7 +96,8 @@ impl<T: Scalar> Solver<T> {
             rows: a.partition,
             a: a.op,
             matrix,
-            null_space: a.null_space.map(|null_space| null_space.0),
+            separate: source.map(Matrix::convert).transpose()?,
+            null_space: null_space_of(a.null_space, source),
             preconditioner,
             vectors: T::KIND.precision,
             outer: None,
@@ -135,6 +152,24 @@ impl<T: Scalar> Solver<T> {
         report.map(|report| Attempt { report })
     }
 
+    /// For a solver that was [built from](Method::build_from) a matrix beside its operator: solves
+    /// with `a` from now on, and brings the preconditioner up to date from `source`, which has the
+    /// pattern of the one before it. Collective.
+    pub fn refresh_from(&mut self, a: impl Into<Operator<T>>, source: &Matrix<T>) -> Result<()> {
+        let (_event, a) = (source.context().begin(Activity::SetUp), a.into());
+        let problem = &mut self.driver.problem;
+        let Some(old) = &problem.separate else {
+            return Err(error!(InvalidInput, "the solver has no separate matrix to refresh from"));
+        };
+        ensure!(old.has_pattern_of(source)?, InvalidInput, "{OTHER_PATTERN}");
+        expect_fit(&a, Some(source))?;
+        let matrix =
+            a.matrix.as_ref().map(|a| a.storage().and_then(|_| a.convert())).transpose()?;
+        (problem.separate, problem.matrix, problem.a) = (Some(source.convert()?), matrix, a.op);
+        problem.null_space = null_space_of(a.null_space, Some(source));
+        self.driver.update(true)
+    }
+
     /// Solves with `a` from now on, and keeps the preconditioner as it is. `a` has the pattern of
     /// the matrix before it, and brings its own null space, if any. Collective.
     pub fn set_matrix(&mut self, a: &Matrix<T>) -> Result<()> {
@@ -151,16 +186,17 @@ impl<T: Scalar> Solver<T> {
     fn replace(&mut self, a: &Matrix<T>, refresh: bool) -> Result<()> {
         let _event = a.context().begin(Activity::SetUp);
         let problem = &mut self.driver.problem;
+        ensure!(
+            !refresh || problem.separate.is_none(),
+            InvalidInput,
+            "the preconditioner is built from a separate matrix: use `refresh_from`"
+        );
         let same = match (&self.reordered, &problem.matrix) {
             (Some(order), _) => order.original.has_pattern_of(a)?,
             (None, Some(old)) => old.has_pattern_of(a)?,
             (None, None) => false,
         };
-        ensure!(
-            same,
-            InvalidInput,
-            "the new matrix lacks the pattern that the solver was built for"
-        );
+        ensure!(same, InvalidInput, "{OTHER_PATTERN}");
         a.expect_same_hints()?;
         let permuted = self.reordered.as_ref().map(|order| order.matrix(a)).transpose()?;
         let (given, a) = (a, permuted.as_ref().unwrap_or(a));
@@ -207,6 +243,27 @@ impl<T: Scalar> Solver<T> {
             .as_ref()
             .map_or(&self.driver.problem.rows, |order| order.original.row_partition())
     }
+}
+
+/// The operator's own, or else that of the matrix which stands for it.
+fn null_space_of<T: Scalar>(
+    own: Option<NullSpace<T>>,
+    source: Option<&Matrix<T>>,
+) -> Option<Arc<Basis>> {
+    own.or_else(|| source?.null_space()).map(|null_space| null_space.0)
+}
+
+/// An error unless `a` and `source` are square, divided alike, and have the same hints on all ranks.
+/// Collective.
+fn expect_fit<T: Scalar>(a: &Operator<T>, source: Option<&Matrix<T>>) -> Result<()> {
+    a.expect_square()?;
+    if let Some(source) = source {
+        source.expect_square("a preconditioner")?;
+        a.partition.expect(source.row_partition(), "the preconditioner's matrix")?;
+    }
+    a.matrix.iter().chain(source).try_for_each(Matrix::expect_same_hints)?;
+    let null_vectors = a.null_space.as_ref().map_or(0, |basis| basis.0.vectors.columns());
+    a.partition.context().comm().expect_same("number of null vectors", null_vectors)
 }
 
 impl<T: Scalar> fmt::Debug for Solver<T> {

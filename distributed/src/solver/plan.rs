@@ -2,10 +2,10 @@
 
 use biloba_core::Precision;
 
-use super::facts::{Diagonal, Facts};
+use super::facts::{Coupling, Diagonal, Facts};
 use super::method::{Algorithm, Method};
-use crate::Precond;
 use crate::precond::Kind;
+use crate::{Precond, Split};
 
 /// Up to this many rows, a direct factorisation is about as cheap as any other set-up.
 const SMALL: u64 = 2000;
@@ -86,12 +86,20 @@ impl Plan {
 /// The methods to try around a preconditioner that is settled.
 fn solvers(precond: &Precond, facts: Facts) -> Vec<Algorithm> {
     let varies = precond.has(&[Kind::Solver]);
-    let keeps_symmetry = !precond.has(&[Kind::Ilut, Kind::Lu, Kind::Ldlt, Kind::Mumps]);
-    let is_definite = precond.kind == Kind::None || precond.absolute == Some(true);
+    let is_one_sided = |part: &Precond| {
+        let settings = &part.settings.field_split;
+        matches!(part.kind, Kind::Ilut | Kind::Lu | Kind::Ldlt | Kind::Mumps)
+            || settings.split.is_some_and(|split| split.is_schur())
+            || (settings.schur.is_some() || settings.decouple == Some(true))
+    };
+    let keeps_symmetry = !precond.any(&is_one_sided);
+    let is_definite = precond.kind == Kind::None
+        || precond.settings.jacobi.absolute == Some(true)
+        || (precond.settings.field_split.split == Some(Split::SchurDiagonal) && !varies);
     let cg = facts.may_be_definite() && keeps_symmetry;
     let minres = (facts.hermitian && is_definite) || (cg && precond.has(&[Kind::Jacobi, Kind::Ic]));
     // AMG rounds its vectors, so it is not quite linear, and GMRES would need a restart for that.
-    let flexible = varies || precond.has(&[Kind::Amg]);
+    let flexible = varies || precond.has(&[Kind::Amg, Kind::Ams, Kind::FieldSplit]);
     let solvers = [
         cg.then_some(if varies { Algorithm::Fcg } else { Algorithm::Cg }),
         minres.then_some(Algorithm::Minres),
@@ -106,7 +114,7 @@ fn preconditioners(
     diagonal: Diagonal,
     can_give_way: bool,
 ) -> Vec<(Suits, Algorithm, Kind)> {
-    use Algorithm::{Auto, Bicgstab, Cg, Gmres, Minres};
+    use Algorithm::{Auto, Bicgstab, Cg, Fgmres, Gmres, Minres};
     use Suits::{Any, Definite, Indefinite};
     let (large, dominant) = (facts.rows > SMALL, diagonal == Diagonal::Dominant);
     let hermitian = if solver == Auto { facts.hermitian } else { solver.needs_symmetry() };
@@ -115,13 +123,18 @@ fn preconditioners(
     let minres = solver == Minres || (solver == Auto && hermitian && can_give_way);
     // A matrix on which multigrid has failed is often indefinite, and Cholesky would find that out late.
     let in_doubt = large && general;
+    let is_coupled = large && facts.coupling.is_some();
+    let coupled =
+        if facts.coupling == Some(Coupling::Edges) { Kind::Ams } else { Kind::FieldSplit };
     let stages = [
         (hermitian && dominant, Definite, Cg, Kind::Jacobi),
+        (!hermitian && dominant, Any, Bicgstab, Kind::Jacobi),
+        (hermitian && is_coupled, Definite, Cg, coupled),
+        (is_coupled, if hermitian { Indefinite } else { Any }, Fgmres, coupled),
         (hermitian && large, Definite, Cg, Kind::Amg),
         (hermitian && large, Definite, Cg, Kind::Ic),
         (hermitian && !in_doubt, Definite, Cg, Kind::Cholesky),
         (hermitian && in_doubt, Definite, Gmres, Kind::Ldlt),
-        (!hermitian && dominant, Any, Bicgstab, Kind::Jacobi),
         (!hermitian && large && strong, Any, Bicgstab, Kind::Amg),
         (!hermitian && large && strong, Any, Bicgstab, Kind::Ilu),
         (general && !large, if hermitian { Indefinite } else { Any }, Gmres, direct),
@@ -147,10 +160,9 @@ fn configure(auto: &Precond, kind: Kind, solver: Algorithm, facts: Facts) -> Opt
             return Some(Precond { precision: auto.precision, ..Precond::jacobi().absolute(true) });
         }
     };
-    Some(Precond {
-        precision: auto.precision,
-        memory_limit_mb: auto.memory_limit_mb.filter(|_| kind.is_gathered()),
-        absolute: (solver == Algorithm::Minres).then_some(true),
-        ..Precond::of(kind)
-    })
+    let mut precond = Precond { precision: auto.precision, ..Precond::of(kind) };
+    precond.settings.direct.memory_limit_mb =
+        auto.settings.direct.memory_limit_mb.filter(|_| kind.is_gathered());
+    precond.settings.jacobi.absolute = (solver == Algorithm::Minres).then_some(true);
+    Some(precond)
 }

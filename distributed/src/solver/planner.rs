@@ -16,6 +16,9 @@ use crate::{Matrix, Precond};
 /// A rate is first taken after so many iterations, and then whenever they have grown by a fifth.
 const FIRST_REVIEW: usize = 10;
 
+/// Around a field split, the residual stays level until the pressure has reached across the domain.
+const FIRST_SPLIT_REVIEW: usize = 50;
+
 /// Krylov methods often start slowly, so a forecast is trusted up to this many times what was spent.
 const TRUST: f64 = 10.0;
 
@@ -83,8 +86,7 @@ impl<W: WideScalar> Planner<W> {
     }
 
     fn new(method: &Method, problem: &Problem<W>, can_give_way: bool) -> Result<Self> {
-        let (mut method, kind, matrix) =
-            (method.clone(), method.precond.kind, problem.matrix.as_ref());
+        let (mut method, kind, matrix) = (method.clone(), method.precond.kind, problem.source());
         if problem.preconditioner.is_some() || matrix.is_none() {
             let cause =
                 if matrix.is_none() { "without a matrix" } else { "beside one of your own" };
@@ -99,7 +101,7 @@ impl<W: WideScalar> Planner<W> {
             // Nothing is known of it, not even that it stays the same.
             Plan::only(Method { solver: Algorithm::Fgmres, ..method })
         } else {
-            let facts = Facts::of(problem)?;
+            let facts = Facts::of(problem, chooses)?;
             notes.push(format!("auto saw {}", facts.describe()));
             Plan::new(&method, facts, can_give_way)
         };
@@ -151,7 +153,11 @@ impl<W: WideScalar> Planner<W> {
         let each = model.iteration(stage, values);
         self.spent += each;
         if residuals.len() == 1 {
-            self.next_review = FIRST_REVIEW;
+            self.next_review = if stage.precond.kind == Kind::FieldSplit {
+                FIRST_SPLIT_REVIEW
+            } else {
+                FIRST_REVIEW
+            };
         }
         if residuals.len() < self.next_review || self.direct_stage().is_none() {
             return false;
@@ -200,7 +206,7 @@ impl<W: WideScalar> Planner<W> {
 
     /// Collective.
     fn analyse(&mut self, method: &Method, problem: &Problem<W>, deadline: Deadline) -> Result<()> {
-        let (Some(a), Some(model), None) = (&problem.matrix, self.model, &self.analysed) else {
+        let (Some(a), Some(model), None) = (problem.source(), self.model, &self.analysed) else {
             return Ok(());
         };
         // Cholesky may still give way to LDLT, whose analysis serves both.
@@ -231,7 +237,8 @@ impl<W: WideScalar> Planner<W> {
         if kind == ErrorKind::Limit && problem.has_passed(deadline) {
             return;
         }
-        let megabytes = method.precond.memory_limit_mb.unwrap_or(DEFAULT_LIMIT_MB) as u64;
+        let megabytes =
+            method.precond.settings.direct.memory_limit_mb.unwrap_or(DEFAULT_LIMIT_MB) as u64;
         self.obstacle = (kind == ErrorKind::Limit).then_some(Cause::MemoryLimit { megabytes });
         self.direct = Some(f64::INFINITY);
     }
@@ -281,8 +288,7 @@ impl<W: WideScalar> Planner<W> {
         let kind = method.precond.kind;
         ensure!(!problem.has_passed(deadline), Limit, "the time limit was reached");
         self.spent += self.model.map_or(0.0, |model| model.set_up(kind));
-        let Some(a) =
-            problem.matrix.as_ref().filter(|_| self.model.is_some() && kind.is_gathered())
+        let Some(a) = problem.source().filter(|_| self.model.is_some() && kind.is_gathered())
         else {
             return Stage::new(method, problem, deadline);
         };

@@ -15,8 +15,10 @@ const ROOM_TO_REFINE: usize = 30;
 pub(super) struct Problem<W: WideScalar> {
     pub rows: Partition,
     pub a: Arc<dyn LinOp>,
-    /// What preconditioners are built from.
+    /// The entries of `a`.
     pub matrix: Option<Matrix<W>>,
+    /// What preconditioners are built from in place of those.
+    pub separate: Option<Matrix<W>>,
     pub null_space: Option<Arc<Basis>>,
     /// The user's own.
     pub preconditioner: Option<Arc<dyn LinOp>>,
@@ -26,12 +28,18 @@ pub(super) struct Problem<W: WideScalar> {
 }
 
 impl<W: WideScalar> Problem<W> {
+    /// What preconditioners are built from.
+    pub fn source(&self) -> Option<&Matrix<W>> {
+        self.separate.as_ref().or(self.matrix.as_ref())
+    }
+
     pub fn purpose(&self, method: &Method, deadline: Deadline) -> Purpose {
         let has_room = method.stop(self.vectors).max_iterations >= ROOM_TO_REFINE;
         Purpose {
             vectors: self.vectors,
             symmetric: method.solver.needs_symmetry(),
             refined: self.outer.is_none() && has_room,
+            is_in_split: self.outer.is_some_and(|outer| outer.is_in_split),
             deadline: self.outer.map_or(deadline, |outer| outer.deadline),
         }
     }

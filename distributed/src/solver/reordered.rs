@@ -43,7 +43,14 @@ impl<T: Scalar> Reordered<T> {
         }
         // These preconditioners mean something in the caller's order, or choose one of their own.
         let kind = method.precond.kind;
+        let is_torn = a.hints.has_nodes_in_fields();
+        ensure!(
+            !is_torn || method.reorder != Some(true),
+            InvalidInput,
+            "a matrix whose fields have block sizes cannot be reordered"
+        );
         let bound = own_preconditioner
+            || is_torn
             || matches!(kind, Kind::BlockJacobi | Kind::Mumps)
             || kind.is_gathered();
         let note = match method.reorder {
@@ -66,7 +73,7 @@ impl<T: Scalar> Reordered<T> {
     /// `a`, which has the original's pattern, in the solver's order. Collective.
     pub fn matrix(&self, a: &Matrix<T>) -> Result<Matrix<T>> {
         let mut permuted = self.entries.take(a)?;
-        permuted.hints = a.hints.permuted(&self.inward.there)?;
+        permuted.hints = a.hints.permuted(a.row_partition(), &self.order, &self.inward.there)?;
         Ok(permuted)
     }
 

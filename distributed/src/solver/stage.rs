@@ -22,7 +22,7 @@ impl<W: WideScalar> Stage<W> {
     /// Without a matrix there is no preconditioner to build. Collective.
     pub fn new(method: &Method, problem: &Problem<W>, deadline: Deadline) -> Result<Self> {
         let build = |a| precond::build(&method.precond, a, problem.purpose(method, deadline));
-        Self::around(method, problem, problem.matrix.as_ref().map_or(Ok(None), build)?)
+        Self::around(method, problem, problem.source().map_or(Ok(None), build)?)
     }
 
     pub fn around(
@@ -50,6 +50,7 @@ pub(crate) fn first_stage<W: WideScalar>(
         rows: a.row_partition().clone(),
         a: a.operator(),
         matrix: Some(a.clone()),
+        separate: None,
         null_space: None,
         preconditioner: None,
         vectors: purpose.vectors,

@@ -30,6 +30,11 @@ impl View {
         self
     }
 
+    pub(crate) fn first_note(mut self, note: impl ToString) -> Self {
+        self.notes.insert(0, note.to_string());
+        self
+    }
+
     pub(crate) fn part(mut self, part: Self) -> Self {
         self.entries += part.entries;
         self.parts.push(part);

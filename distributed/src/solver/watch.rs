@@ -8,7 +8,10 @@ use biloba_core::krylov::Reason;
 use crate::comm::{Communicator, ReduceOp};
 
 /// A stage that has a successor must gain a digit in every so many iterations.
-const PATIENCE: usize = 200;
+pub(super) const PATIENCE: usize = 200;
+
+/// Likewise with a narrow preconditioner, which costs little to widen.
+pub(super) const NARROW_PATIENCE: usize = 100;
 
 /// Where a solve stands after an iteration, the same on every rank.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -39,6 +42,7 @@ pub(super) struct Watch {
 
 /// The least residuals of the current run of iterations, and of all before it.
 struct Stall {
+    patience: usize,
     least: f64,
     earlier: f64,
 }
@@ -68,10 +72,10 @@ impl Watch {
         Ok(())
     }
 
-    /// An impatient stage is ended as stagnated when it stalls.
-    pub fn begin_stage(&mut self, impatient: bool) {
+    /// With a `patience`, the stage is ended as stagnated when it stalls.
+    pub fn begin_stage(&mut self, patience: Option<usize>) {
         (self.run.1, self.stall) =
-            (usize::MAX, impatient.then_some(Stall { least: 0.0, earlier: 0.0 }));
+            (usize::MAX, patience.map(|patience| Stall { patience, least: 0.0, earlier: 0.0 }));
     }
 
     /// The residuals of this stage, for the current batch of right-hand sides.
@@ -111,7 +115,7 @@ impl Stall {
             (self.least, self.earlier) = (residual, residual);
         }
         self.least = self.least.min(residual);
-        iterations.is_multiple_of(PATIENCE)
+        iterations.is_multiple_of(self.patience)
             && self.least > 0.1 * std::mem::replace(&mut self.earlier, self.least)
     }
 }

@@ -75,7 +75,7 @@ impl DeviceHalo for CpuHalo {
                 alpha,
                 beta: C64::ONE,
                 x,
-                addends: &[],
+                addends: Default::default(),
                 y,
             };
             let sum =

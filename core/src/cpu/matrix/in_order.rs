@@ -127,7 +127,17 @@ impl CutRows {
         let (alpha, beta, width) = (C64::ONE, C64::ZERO, x.rows() * kind.bytes());
         for (column, y) in y.bytes_mut()?.chunks_exact_mut(rows * kind.bytes()).enumerate() {
             let x = &x.bytes()?[column * width..][..width];
-            let call = Call { simd, stored, kind, rows: 0..rows, alpha, beta, x, addends: &[], y };
+            let call = Call {
+                simd,
+                stored,
+                kind,
+                rows: 0..rows,
+                alpha,
+                beta,
+                x,
+                addends: Default::default(),
+                y,
+            };
             self.rows.multiply_with(call, &ghosts.bytes()?[column * kind.bytes()..], columns);
         }
         Ok(())

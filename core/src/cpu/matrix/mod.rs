@@ -2,6 +2,7 @@
 
 mod block_layout;
 mod blocks;
+mod bundles;
 mod csr;
 mod diagonals;
 mod halo;
@@ -15,8 +16,12 @@ mod strip;
 mod values;
 
 use std::ops::Range;
+use std::sync::Mutex;
+
+use arrayvec::ArrayVec;
 
 use self::blocks::Blocks;
+use self::bundles::{BUNDLE, Bundles};
 use self::csr::Csr;
 use self::diagonals::Diagonals;
 pub(super) use self::halo::CpuHalo;
@@ -40,8 +45,10 @@ const PREFETCH: usize = 4096;
 pub(super) struct CpuMatrix {
     cpu: Cpu,
     shape: (usize, usize),
+    entries: usize,
     stored: ScalarKind,
     parts: Vec<Part>,
+    bundles: Mutex<Bundles>,
 }
 
 struct Part {
@@ -55,6 +62,17 @@ struct Part {
 trait Format: Send + Sync {
     /// Computes `call.rows` of the product. Calls for one product ascend and cover the strip.
     fn multiply(&self, call: Call<'_>);
+
+    /// Whether it has [`multiply_bundles`](Self::multiply_bundles), and leaves no strays.
+    fn takes_bundles(&self) -> bool {
+        false
+    }
+
+    /// Makes `calls`, which are for the same rows of several columns, with the same bits as one by
+    /// one. `x` has those columns' [bundles](Bundles).
+    fn multiply_bundles(&self, _x: &[u8], _calls: ArrayVec<Call<'_>, BUNDLE>) {
+        unreachable!("the format takes no bundles")
+    }
 
     /// Whether a call also adds to rows of earlier calls.
     fn revisits_rows(&self) -> bool {
@@ -81,7 +99,14 @@ impl CpuMatrix {
         };
         let plan = Plan::of(cpu, pattern, stored.complex)?;
         let parts = parallel::try_map(&plan.strips, build)?;
-        Ok(Self { cpu: cpu.clone(), shape: (pattern.height(), pattern.width()), stored, parts })
+        Ok(Self {
+            cpu: cpu.clone(),
+            shape: (pattern.height(), pattern.width()),
+            entries: pattern.columns().len(),
+            stored,
+            parts,
+            bundles: Mutex::default(),
+        })
     }
 }
 

@@ -6,12 +6,14 @@ use std::sync::atomic::{AtomicPtr, Ordering};
 
 use arrayvec::ArrayVec;
 
+use super::bundles::BUNDLE;
 use super::{CpuMatrix, Part, WINDOW};
 use crate::cpu::field::{Field, with_field};
 use crate::cpu::simd::{Isa, vectorize};
 use crate::cpu::team::Sums;
 use crate::cpu::{Simd, tile};
 use crate::memory::{cast, cast_mut};
+use crate::parallel::lock;
 use crate::{
     C64, DeviceMatrix, FusedDot, MAX_STEPS, Precision, Product, Result, ScalarKind, Storage,
 };
@@ -20,6 +22,9 @@ use crate::{
 const STRIDE: usize = 4 * WINDOW;
 
 const MAX_ADDENDS: usize = 2;
+
+/// For each value of `x`.
+const LEAST_BUNDLED_ENTRIES: usize = 3;
 
 /// Some rows of `y = alpha A x + beta y + addends`, for one strip and one column.
 pub(super) struct Call<'a> {
@@ -33,7 +38,7 @@ pub(super) struct Call<'a> {
     /// One value for each column of the matrix.
     pub(super) x: &'a [u8],
     /// Like `y`, with their factors.
-    pub(super) addends: &'a [(C64, &'a [u8])],
+    pub(super) addends: ArrayVec<(C64, &'a [u8]), MAX_ADDENDS>,
     /// One value for each row of the strip.
     pub(super) y: &'a mut [u8],
 }
@@ -126,48 +131,61 @@ impl DeviceMatrix for CpuMatrix {
         let y = AtomicPtr::new(y.as_mut_ptr());
         let (simd, stored) = (self.cpu.simd, self.stored.precision);
 
-        for first in (0..columns).step_by(MAX_STEPS) {
+        let is_bundled = columns > 1 && self.takes_bundles();
+        let mut bundles = is_bundled.then(|| lock(&self.bundles));
+        let at_once = if is_bundled { BUNDLE } else { MAX_STEPS };
+
+        for first in (0..columns).step_by(at_once) {
+            let group = first..columns.min(first + at_once);
+            let own = &x[first * x_stride..group.end * x_stride];
+            let bundles = bundles.as_mut().filter(|_| group.len() > 1);
+            let bundles = bundles
+                .map(|room| room.fill((&self.cpu, self.parts.len()), kind, own, group.len()))
+                .transpose()?;
             let job = |part: usize, sums: &mut Sums| {
                 let part = &self.parts[part];
                 let height = part.rows.len();
+                let origin = |column: usize| column * y_stride + part.rows.start * kind.bytes();
+                // SAFETY: the strip's rows of a column lie within `y`, which is borrowed for the whole
+                // call. Strips do not overlap, and no column's rows are in use twice at a time.
+                let result = |column: usize| unsafe {
+                    let start = y.load(Ordering::Relaxed).add(origin(column));
+                    std::slice::from_raw_parts_mut(start, height * kind.bytes())
+                };
                 for start in (0..height).step_by(STRIDE) {
                     let rows = start..height.min(start + STRIDE);
-                    for (column, sum) in (first..columns).zip(sums.iter_mut()) {
-                        let x = &x[column * x_stride..][..x_stride];
-                        let origin = column * y_stride + part.rows.start * kind.bytes();
-                        // SAFETY: the strip's rows of this column lie within `y`, which is
-                        // borrowed for the whole call, and strips do not overlap.
-                        let y = unsafe {
-                            let start = y.load(Ordering::Relaxed).add(origin);
-                            std::slice::from_raw_parts_mut(start, height * kind.bytes())
-                        };
-
-                        let addends: ArrayVec<_, MAX_ADDENDS> = addends
+                    let call = |column: usize| Call {
+                        simd,
+                        stored,
+                        kind,
+                        rows: rows.clone(),
+                        alpha,
+                        beta,
+                        x: &x[column * x_stride..][..x_stride],
+                        addends: addends
                             .iter()
-                            .map(|&(factor, values)| (factor, &values[origin..]))
-                            .collect();
-                        let addends = &addends;
-                        part.multiply(Call {
-                            simd,
-                            stored,
-                            kind,
-                            rows: rows.clone(),
-                            alpha,
-                            beta,
-                            x,
-                            addends,
-                            y,
-                        });
+                            .map(|&(factor, values)| (factor, &values[origin(column)..]))
+                            .collect(),
+                        y: result(column),
+                    };
+                    if let Some(bundles) = bundles {
+                        part.format.multiply_bundles(bundles, group.clone().map(call).collect());
+                    }
+                    for (column, sum) in group.clone().zip(sums.iter_mut()) {
+                        if bundles.is_none() {
+                            part.multiply(call(column));
+                        }
                         if let Some(with) = with {
                             let done = part.rows_finished_by(&rows);
                             let done = done.start * kind.bytes()..done.end * kind.bytes();
-                            *sum += dot_bytes(simd, kind, &with[origin..][done.clone()], &y[done]);
+                            let with = &with[origin(column)..][done.clone()];
+                            *sum += dot_bytes(simd, kind, with, &result(column)[done]);
                         }
                     }
                 }
             };
             self.cpu.team.run(self.parts.len(), &job, |partial| {
-                let sums = dot.iter_mut().flat_map(|dot| &mut dot.sums[first..]);
+                let sums = dot.iter_mut().flat_map(|dot| &mut dot.sums[group.clone()]);
                 sums.zip(partial).for_each(|(sum, partial)| *sum += partial);
             });
         }
@@ -183,9 +201,23 @@ impl DeviceMatrix for CpuMatrix {
     }
 }
 
+impl CpuMatrix {
+    /// Bundling costs a pass over `x`, which short rows would not repay.
+    fn takes_bundles(&self) -> bool {
+        !self.stored.complex
+            && self.entries >= LEAST_BUNDLED_ENTRIES * self.shape.1
+            && self.parts.iter().all(|part| part.format.takes_bundles())
+    }
+}
+
 impl Part {
     fn multiply(&self, call: Call<'_>) {
-        self.format.multiply(Call { rows: call.rows.clone(), y: call.y, ..call });
+        self.format.multiply(Call {
+            rows: call.rows.clone(),
+            addends: call.addends.clone(),
+            y: call.y,
+            ..call
+        });
         self.strays.add_product(call, 1, None);
     }
 

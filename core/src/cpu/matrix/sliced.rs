@@ -3,6 +3,9 @@
 
 use std::sync::Arc;
 
+use arrayvec::ArrayVec;
+
+use super::bundles::BUNDLE;
 use super::multiply::{Call, Operands, Output};
 use super::slice_layout::{SliceLayout, Window};
 use super::strip::{Bits, Strip};
@@ -52,16 +55,56 @@ impl Sliced {
                     window.multiply(isa, (values, offsets), (x, step), &mut sums, (&output, first));
                 }
             }
-            if first + WINDOW <= output.y.len() {
-                for (row, &sums) in
-                    (first..).step_by(2 * LANES).zip(sums.as_chunks::<{ 2 * LANES }>().0)
-                {
-                    output.store(isa, row, sums);
+            store(isa, &mut output, first, &sums);
+        }
+    }
+
+    #[inline(always)]
+    fn bundle_kernel<V: Stored<X>, X: Field>(
+        &self,
+        isa: impl Isa,
+        x: &[u8],
+        calls: ArrayVec<Call<'_>, BUNDLE>,
+    ) {
+        let (x, rows) = (cast::<_, [X; BUNDLE]>(x), calls[0].rows.clone());
+        assert_eq!(x.len(), self.layout.width);
+        let mut outputs: ArrayVec<_, BUNDLE> =
+            calls.into_iter().map(|call| call.typed::<X>().output).collect();
+        let mut bundles = [[X::zero(); BUNDLE]; WINDOW];
+        for (window, first) in
+            self.layout.windows[rows.start / WINDOW..].iter().zip(rows.step_by(WINDOW))
+        {
+            let values = &self.values.view::<[V; LANES]>()[window.starts.0..];
+            let offsets = &self.layout.offsets.view::<[u16; LANES]>()[window.starts.1..];
+            let x = &x[window.base as usize..];
+            // SAFETY: as in `kernel`.
+            unsafe {
+                if window.wide {
+                    let offsets = cast::<_, [u32; LANES]>(&offsets[..2 * window.len()]);
+                    window.multiply_bundles(isa, (values, offsets), x, &mut bundles);
+                } else {
+                    window.multiply_bundles(isa, (values, offsets), x, &mut bundles);
                 }
-            } else {
-                output.store_last(isa, first, &sums);
+            }
+            let mut sums = [[X::zero(); WINDOW]; BUNDLE];
+            for (row, bundle) in bundles.iter().enumerate() {
+                (0..BUNDLE).for_each(|column| sums[column][row] = bundle[column]);
+            }
+            for (output, sums) in outputs.iter_mut().zip(&sums) {
+                store(isa, output, first, sums);
             }
         }
+    }
+}
+
+#[inline(always)]
+fn store<X: Field>(isa: impl Isa, output: &mut Output<'_, X>, first: usize, sums: &[X; WINDOW]) {
+    if first + WINDOW <= output.y.len() {
+        for (row, &sums) in (first..).step_by(2 * LANES).zip(sums.as_chunks::<{ 2 * LANES }>().0) {
+            output.store(isa, row, sums);
+        }
+    } else {
+        output.store_last(isa, first, sums);
     }
 }
 
@@ -109,12 +152,55 @@ impl Window {
             }
         }
     }
+
+    /// # Safety
+    /// Every offset is an index into `x`.
+    #[inline(always)]
+    unsafe fn multiply_bundles<V: Stored<X>, X: Field, I: Copy + Into<u32>>(
+        &self,
+        isa: impl Isa,
+        (mut values, mut offsets): (&[[V; LANES]], &[[I; LANES]]),
+        x: &[[X; BUNDLE]],
+        sums_by_row: &mut [[X; BUNDLE]; WINDOW],
+    ) {
+        for (rows, &length) in self.rows.iter().zip(&self.lengths) {
+            let (slice_values, slice_offsets);
+            (slice_values, values) = values.split_at(length.into());
+            (slice_offsets, offsets) = offsets.split_at(length.into());
+            let mut sums = [[X::zero(); BUNDLE]; LANES];
+            for (values, offsets) in slice_values.iter().zip(slice_offsets) {
+                isa.prefetch_stream(values, PREFETCH);
+                isa.prefetch_stream(offsets, PREFETCH / 2);
+                let values = V::load(isa, *values);
+                for i in 0..LANES {
+                    // SAFETY: the caller's promise.
+                    let x = unsafe { *x.get_unchecked(offsets[i].into() as usize) };
+                    for column in 0..BUNDLE {
+                        sums[i][column] = values[i].mul_add(isa, x[column], sums[i][column]);
+                    }
+                }
+            }
+            let sums = std::hint::black_box(sums);
+            rows.iter().zip(sums).for_each(|(&row, sum)| sums_by_row[usize::from(row)] = sum);
+        }
+    }
 }
 
 impl Format for Sliced {
     fn multiply(&self, call: Call<'_>) {
         with_pair!(call.stored, call.kind, |V, X| {
             vectorize!(call.simd, |isa| self.kernel::<V, X>(isa, call.typed()))
+        });
+    }
+
+    fn takes_bundles(&self) -> bool {
+        true
+    }
+
+    fn multiply_bundles(&self, x: &[u8], calls: ArrayVec<Call<'_>, BUNDLE>) {
+        let Call { simd, stored, kind, .. } = calls[0];
+        with_pair!(real, stored, kind, |V, X| {
+            vectorize!(simd, |isa| self.bundle_kernel::<V, X>(isa, x, calls))
         });
     }
 

@@ -1,6 +1,8 @@
 //! The multigrid cycle, in products, so that it runs on any back end.
 
-use biloba_core::{Block, C64, Column, Operand, Product, Result, ScalarKind, Step, WideScalar};
+use biloba_core::{
+    Block, C64, Column, LinOp, Operand, Product, Result, ScalarKind, Step, WideScalar,
+};
 
 use super::coarsest::Inverse;
 use super::relaxation::{Relaxation, Vectors};
@@ -52,6 +54,8 @@ pub(super) struct Level {
 pub(super) enum Solve {
     Relax(Relaxation),
     Direct(Inverse),
+    /// By the operator that the cycle is given.
+    Given,
 }
 
 /// What a level gets from the next.
@@ -101,7 +105,7 @@ impl Cycle {
     }
 
     /// Collective.
-    pub fn apply(&mut self, x: &Block, y: &mut Block) -> Result<()> {
+    pub fn apply(&mut self, given: Option<&dyn LinOp>, x: &Block, y: &mut Block) -> Result<()> {
         let columns = x.columns();
         if self.vectors.first().is_none_or(|vectors| vectors.b.columns() != columns) {
             let for_level = |level: &Level| {
@@ -125,18 +129,24 @@ impl Cycle {
             })
         };
         let weighed = weigh(&mut self.vectors[0].b, 1.0, x, &self.weights[0]);
-        weighed.and(visit(&mut self.levels, &mut self.vectors, true))?;
+        weighed.and(visit(&mut self.levels, &mut self.vectors, given, true))?;
         weigh(y, self.unit, &self.vectors[0].x, &self.weights[1])
     }
 }
 
 /// Improves the first level's `x`, which counts as zero if `from_zero`. It goes on after a failure,
 /// since other ranks wait for this one's messages.
-fn visit(levels: &mut [Level], vectors: &mut [Vectors], from_zero: bool) -> Result<()> {
+fn visit(
+    levels: &mut [Level],
+    vectors: &mut [Vectors],
+    given: Option<&dyn LinOp>,
+    from_zero: bool,
+) -> Result<()> {
     let (level, coarser) = levels.split_first_mut().expect("there is a level");
     let (own, lower) = vectors.split_first_mut().expect("each level has vectors");
     let relaxation = match &mut level.solve {
         Solve::Direct(inverse) => return inverse.apply(&own.b, &mut own.x),
+        Solve::Given => return given.expect("this cycle needs one").apply(&own.b, &mut own.x),
         Solve::Relax(relaxation) => relaxation,
     };
     let mut outcome = relaxation.smooth(own, from_zero, false);
@@ -145,7 +155,7 @@ fn visit(levels: &mut [Level], vectors: &mut [Vectors], from_zero: bool) -> Resu
         outcome =
             outcome.and(restriction.multiply(Product::new(&own.spare, &mut lower[0].b), None));
         for turn in 0..*visits {
-            outcome = outcome.and(visit(coarser, lower, turn == 0));
+            outcome = outcome.and(visit(coarser, lower, given, turn == 0));
         }
         let (alpha, beta) = ((*factor).into(), C64::ONE);
         let correction = Product { alpha, beta, ..Product::new(&lower[0].x, &mut own.x) };

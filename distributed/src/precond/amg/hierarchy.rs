@@ -46,7 +46,11 @@ impl<W: WideScalar> Hierarchy<W> {
             Ok(scaling) if scaling.range[0] > transfer.highest_floor(finer) => scaling,
             _ => Scaling::new(a, share, &transfer.noise_floors(&finer.diagonal)?)?,
         };
-        let [restriction, interpolation] = scaled_transfer(transfer, finer, &scaling, precision)?;
+        let (matrices, factors) = (
+            [&transfer.restriction, &transfer.interpolation],
+            [scaling.left(), scaling.own_right()],
+        );
+        let [restriction, interpolation] = scaled_transfer(matrices, finer, factors, precision)?;
         let bytes = restriction.storage().bytes + interpolation.storage().bytes;
         let (level, before) = (self.sizes.len(), self.sizes[self.sizes.len() - 1].entries);
         let visits =
@@ -56,6 +60,18 @@ impl<W: WideScalar> Hierarchy<W> {
             Some(Correction { restriction, interpolation, visits, factor });
         self.scaling = scaling;
         self.add_level(a, transfer.restriction.entries() + transfer.interpolation.entries(), bytes)
+    }
+
+    /// Adds a last level, which is not scaled, and whose solver the cycle will be given. Collective.
+    pub fn end_at(&mut self, interpolation: &Matrix<W>) -> Result<()> {
+        let rows = interpolation.column_partition().local_len();
+        let (matrices, ones) = ([&interpolation.adjoint()?, interpolation], vec![W::one(); rows]);
+        let [restriction, interpolation] =
+            scaled_transfer(matrices, &self.scaling, [&ones; 2], self.settings.precision)?;
+        let last = self.cycle.levels.last_mut().expect("there is a level");
+        last.correction = Some(Correction { restriction, interpolation, visits: 1, factor: 1.0 });
+        self.cycle.levels.push(Level { rows, solve: Solve::Given, correction: None });
+        Ok(())
     }
 
     /// `values` and `bytes` are those of the transfer that leads to `a`.
@@ -89,9 +105,9 @@ impl<W: WideScalar> Hierarchy<W> {
 
 /// The restriction and the interpolation between the scaled levels. Collective.
 fn scaled_transfer<W: WideScalar>(
-    Transfer { restriction, interpolation, .. }: &Transfer<W>,
+    [restriction, interpolation]: [&Matrix<W>; 2],
     fine: &Scaling<W>,
-    coarse: &Scaling<W>,
+    [coarse_left, coarse_right]: [&[W]; 2],
     precision: Precision,
 ) -> Result<[Multiplier; 2]> {
     let comm = restriction.context().comm();
@@ -100,7 +116,7 @@ fn scaled_transfer<W: WideScalar>(
         comm.agree(memory::with_capacity(fine.diagonal.len() + restriction.ghost_columns().len()))?;
     fine_factors.extend(fine.left().iter().map(|&factor| reciprocal(factor)));
     let mut fine_factors = restriction.structure().with_ghosts(fine_factors)?;
-    let down = restriction.scaled_multiplier(coarse.left(), &fine_factors, precision)?;
+    let down = restriction.scaled_multiplier(coarse_left, &fine_factors, precision)?;
     fine_factors.truncate(fine.diagonal.len());
     if !fine.is_even() {
         fine_factors
@@ -108,6 +124,6 @@ fn scaled_transfer<W: WideScalar>(
             .zip(&fine.right)
             .for_each(|(left, &factor)| *left = reciprocal(factor));
     }
-    let right = interpolation.structure().with_ghosts(coarse.own_right().to_vec())?;
+    let right = interpolation.structure().with_ghosts(coarse_right.to_vec())?;
     Ok([down, interpolation.scaled_multiplier(&fine_factors, &right, precision)?])
 }

@@ -18,12 +18,13 @@ mod spectrum;
 mod strategy;
 mod strength;
 mod survey;
+mod two_level;
 mod view;
 
 use std::sync::{Arc, Mutex};
 
 use biloba_core::parallel::lock;
-use biloba_core::{Block, LinOp, Precision, Result, WideScalar, ensure, error};
+use biloba_core::{Block, LinOp, Precision, Result, WideScalar, error};
 
 use self::coarsening::{Grid, Smooth};
 use self::cycle::Cycle;
@@ -35,6 +36,7 @@ use self::smooth_vector::Balance;
 pub use self::strategy::Coarsening;
 use self::strategy::{Settings, Strategy, Traits};
 use self::survey::Survey;
+pub(super) use self::two_level::TwoLevel;
 use super::{Precond, Preconditioner, Purpose};
 use crate::matrix::{Outline, Structure};
 use crate::{Matrix, View};
@@ -56,16 +58,22 @@ impl<W: WideScalar> Amg<W> {
     /// Collective.
     pub fn new(config: &Precond, a: &Matrix<W>, purpose: Purpose) -> Result<Self> {
         let context = a.context();
-        ensure!(
-            config.smoother != Some(Smoother::GaussSeidel) || !context.is_reproducible(),
-            InvalidInput,
-            "Gauss-Seidel depends on the partition, so it is not reproducible: use chebyshev or l1-jacobi"
-        );
+        config.settings.smoothing.smoother.iter().try_for_each(|it| it.expect_fit_for(context))?;
         let mut choices = Vec::new();
         let (mut grid, survey) = finest_grid(config, a, purpose, &mut choices)?;
         let (has_modes, has_blocks) = (matches!(grid.smooth, Smooth::Modes(_)), grid.node_size > 1);
-        let traits = Traits { has_modes, has_blocks, symmetric: purpose.symmetric };
-        let strategy = Strategy::new(config, &survey, traits);
+        let traits = Traits {
+            has_modes,
+            has_blocks,
+            symmetric: purpose.symmetric,
+            is_in_split: purpose.is_in_split,
+        };
+        let strategy = Strategy::new(
+            (&config.settings.amg, &config.settings.smoothing),
+            config.precision,
+            &survey,
+            traits,
+        );
         choices.push(strategy.note.clone());
 
         let (settings, mut transfers) = (strategy.settings, Vec::new());
@@ -96,7 +104,7 @@ fn finest_grid<W: WideScalar>(
     let smooth = match Modes::given(a, node_size)? {
         Some(modes) if node_size == 1 && modes.are_constant(a)? => Smooth::Constants,
         Some(modes) => Smooth::Modes(modes),
-        None => match strategy::reason_to_adapt(config, &survey) {
+        None => match strategy::reason_to_adapt(&config.settings.amg, &survey) {
             Some(why) if node_size == 1 && !coarsest::suits(a) => {
                 choices.push(format!("the smooth error was found by relaxation, {why}"));
                 let balance =
@@ -113,7 +121,7 @@ fn finest_grid<W: WideScalar>(
 impl<W: WideScalar> LinOp for Amg<W> {
     fn apply(&self, x: &Block, y: &mut Block) -> Result<()> {
         match &mut *lock(&self.cycle) {
-            Some(cycle) => cycle.apply(x, y),
+            Some(cycle) => cycle.apply(None, x, y),
             None => Err(error!(Numerical, "AMG has no levels, since its last refresh failed")),
         }
     }

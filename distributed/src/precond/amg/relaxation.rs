@@ -3,13 +3,13 @@
 use std::f64::consts::PI;
 
 use biloba_core::cpu::GaussSeidel;
-use biloba_core::{Block, C64, Precision, Product, Result, ScalarKind, WideScalar};
+use biloba_core::{Block, C64, Precision, Product, Result, ScalarKind, WideScalar, ensure};
 
 use super::scaling::Scaling;
 use super::spectrum;
-use crate::Matrix;
 use crate::matrix::Multiplier;
 use crate::precond::adapter::Adapter;
+use crate::{Context, Matrix};
 
 /// Lanczos approaches the largest eigenvalue from below, so a smoother must not amplify any up to
 /// this multiple of its estimate.
@@ -36,6 +36,15 @@ pub enum Smoother {
 }
 
 impl Smoother {
+    pub(super) fn expect_fit_for(self, context: &Context) -> Result<()> {
+        ensure!(
+            self != Self::GaussSeidel || !context.is_reproducible(),
+            InvalidInput,
+            "Gauss-Seidel depends on the partition, so it is not reproducible: use chebyshev or l1-jacobi"
+        );
+        Ok(())
+    }
+
     /// The share of a row's sum of moduli that it divides by, if the diagonal is smaller.
     pub(super) fn share_of_row_sum(self) -> f64 {
         match self {

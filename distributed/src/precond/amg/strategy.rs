@@ -7,7 +7,7 @@ use super::coarsening::Rules;
 use super::cycle::Schedule;
 use super::relaxation::Smoother;
 use super::survey::Survey;
-use crate::Precond;
+use crate::precond::settings::{AmgSettings, SmoothingSettings};
 
 /// How multigrid makes each level from the one before. In TOML it is in kebab case.
 #[derive(
@@ -48,7 +48,7 @@ pub(super) struct Strategy {
 }
 
 /// Why the smooth error should be searched for, if it should.
-pub(super) fn reason_to_adapt(config: &Precond, survey: &Survey) -> Option<String> {
+pub(super) fn reason_to_adapt(config: &AmgSettings, survey: &Survey) -> Option<String> {
     let scaled = survey.unbalanced > 0.15 || survey.plainly_unbalanced > 0.01;
     match config.adaptive {
         Some(asked) => asked.then(|| "as asked".into()),
@@ -66,15 +66,22 @@ fn percent(share: f64) -> String {
 }
 
 impl Strategy {
-    pub fn new(config: &Precond, survey: &Survey, traits: Traits) -> Self {
+    pub fn new(
+        (config, smoothing): (&AmgSettings, &SmoothingSettings),
+        precision: Option<Precision>,
+        survey: &Survey,
+        traits: Traits,
+    ) -> Self {
         use Coarsening::{PetrovGalerkin, Plain, Semi, Smoothed};
-        let Traits { has_modes, has_blocks, symmetric } = traits;
+        let Traits { has_modes, has_blocks, symmetric, is_in_split } = traits;
+        // A split's iterations are set by its Schur complement, so the cheaper cycle serves for longer.
+        let convective = if is_in_split { survey.swept } else { survey.convective };
         let (coarsening, why) = match config.coarsening {
             Some(asked) => (asked, "as asked".into()),
             None if has_modes => (Smoothed, "to interpolate the given modes".into()),
             None if survey.has_hubs => (Plain, "since the graph has hubs".into()),
-            None if survey.convective >= 0.3 && !symmetric => {
-                let share = percent(survey.convective);
+            None if convective >= 0.3 && !symmetric => {
+                let share = percent(convective);
                 (PetrovGalerkin, format!("since convection dominates {share} of the rows"))
             }
             None if survey.oblique >= 0.35 && !has_blocks => {
@@ -84,21 +91,25 @@ impl Strategy {
             None => (Smoothed, "since the rows look like diffusion's".into()),
         };
         let (smoother, sweeps, plain_levels) = match coarsening {
-            Smoothed => (Smoother::Chebyshev, 2, usize::from(!has_modes)),
+            Smoothed => (
+                Smoother::Chebyshev,
+                2,
+                usize::from(!(has_modes || is_in_split && survey.symmetric)),
+            ),
             Semi => (Smoother::Chebyshev, 1, 0),
             PetrovGalerkin => (Smoother::Jacobi, 2, 0),
             Plain => (Smoother::Chebyshev, 1, usize::MAX),
         };
-        let smoother = config.smoother.unwrap_or(smoother);
+        let smoother = smoothing.smoother.unwrap_or(smoother);
         let revisited = match coarsening {
             Smoothed => Some([2, 3]),
             PetrovGalerkin => Some([1, 2]),
             Semi | Plain => None,
         };
         let settings = Settings {
-            precision: config.precision.unwrap_or(Precision::F32),
+            precision: precision.unwrap_or(Precision::F32),
             smoother,
-            sweeps: config.sweeps.unwrap_or(if smoother == Smoother::GaussSeidel {
+            sweeps: smoothing.sweeps.unwrap_or(if smoother == Smoother::GaussSeidel {
                 1
             } else {
                 sweeps
@@ -146,4 +157,6 @@ pub(super) struct Traits {
     pub has_blocks: bool,
     /// Whether the method needs a Hermitian preconditioner.
     pub symmetric: bool,
+    /// Whether so many cycles will follow that a longer set-up pays.
+    pub is_in_split: bool,
 }

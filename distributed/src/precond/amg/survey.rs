@@ -22,6 +22,8 @@ pub(super) struct Survey {
     pub symmetric: bool,
     /// Rows that differ from their columns as if a flow outweighed diffusion.
     pub convective: f64,
+    /// Those among them in which it does so by far.
+    pub swept: f64,
     /// Rows with a few strong pulls and some pushes, as anisotropy off the mesh lines makes them.
     pub oblique: f64,
     /// Rows, or their columns, that add up to less than zero.
@@ -63,7 +65,7 @@ impl Survey {
             (!value.is_zero() || !is_lone(slot as usize, (columns, values))).then_some(value)
         };
 
-        let mut counts = [0u64; 8];
+        let mut counts = [0u64; 9];
         for &row in sample.iter().filter(|&&row| !is_lone(row, whole.rows.row(row))) {
             let (columns, values) = whole.rows.row(row);
             let entries = columns.iter().copied().zip(values.iter().copied());
@@ -75,13 +77,23 @@ impl Survey {
             counts.iter_mut().zip(traits).for_each(|(count, holds)| *count += u64::from(holds));
         }
         a.context().comm().all_reduce_in_place(&mut counts, ReduceOp::Sum)?;
-        let [_, asymmetric, convective, oblique, unbalanced, plainly_unbalanced, rows, columns] =
-            counts.map(|count| count as f64 / counts[0].max(1) as f64);
+        let [
+            _,
+            asymmetric,
+            convective,
+            swept,
+            oblique,
+            unbalanced,
+            plainly_unbalanced,
+            rows,
+            columns,
+        ] = counts.map(|count| count as f64 / counts[0].max(1) as f64);
         let (symmetric, has_hubs) = (asymmetric == 0.0, a.has_hubs()?);
         let is_balanced = [rows, columns].map(|share| 10.0 * share < unbalanced);
         Ok(Self {
             symmetric,
             convective,
+            swept,
             oblique,
             unbalanced,
             plainly_unbalanced,
@@ -92,7 +104,7 @@ impl Survey {
 }
 
 /// What is counted of a row, from its other entries and their mirror images.
-fn traits<W: WideScalar>(diagonal: W, pairs: impl Iterator<Item = (W, Option<W>)>) -> [bool; 8] {
+fn traits<W: WideScalar>(diagonal: W, pairs: impl Iterator<Item = (W, Option<W>)>) -> [bool; 9] {
     let (turn, size) = (Turn::of(diagonal), diagonal.modulus());
     let (mut peak, mut pushes, mut both) = (0.0f64, 0.0, 0.0);
     let (mut sums, mut differences) = ([size; 2], [0.0; 2]);
@@ -111,6 +123,7 @@ fn traits<W: WideScalar>(diagonal: W, pairs: impl Iterator<Item = (W, Option<W>)
         true,
         difference > 1e-10 * both,
         difference > 0.3 * both,
+        difference > 0.6 * both,
         pushes > 0.05 * size && peak > 0.35 * size,
         sum < -SURPLUS * size,
         sum < -SURPLUS * size - 2.0 * pushes,

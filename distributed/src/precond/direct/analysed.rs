@@ -76,7 +76,7 @@ impl Precond {
                 _ => DirectKind::Lu,
             },
             precision: precision.map(|precision| W::KIND.with(precision).compute().precision),
-            limit_mb: self.memory_limit_mb.unwrap_or(DEFAULT_LIMIT_MB),
+            limit_mb: self.settings.direct.memory_limit_mb.unwrap_or(DEFAULT_LIMIT_MB),
             singular: a.hints.null_space.is_some(),
             tolerant: false,
             deadline: purpose.deadline,

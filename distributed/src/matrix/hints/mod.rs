@@ -1,12 +1,18 @@
 //! What a matrix's owner knows about it that its entries do not show.
 
+mod edges;
+mod fields;
+
 use std::sync::Arc;
 
 use biloba_core::{Block, C64, Product, Result, Scalar, ScalarKind, ensure};
 
+pub(crate) use self::edges::{Edge, Edges};
+pub(crate) use self::fields::{Field, Fields};
 use super::{Compact, Matrix};
+use crate::comm::Communicator;
 use crate::null_space::Basis;
-use crate::{NullSpace, Vector};
+use crate::{NullSpace, Partition, Vector};
 
 /// It follows a matrix through changes of precision and of values.
 #[derive(Clone, Default)]
@@ -14,6 +20,8 @@ pub(crate) struct Hints {
     pub block_size: Option<usize>,
     pub null_space: Option<Arc<Basis>>,
     pub near_null_space: Option<Arc<Basis>>,
+    pub fields: Option<Arc<Fields>>,
+    pub edges: Option<Arc<Edges>>,
 }
 
 impl Hints {
@@ -33,12 +41,14 @@ impl Hints {
         };
         let null_space = self.null_space.as_ref().map(basis).transpose()?;
         let near_null_space = self.near_null_space.as_ref().map(basis).transpose()?;
-        Ok(Self { block_size: self.block_size, null_space, near_null_space })
+        let fields =
+            self.fields.as_ref().map(|old| old.converted(kind).map(Arc::new)).transpose()?;
+        Ok(Self { null_space, near_null_space, fields, ..self.clone() })
     }
 
-    /// For the matrix whose rows and columns are moved by `permutation`, which keeps mesh nodes
-    /// whole. Collective.
-    pub fn permuted(&self, permutation: &Compact) -> Result<Self> {
+    /// For the matrix whose local rows were the `old` ones of this `order`, which keeps mesh nodes
+    /// whole. `permutation` moves vectors in that way. Collective.
+    pub fn permuted(&self, old: &Partition, order: &[u64], permutation: &Compact) -> Result<Self> {
         let (rows, context) = (permutation.rows(), permutation.rows().context());
         let permute = |old: &Block| {
             let new = Block::zeros(context.device(), old.kind(), rows.local_len(), old.columns());
@@ -51,7 +61,39 @@ impl Hints {
         };
         let null_space = self.null_space.as_ref().map(basis).transpose()?;
         let near_null_space = self.near_null_space.as_ref().map(basis).transpose()?;
-        Ok(Self { block_size: self.block_size, null_space, near_null_space })
+        let fields = self.fields.as_ref().map(|it| it.permuted([old, rows], order).map(Arc::new));
+        let edges = self.edges.as_ref().map(|it| it.permuted(old, order).map(Arc::new));
+        let (fields, edges) = (fields.transpose()?, edges.transpose()?);
+        Ok(Self { block_size: self.block_size, null_space, near_null_space, fields, edges })
+    }
+
+    /// Whether a field has nodes of several rows, which another order would tear apart.
+    pub fn has_nodes_in_fields(&self) -> bool {
+        let mut fields = self.fields.iter().flat_map(|fields| &fields.list);
+        fields.any(|field| field.hints.block_size.is_some())
+    }
+
+    /// An error unless all ranks gave hints of the same sizes, by which collective calls are
+    /// chosen. Collective.
+    fn expect_same(&self, comm: &Communicator) -> Result<()> {
+        let count = |basis: &Option<Arc<Basis>>| basis.as_ref().map_or(0, |b| b.vectors.columns());
+        let fields = self.fields.as_ref().map_or(&[][..], |fields| &fields.list);
+        let has_schur = self.fields.as_ref().is_some_and(|fields| fields.has_schur());
+        let sizes = [
+            ("block size", self.block_size.unwrap_or(1)),
+            ("number of null vectors", count(&self.null_space)),
+            ("number of near null vectors", count(&self.near_null_space)),
+            ("number of fields", fields.len()),
+            ("number of Schur complements", has_schur.into()),
+            ("number of gradients", self.edges.is_some().into()),
+        ];
+        if !comm.is_unanimous(&sizes)? {
+            sizes.into_iter().try_for_each(|(what, size)| comm.expect_same(what, size))?;
+        }
+        let of_field = |(number, field): (usize, &Field)| {
+            field.hints.expect_same(comm).map_err(|error| error.at(format!("field {number}")))
+        };
+        fields.iter().enumerate().try_for_each(of_field)
     }
 
     /// For the matrix of these ascending rows and the same columns.
@@ -64,14 +106,18 @@ impl Hints {
     }
 }
 
+fn expect_block_size(rows: u64, size: usize) -> Result<()> {
+    ensure!((1..=64).contains(&size), InvalidInput, "a block size is 1 to 64, not {size}");
+    let divides = rows.is_multiple_of(size as u64);
+    ensure!(divides, InvalidInput, "{rows} rows are no multiple of the block size {size}");
+    Ok(())
+}
+
 impl<T: Scalar> Matrix<T> {
     /// Says that each run of `size` rows, from row 0, holds the unknowns of one mesh node. `size`
     /// is at most 64. Not collective, but all ranks must say the same.
     pub fn with_block_size(mut self, size: usize) -> Result<Self> {
-        let rows = self.shape().0;
-        ensure!((1..=64).contains(&size), InvalidInput, "a block size is 1 to 64, not {size}");
-        let divides = rows.is_multiple_of(size as u64);
-        ensure!(divides, InvalidInput, "{rows} rows are no multiple of the block size {size}");
+        expect_block_size(self.shape().0, size)?;
         self.hints.block_size = Some(size).filter(|&size| size > 1);
         Ok(self)
     }
@@ -118,17 +164,9 @@ impl<T: Scalar> Matrix<T> {
         Ok(self)
     }
 
-    /// An error unless all ranks gave hints of the same sizes, by which collective calls are
-    /// chosen. Collective.
+    /// See [`Hints::expect_same`]. Collective.
     pub(crate) fn expect_same_hints(&self) -> Result<()> {
-        let count = |basis: &Option<Arc<Basis>>| basis.as_ref().map_or(0, |b| b.vectors.columns());
-        let Hints { block_size, null_space, near_null_space } = &self.hints;
-        let sizes = [
-            ("block size", block_size.unwrap_or(1)),
-            ("number of null vectors", count(null_space)),
-            ("number of near null vectors", count(near_null_space)),
-        ];
-        sizes.into_iter().try_for_each(|(what, size)| self.context().comm().expect_same(what, size))
+        self.hints.expect_same(self.context().comm())
     }
 
     /// After a change that moves the null space, projecting on the old one would ruin a solve.

@@ -1,0 +1,44 @@
+//! A matrix that is kept for products alone, in any precision whatever its units.
+
+use std::sync::Mutex;
+
+use biloba_core::parallel::lock;
+use biloba_core::{Block, C64, LinOp, Precision, Product, Result, WideScalar};
+
+use super::{Matrix, Multiplier};
+
+pub(crate) struct Rounded {
+    multiplier: Mutex<Multiplier>,
+    /// The power of two by which the stored values were divided.
+    unit: f64,
+    pub entries: u64,
+}
+
+impl Rounded {
+    /// Collective.
+    pub fn new<W: WideScalar>(a: &Matrix<W>, precision: Precision) -> Result<Self> {
+        let largest = a.largest_entry()?;
+        let unit = if largest.is_normal() { largest.log2().floor().exp2() } else { 1.0 };
+        let left = vec![W::from_real(unit.recip()); a.row_partition().local_len()];
+        let right = vec![W::one(); a.column_partition().local_len() + a.ghost_columns().len()];
+        let multiplier = Mutex::new(a.scaled_multiplier(&left, &right, precision)?);
+        Ok(Self { multiplier, unit, entries: a.entries() })
+    }
+
+    /// Collective. A kernel's failure is returned only on its own rank.
+    pub fn multiply(&self, product: Product<'_>) -> Result<()> {
+        lock(&self.multiplier)
+            .multiply(Product { alpha: product.alpha * self.unit, ..product }, None)
+    }
+
+    /// `y -= A x`, likewise.
+    pub fn subtract(&self, x: &Block, y: &mut Block) -> Result<()> {
+        self.multiply(Product { alpha: -C64::ONE, beta: C64::ONE, ..Product::new(x, y) })
+    }
+}
+
+impl LinOp for Rounded {
+    fn apply(&self, x: &Block, y: &mut Block) -> Result<()> {
+        self.multiply(Product::new(x, y))
+    }
+}

@@ -1,0 +1,38 @@
+//! Multigrid's finest level, around a correction that something else works out.
+
+use std::sync::Mutex;
+
+use biloba_core::parallel::lock;
+use biloba_core::{Block, LinOp, Precision, Result, WideScalar};
+
+use super::Smoother;
+use super::cycle::{Cycle, Schedule};
+use super::hierarchy::Hierarchy;
+use super::strategy::Settings;
+use crate::Matrix;
+
+pub(in crate::precond) struct TwoLevel(Mutex<Cycle>);
+
+impl TwoLevel {
+    /// `interpolation` is in such units that the coarse matrix has entries of about 1. Collective.
+    pub fn new<W: WideScalar>(
+        a: &Matrix<W>,
+        interpolation: &Matrix<W>,
+        (smoother, sweeps): (Smoother, usize),
+        precision: Precision,
+    ) -> Result<Self> {
+        smoother.expect_fit_for(a.context())?;
+        let schedule = Schedule { revisited: None, overcorrects: false };
+        let mut hierarchy =
+            Hierarchy::new(a, Settings { precision, smoother, sweeps, schedule }, || ())?;
+        if !hierarchy.is_complete() {
+            hierarchy.end_at(interpolation)?;
+        }
+        Ok(Self(Mutex::new(hierarchy.cycle)))
+    }
+
+    /// `coarse` is given vectors of the precision that this computes in. Collective.
+    pub fn apply(&self, coarse: &dyn LinOp, x: &Block, y: &mut Block) -> Result<()> {
+        lock(&self.0).apply(Some(coarse), x, y)
+    }
+}

@@ -1,0 +1,42 @@
+//! One preconditioner for all components of a vector field, which it takes as columns.
+
+use biloba_core::{Block, LinOp, Product, Result, WideScalar};
+
+use crate::Partition;
+use crate::matrix::{Compact, Detour};
+
+pub(super) struct Components {
+    count: usize,
+    nodes: usize,
+    /// To an order in which a rank has all of one component, and then all of the next.
+    detour: Detour,
+}
+
+impl Components {
+    /// For vectors divided by `rows`, in which each of the `nodes` has `count` in turn. Collective.
+    pub fn new<W: WideScalar>(rows: &Partition, nodes: &Partition, count: usize) -> Result<Self> {
+        let sorted = Partition::from_local_len(rows.context(), count * nodes.local_len())?;
+        let size = count as u64;
+        let picks =
+            (0..size).flat_map(|axis| nodes.owned().map(move |node| Some(node * size + axis)));
+        let there = Compact::selection::<W>(&sorted, rows, picks)?;
+        Ok(Self {
+            count,
+            nodes: nodes.local_len(),
+            detour: Detour::new(&there, &there.adjoint()?)?,
+        })
+    }
+
+    /// Applies `shared`, an operator on the nodes, to each component. Collective.
+    pub fn apply(&self, shared: &dyn LinOp, x: &Block, y: &mut Block) -> Result<()> {
+        let (Detour { there, back, .. }, columns) = (&self.detour, x.columns());
+        self.detour.with_buffers(x, y, |y, sorted| {
+            let gathered = there.multiply(Product::new(x, &mut sorted[0]));
+            sorted.iter_mut().for_each(|block| block.reshape(self.nodes, self.count * columns));
+            let [sorted_x, sorted_y] = sorted;
+            let applied = shared.apply(sorted_x, sorted_y);
+            sorted.iter_mut().for_each(|block| block.reshape(self.count * self.nodes, columns));
+            gathered.and(applied).and(back.multiply(Product::new(&sorted[1], y)))
+        })
+    }
+}

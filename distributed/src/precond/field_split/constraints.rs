@@ -1,0 +1,50 @@
+//! Finds a saddle point from the diagonal of its constraints.
+
+use biloba_core::sparse::is_lone;
+use biloba_core::{Result, WideScalar, events};
+
+use crate::Matrix;
+use crate::comm::ReduceOp;
+
+/// A diagonal entry is small if the entries in the columns of far larger ones add up to this many times
+/// as much. In diffusion they never add up to more than it.
+const OUTWEIGHED: f64 = 3.0;
+const FAR_LARGER: f64 = 10.0;
+
+/// For each local row, whether its diagonal entry is zero or has the rarer sign, or if there are no
+/// such rows, whether it is small. `None` unless some are, and fewer than half. Rows that couple to
+/// nothing are no constraints. Collective.
+pub(crate) fn constraint_rows<W: WideScalar>(a: &Matrix<W>) -> Result<Option<Vec<bool>>> {
+    let _step = events::step("constraints");
+    let (comm, rows) = (a.context().comm(), a.own_rows()?.rows);
+    let count = |marks: &[bool]| {
+        let mut count = [marks.iter().filter(|&&mark| mark).count() as u64];
+        comm.all_reduce_in_place(&mut count, ReduceOp::Sum).map(|()| count[0])
+    };
+    let diagonal = comm.agree(a.local_diagonal())?;
+    let couples: Vec<_> = (0..rows.height()).map(|row| !is_lone(row, rows.row(row))).collect();
+    let marks = |holds: &dyn Fn(usize) -> bool| -> Vec<_> {
+        (0..rows.height()).map(|row| couples[row] && holds(row)).collect()
+    };
+    let real = |row: usize| diagonal[row].to_c64().re;
+    let is_positive =
+        count(&marks(&|row| real(row) > 0.0))? >= count(&marks(&|row| real(row) < 0.0))?;
+    let sign = if is_positive { 1.0 } else { -1.0 };
+    let mut constraints = marks(&|row| diagonal[row].is_zero() || sign * real(row) < 0.0);
+
+    // Rounding gives the diagonal of a constraint either sign, so look again unless it is exactly zero.
+    let zeros = count(&marks(&|row| diagonal[row].is_zero()))?;
+    if zeros == 0 || zeros < count(&constraints)? {
+        let moduli =
+            a.structure().with_ghosts(diagonal.iter().map(|entry| entry.modulus()).collect())?;
+        constraints = marks(&|row| {
+            let ((columns, values), bound) = (rows.row(row), FAR_LARGER * moduli[row]);
+            let larger =
+                columns.iter().zip(values).filter(|&(&column, _)| moduli[column as usize] > bound);
+            constraints[row]
+                || larger.map(|(_, value)| value.modulus()).sum::<f64>() > OUTWEIGHED * moduli[row]
+        });
+    }
+    let found = count(&constraints)?;
+    Ok((found > 0 && 2 * found < a.shape().0).then_some(constraints))
+}

@@ -1,0 +1,72 @@
+//! What preconditioners that are made of others share: they refresh and widen by building anew.
+
+use biloba_core::{Block, LinOp, Precision, Result, WideScalar, error};
+
+use super::{Precond, Preconditioner, Purpose};
+use crate::{Matrix, View};
+
+pub(super) trait Nested<W: WideScalar>: LinOp + Sized {
+    /// It refreshes the parts of `old` in place of building them. Collective.
+    fn new(old: Option<Self>, config: &Precond, a: &Matrix<W>, purpose: Purpose) -> Result<Self>;
+
+    fn view(&self) -> View;
+}
+
+pub(super) struct Rebuilt<N> {
+    config: Precond,
+    purpose: Purpose,
+    hints: crate::matrix::Hints,
+    /// `None` after a refresh that failed.
+    nested: Option<N>,
+}
+
+impl<N> Rebuilt<N> {
+    /// Collective.
+    pub fn new<W: WideScalar>(config: &Precond, a: &Matrix<W>, purpose: Purpose) -> Result<Self>
+    where
+        N: Nested<W>,
+    {
+        let nested = Some(N::new(None, config, a, purpose)?);
+        // A time limit belongs to the solve in which it was built.
+        let purpose = Purpose { deadline: Default::default(), ..purpose };
+        Ok(Self { config: config.clone(), purpose, hints: a.hints.clone(), nested })
+    }
+}
+
+impl<N: LinOp> LinOp for Rebuilt<N> {
+    fn apply(&self, x: &Block, y: &mut Block) -> Result<()> {
+        match &self.nested {
+            Some(nested) => nested.apply(x, y),
+            None => Err(error!(
+                Numerical,
+                "{} is empty, since its last refresh failed", self.config.kind
+            )),
+        }
+    }
+}
+
+impl<W: WideScalar, N: Nested<W>> Preconditioner<W> for Rebuilt<N> {
+    /// A matrix that was assembled anew need not be given its fields or its gradient again.
+    fn refresh(&mut self, a: &Matrix<W>) -> Result<()> {
+        let mut a = a.clone();
+        a.hints.block_size = a.hints.block_size.or(self.hints.block_size);
+        a.hints.fields = a.hints.fields.take().or(self.hints.fields.take());
+        a.hints.edges = a.hints.edges.take().or(self.hints.edges.take());
+        self.hints = a.hints.clone();
+        self.nested = Some(N::new(self.nested.take(), &self.config, &a, self.purpose)?);
+        Ok(())
+    }
+
+    fn can_widen(&self) -> bool {
+        self.config.precision.is_none() && self.purpose.vectors == Precision::F64
+    }
+
+    fn widen(&mut self, a: &Matrix<W>) -> Result<()> {
+        self.config.precision = Some(Precision::F64);
+        self.refresh(a)
+    }
+
+    fn view(&self) -> View {
+        self.nested.as_ref().map_or(View::new(self.config.kind, 0), N::view)
+    }
+}

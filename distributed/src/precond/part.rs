@@ -1,0 +1,55 @@
+//! A preconditioner inside another, for a matrix that the outer one derives from its own.
+
+use biloba_core::{Block, ErrorKind, LinOp, Result, WideScalar};
+
+use super::{Built, Kind, Precond, Purpose};
+use crate::comm::ReduceOp;
+use crate::{Matrix, View};
+
+pub(super) struct Part<W: WideScalar> {
+    config: Precond,
+    /// `None` is the identity.
+    built: Option<Built<W>>,
+    /// A fingerprint of this rank's pattern, which may follow from the outer matrix's values.
+    pattern: u64,
+}
+
+impl<W: WideScalar> Part<W> {
+    /// Refreshes `old` if that was built alike and on the same pattern. Collective.
+    pub fn new(
+        old: Option<Self>,
+        config: &Precond,
+        a: &Matrix<W>,
+        purpose: Purpose,
+    ) -> Result<Self> {
+        let pattern = a.structure().fingerprint();
+        if let Some(mut old) = old {
+            let mut same = [old.pattern == pattern && old.config == *config];
+            a.context().comm().all_reduce_in_place(&mut same, ReduceOp::Min)?;
+            if same[0] {
+                match old.built.iter_mut().try_for_each(|built| built.refresh(a)) {
+                    // What `auto` chose for the old values may not suit the new.
+                    Err(error)
+                        if config.kind == Kind::Auto && error.kind() == ErrorKind::Numerical => {}
+                    refreshed => return refreshed.map(|()| old),
+                }
+            }
+        }
+        // No method makes up for the rounding of factors so far inside.
+        let purpose = Purpose { refined: false, ..purpose };
+        Ok(Self { config: config.clone(), built: super::build(config, a, purpose)?, pattern })
+    }
+
+    pub fn view(&self) -> View {
+        self.built.as_ref().map_or(View::new(Kind::None, 0), |built| built.view())
+    }
+}
+
+impl<W: WideScalar> LinOp for Part<W> {
+    fn apply(&self, x: &Block, y: &mut Block) -> Result<()> {
+        match &self.built {
+            Some(built) => built.apply(x, y),
+            None => y.assign(x),
+        }
+    }
+}
