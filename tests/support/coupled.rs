@@ -64,7 +64,7 @@ impl Flow {
             x == 0
                 || y == 0
                 || (x == n && self.is_enclosed)
-                || (y == n && !(self.slips && row % 2 == 0))
+                || (y == n && !(self.slips && row.is_multiple_of(2)))
         };
         let (h, sign) = (1.0 / n as f64, |bit: usize| 2.0 * (bit & 1) as f64 - 1.0);
         for (x, y, corner, axis) in
