@@ -10,6 +10,8 @@ mod element;
 mod error;
 pub mod events;
 pub mod factor;
+pub mod faults;
+mod headroom;
 pub mod krylov;
 mod linop;
 pub mod memory;

@@ -6,24 +6,21 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::{Error, Result, error};
+use crate::faults::{self, Fault};
+use crate::{Result, error, headroom};
 
 const CACHE_LINE: usize = 64;
 const HUGE_PAGE: usize = 2 << 20;
 
 /// `len` zeros, or an error if they do not fit in memory. Pages are touched by their first user.
 pub fn zeros<T: Zeroable>(len: usize) -> Result<Vec<T>> {
-    let values = bytemuck::try_zeroed_vec(len).map_err(|()| out_of_memory::<T>(len))?;
-    advise_huge_pages(&values);
-    Ok(values)
+    admit(bytemuck::try_zeroed_vec(len).ok(), len)
 }
 
 /// An empty vector with room for `capacity` values, or an error if they do not fit in memory.
 pub fn with_capacity<T>(capacity: usize) -> Result<Vec<T>> {
     let mut values = Vec::new();
-    values.try_reserve_exact(capacity).map_err(|_| out_of_memory::<T>(capacity))?;
-    advise_huge_pages(&values);
-    Ok(values)
+    admit(values.try_reserve_exact(capacity).ok().map(|()| values), capacity)
 }
 
 /// The items of `source`, in an array from [`with_capacity`].
@@ -33,8 +30,15 @@ pub fn collect<T>(source: impl ExactSizeIterator<Item = T>) -> Result<Vec<T>> {
     Ok(values)
 }
 
-fn out_of_memory<T>(len: usize) -> Error {
-    error!(Limit, "out of memory: cannot allocate {len} values of {} bytes", size_of::<T>())
+fn admit<T>(allocated: Option<Vec<T>>, len: usize) -> Result<Vec<T>> {
+    faults::check(Fault::Allocation)?;
+    let size = size_of::<T>();
+    let values = allocated.filter(|_| headroom::remains_after(len * size));
+    let values = values.ok_or_else(|| {
+        error!(Limit, "out of memory: cannot allocate {len} values of {size} bytes")
+    })?;
+    advise_huge_pages(&values);
+    Ok(values)
 }
 
 #[allow(unsafe_code, clippy::ptr_arg, reason = "the advice covers the capacity")]

@@ -2,11 +2,24 @@
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+use rayon::ThreadPool;
 use rayon::prelude::*;
 
 /// Locks also after a panic: what biloba guards is scratch, or is never left half changed.
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Runs `work` on `pool`, and waits without doing anything else.
+///
+/// A worker of the application's own pool would take other tasks while it waited. One of those may want
+/// a lock that it holds, or make a collective call out of turn. So a plain thread waits in its place.
+pub fn install<R: Send>(pool: &ThreadPool, work: impl FnOnce() -> R + Send) -> R {
+    if rayon::current_thread_index().is_none() || pool.current_thread_index().is_some() {
+        return pool.install(work);
+    }
+    let outcome = std::thread::scope(|scope| scope.spawn(|| pool.install(work)).join());
+    outcome.unwrap_or_else(|panic| std::panic::resume_unwind(panic))
 }
 
 /// `work` of each of `parts`, in their order, on the threads of the current pool.

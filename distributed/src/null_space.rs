@@ -43,6 +43,7 @@ impl<T: Scalar> NullSpace<T> {
     ) -> Result<Self> {
         const { assert!(D == 2 || D == 3, "a body has 2 or 3 dimensions") };
         partition.context().comm().expect_same("number of dimensions", D)?;
+        let _guard = partition.context().comm().guard();
         let modes = rigid_body_motions::<T::Wide, D>(partition, position)?;
         NullSpace::new(&modes).map(|wide| Self::of(wide.0))
     }

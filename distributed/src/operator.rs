@@ -1,7 +1,9 @@
 //! Anything linear that can be applied to a vector: a matrix, a closure, a preconditioner, a solver.
 
 use std::fmt;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::{Arc, Mutex};
+use std::thread::{self, ThreadId};
 
 use biloba_core::parallel::lock;
 use biloba_core::{Block, LinOp, Result, Scalar, ensure};
@@ -17,6 +19,8 @@ use crate::{Matrix, NullSpace, Partition, Solver, Vector};
 pub struct Operator<T: Scalar> {
     pub(crate) partition: Partition,
     pub(crate) op: Arc<dyn LinOp>,
+    /// Of a built preconditioner: `op` without its scaling of the input, which solvers have done.
+    pub(crate) bare: Option<Arc<dyn LinOp>>,
     pub(crate) matrix: Option<Matrix<T>>,
     pub(crate) null_space: Option<NullSpace<T>>,
 }
@@ -26,17 +30,21 @@ impl<T: Scalar> Operator<T> {
     ///
     /// All ranks call `apply` together, so it may communicate. If it fails on some, it must still
     /// take part in its own messages; the error then reaches all ranks. A solver judges
-    /// convergence by what `apply` gives, in the precision of `T`.
+    /// convergence by what `apply` gives, in the precision of `T`. Calls take turns, so if `apply` uses
+    /// a rayon pool, do not apply the operator from several tasks of that pool.
     pub fn from_fn(
         partition: &Partition,
         apply: impl FnMut(&Vector<T>, &mut Vector<T>) -> Result<()> + Send + 'static,
     ) -> Self {
         let state = Mutex::new((Box::new(apply) as Box<Apply<T>>, None));
-        Self::of(partition, Arc::new(Closure { partition: partition.clone(), state }))
+        Self::of(
+            partition,
+            Arc::new(Closure { partition: partition.clone(), state, caller: Mutex::default() }),
+        )
     }
 
     pub(crate) fn of(partition: &Partition, op: Arc<dyn LinOp>) -> Self {
-        Self { partition: partition.clone(), op, matrix: None, null_space: None }
+        Self { partition: partition.clone(), op, bare: None, matrix: None, null_space: None }
     }
 
     /// As [`Matrix::with_null_space`]. Not collective.
@@ -57,6 +65,7 @@ impl<T: Scalar> Operator<T> {
         self.partition.expect(x.partition(), "x")?;
         self.partition.expect(y.partition(), "y")?;
         y.block.expect_columns(&x.block)?;
+        let _guard = self.partition.context().comm().guard();
         self.partition.context().comm().agree(self.op.apply(&x.block, &mut y.block))
     }
 
@@ -106,17 +115,32 @@ type State<T> = (Box<Apply<T>>, Option<[Vector<T>; 2]>);
 struct Closure<T: Scalar> {
     partition: Partition,
     state: Mutex<State<T>>,
+    /// The thread that is within the closure.
+    caller: Mutex<Option<ThreadId>>,
 }
 
 impl<T: Scalar> LinOp for Closure<T> {
     fn apply(&self, x: &Block, y: &mut Block) -> Result<()> {
+        let (thread, context) = (Some(thread::current().id()), self.partition.context());
+        ensure!(
+            *lock(&self.caller) != thread,
+            InvalidInput,
+            "an operator was applied from within itself"
+        );
         let (apply, vectors) = &mut *lock(&self.state);
-        let fresh = || Vector::zeros_with_columns(&self.partition, x.columns());
         let [own_x, own_y] = match vectors {
             Some(vectors) if vectors[0].columns() == x.columns() => vectors,
-            _ => vectors.insert([fresh()?, fresh()?]),
+            _ => {
+                // Both or neither, and alike on all ranks, which must call the closure together.
+                let fresh = || Vector::zeros_with_columns(&self.partition, x.columns());
+                vectors.insert([fresh()?, fresh()?])
+            }
         };
-        own_x.block.assign(x).and(apply(own_x, own_y))?;
+        let (copied, _guard) = (own_x.block.assign(x), context.comm().guard());
+        *lock(&self.caller) = thread;
+        let applied = catch_unwind(AssertUnwindSafe(|| apply(own_x, own_y)));
+        *lock(&self.caller) = None;
+        copied.and(applied.unwrap_or_else(|panic| resume_unwind(panic)))?;
         let shape = |block: &Block| (block.kind(), block.rows(), block.columns());
         if shape(y) == shape(&own_y.block) && y.is_on(own_y.block.device()) {
             std::mem::swap(y, &mut own_y.block);

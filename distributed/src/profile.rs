@@ -8,7 +8,7 @@ use serde::Serialize;
 use strum::VariantArray;
 
 use crate::Context;
-use crate::comm::ReduceOp;
+use crate::comm::{PanicGuard, ReduceOp};
 
 /// The costs of each phase since a [profiling](crate::ContextBuilder::profile) context was made. It
 /// prints as a table.
@@ -96,8 +96,9 @@ impl Context {
         })
     }
 
-    pub(crate) fn begin(&self, activity: Activity) -> Event {
-        self.cpu().recorder().begin(activity, Cost::default)
+    /// Starts collective work, which lasts until the result is dropped.
+    pub(crate) fn begin(&self, activity: Activity) -> (Event, PanicGuard) {
+        (self.cpu().recorder().begin(activity, Cost::default), self.comm().guard())
     }
 }
 

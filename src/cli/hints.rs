@@ -7,7 +7,7 @@ use biloba::{Context, Error, ErrorKind, Matrix, NullSpace, Result, Scalar, Vecto
 use clap::Args;
 
 use crate::output;
-use crate::source::MatrixOptions;
+use crate::source::{MatrixOptions, read_matrix};
 
 #[derive(Args)]
 pub struct HintOptions {
@@ -71,7 +71,7 @@ impl HintOptions {
             null_space: open(self.null_space.as_ref().filter(|_| !self.has_constant_null_space()))?,
             near_null_space: open(self.near_null_space.as_ref())?,
             fields: open(self.fields.as_ref())?,
-            schur: open(self.schur.as_ref())?,
+            schur: source.open_beside(context, self.schur.as_deref())?,
             gradient: open(self.gradient.as_ref())?,
         })
     }
@@ -100,7 +100,11 @@ impl HintFiles {
                 .as_ref()
                 .map(|file| file.vector(a.row_partition(), 0))
                 .transpose()?,
-            schur: self.schur.as_ref().map(Reader::matrix).transpose()?,
+            schur: self
+                .schur
+                .as_ref()
+                .map(|file| read_matrix(a.row_partition().context(), file))
+                .transpose()?,
             gradient: self.gradient.as_ref().map(Reader::matrix).transpose()?,
         })
     }

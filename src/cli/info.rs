@@ -10,7 +10,7 @@ use clap::Args;
 use serde::Serialize;
 
 use crate::output::{self, count};
-use crate::plot;
+use crate::plot::{self, Plot};
 use crate::source::MatrixOptions;
 
 #[derive(Args)]
@@ -59,16 +59,22 @@ struct Extent {
 
 pub fn run(context: &Context, options: &Options) -> Result<()> {
     let source = options.source.open(context, ReadOptions::new().allow_non_finite(true))?;
+    let plot = Plot::create(context, options.plot.as_deref())?;
     let info = match source.is_complex() {
-        true => describe(context, options, &source.matrix::<C64>(context)?),
-        false => describe(context, options, &source.matrix::<f64>(context)?),
+        true => describe(context, options, plot, &source.matrix::<C64>(context)?),
+        false => describe(context, options, plot, &source.matrix::<f64>(context)?),
     };
     output::print(context.comm(), options.json, &info?)
 }
 
-fn describe<T: Scalar>(context: &Context, options: &Options, a: &Matrix<T>) -> Result<Info> {
-    if let Some(path) = &options.plot {
-        plot::sparsity(path, &options.source.matrix.to_string_lossy(), a)?;
+fn describe<T: Scalar>(
+    context: &Context,
+    options: &Options,
+    plot: Option<Plot>,
+    a: &Matrix<T>,
+) -> Result<Info> {
+    if let Some(plot) = plot {
+        plot::sparsity(plot, &options.source.matrix.to_string_lossy(), a)?;
     }
     let ((rows, columns), partition) = (a.shape(), a.row_partition());
     let [mut zero, mut positive, mut negative, mut dominant, mut non_finite] = [0u64; 5];

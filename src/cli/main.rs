@@ -82,7 +82,7 @@ fn main() -> ExitCode {
     let speaks = world.as_ref().map_or(true, |world| world.rank() == 0);
     let status = world.and_then(|world| run(&world)).unwrap_or_else(|error| {
         if speaks {
-            eprintln!("biloba: {error}");
+            output::tell(error);
         }
         Status::BadInput
     });
@@ -90,7 +90,7 @@ fn main() -> ExitCode {
     match comm::finalize() {
         Ok(()) => ExitCode::from(status as u8),
         Err(error) => {
-            eprintln!("biloba: {error}");
+            output::tell(error);
             ExitCode::from(Status::BadInput as u8)
         }
     }

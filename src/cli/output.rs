@@ -19,8 +19,13 @@ pub fn print(comm: &Communicator, json: bool, result: &(impl Serialize + Display
 /// Tells the user something that does not stop the command.
 pub fn warn(comm: &Communicator, message: impl Display) {
     if comm.rank() == 0 {
-        eprintln!("biloba: warning: {message}");
+        tell(format_args!("warning: {message}"));
     }
+}
+
+/// A line on standard error. If that is full or closed, the exit status must speak alone.
+pub fn tell(message: impl Display) {
+    _ = writeln!(io::stderr(), "biloba: {message}");
 }
 
 /// Collective, so that a failure to print ends every rank.

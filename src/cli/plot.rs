@@ -4,7 +4,8 @@ use std::error::Error as AnyError;
 use std::path::Path;
 
 use biloba::comm::{Communicator, ReduceOp};
-use biloba::{Error, ErrorKind, Matrix, Result, Scalar};
+use biloba::io::RawWriter;
+use biloba::{Context, Error, ErrorKind, Matrix, Result, Scalar};
 use plotters::coord::Shift;
 use plotters::prelude::*;
 
@@ -20,38 +21,45 @@ const RANK_COLOURS: [RGBColor; 4] =
 type Canvas<'a> = DrawingArea<SVGBackend<'a>, Shift>;
 type Drawn = Result<(), Box<dyn AnyError>>;
 
-/// Rank 0 draws. Collective.
-fn save(
-    comm: &Communicator,
-    path: &Path,
-    size: (u32, u32),
-    draw: impl FnOnce(&Canvas) -> Drawn,
-) -> Result<()> {
-    let write = || -> Drawn {
-        let canvas = SVGBackend::new(path, size).into_drawing_area();
-        canvas.fill(&WHITE)?;
-        draw(&canvas)?;
-        Ok(canvas.present()?)
-    };
-    let written = if comm.rank() == 0 { write() } else { Ok(()) };
-    comm.agree(
-        written.map_err(|cause| Error::new(ErrorKind::Io, cause.to_string()).at(path.display())),
-    )
+/// A file for a picture. It is opened before the work, so that a bad path costs nothing.
+pub struct Plot {
+    comm: Communicator,
+    file: RawWriter,
 }
 
-/// A control character has no place in XML.
+impl Plot {
+    /// Collective.
+    pub fn create(context: &Context, path: Option<&Path>) -> Result<Option<Self>> {
+        let create = |path| {
+            Ok(Self { comm: context.comm().clone(), file: RawWriter::create(context, path)? })
+        };
+        path.map(create).transpose()
+    }
+
+    /// Rank 0 draws. Collective.
+    fn save(self, size: (u32, u32), draw: impl FnOnce(&Canvas) -> Drawn) -> Result<()> {
+        let mut svg = String::new();
+        let paint = |svg| -> Drawn {
+            let canvas = SVGBackend::with_string(svg, size).into_drawing_area();
+            canvas.fill(&WHITE)?;
+            draw(&canvas)?;
+            Ok(canvas.present()?)
+        };
+        let drawn = if self.comm.rank() == 0 { paint(&mut svg) } else { Ok(()) };
+        self.comm.agree(
+            drawn.map_err(|cause| Error::new(ErrorKind::Io, format!("cannot draw: {cause}"))),
+        )?;
+        self.file.finish(svg.as_bytes())
+    }
+}
+
+/// XML has no place for control characters, nor for U+FFFE and U+FFFF.
 fn printable(title: &str) -> String {
-    title.replace(char::is_control, " ")
+    title.replace(|it: char| it.is_control() || matches!(it, '\u{fffe}' | '\u{ffff}'), " ")
 }
 
 /// The method's estimate after each iteration, and the true residual at the end. Collective.
-pub fn convergence(
-    comm: &Communicator,
-    path: &Path,
-    title: &str,
-    history: &[f64],
-    true_residual: f64,
-) -> Result<()> {
+pub fn convergence(plot: Plot, title: &str, history: &[f64], true_residual: f64) -> Result<()> {
     // Digits, since a logarithmic axis cannot show an exact zero.
     let digits = |residual: f64| residual.log10().clamp(-20.0, 300.0);
     let points = (1..).zip(history).filter(|(_, value)| value.is_finite());
@@ -59,7 +67,7 @@ pub fn convergence(
     let end = (history.len(), digits(true_residual.min(f64::MAX)));
     let heights = points.iter().chain([&end]).map(|point| point.1);
     let (low, high) = heights.fold((-1.0, 0.0), |(low, high), y| (y.min(low), y.max(high)));
-    save(comm, path, (720, 450), |canvas| {
+    plot.save((720, 450), |canvas| {
         let mut chart = ChartBuilder::on(canvas)
             .caption(printable(title), ("sans-serif", 20))
             .margin(20)
@@ -91,7 +99,7 @@ pub fn convergence(
 }
 
 /// Where the entries are, coloured by the rank that owns their rows. Collective.
-pub fn sparsity<T: Scalar>(path: &Path, title: &str, a: &Matrix<T>) -> Result<()> {
+pub fn sparsity<T: Scalar>(plot: Plot, title: &str, a: &Matrix<T>) -> Result<()> {
     let (comm, (rows, columns)) = (a.row_partition().context().comm(), a.shape());
     let step = rows.max(columns).div_ceil(CELLS).max(1);
     // One more than the last rank that has an entry in the cell.
@@ -102,7 +110,7 @@ pub fn sparsity<T: Scalar>(path: &Path, title: &str, a: &Matrix<T>) -> Result<()
         });
     }
     comm.all_reduce_in_place(&mut cells, ReduceOp::Max)?;
-    save(comm, path, (720, 720), |canvas| {
+    plot.save((720, 720), |canvas| {
         let (height, width) = (rows.max(1) as f64, columns.max(1) as f64);
         let mut chart = ChartBuilder::on(canvas)
             .caption(printable(title), ("sans-serif", 20))

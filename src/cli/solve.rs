@@ -10,12 +10,13 @@ use biloba::{
 use clap::Args;
 use serde::Serialize;
 
+use crate::Status;
 use crate::method::MethodOptions;
 use crate::output::{self, Machine, count, timed};
+use crate::plot::{self, Plot};
 use crate::progress::Spinner;
 use crate::source::in_precision;
 use crate::system::{Inputs, System, SystemOptions};
-use crate::{Status, plot};
 
 #[derive(Args)]
 pub struct Options {
@@ -75,6 +76,8 @@ struct Summary {
     profile: Option<Profile>,
     #[serde(skip)]
     report: Report,
+    #[serde(skip)]
+    history: Vec<f64>,
 }
 
 pub fn run(context: &Context, options: &Options) -> Result<Status> {
@@ -82,6 +85,7 @@ pub fn run(context: &Context, options: &Options) -> Result<Status> {
     let (inputs, open_s) = timed(context.comm(), || Inputs::open(context, &options.system))?;
     // An output that cannot be written should fail now, not after the solve.
     let writer = options.output.as_ref().map(|path| Writer::create(context, path)).transpose()?;
+    let plot = Plot::create(context, options.plot.as_deref())?;
     let mut summary = in_precision!(
         options.precision,
         inputs.is_complex(),
@@ -89,6 +93,12 @@ pub fn run(context: &Context, options: &Options) -> Result<Status> {
     )?;
     summary.read_s += open_s;
     output::print(context.comm(), options.json, &summary)?;
+    // Last, so that the result is not lost with it.
+    if let Some(plot) = plot {
+        let Summary { solver, precond, history, true_residual, .. } = &summary;
+        let title = format!("{solver} with {precond}: {}", options.system.source.matrix.display());
+        plot::convergence(plot, &title, history, *true_residual)?;
+    }
     Ok(if summary.converged { Status::Done } else { Status::NotConverged })
 }
 
@@ -127,15 +137,6 @@ fn solve<T: Scalar>(
         writer.finish()?;
     }
     let view = solver.view();
-    if let Some(path) = &options.plot {
-        let title = format!(
-            "{} with {}: {}",
-            view.name,
-            view.parts[0].name,
-            options.system.source.matrix.display()
-        );
-        plot::convergence(comm, path, &title, solver.history(), report.true_residual)?;
-    }
     Ok(Summary {
         converged: report.converged(),
         reason: report.reason,
@@ -158,6 +159,7 @@ fn solve<T: Scalar>(
         view: options.view.then_some(view),
         profile: options.profile.then(|| context.profile()).transpose()?,
         report,
+        history: solver.history().to_vec(),
     })
 }
 

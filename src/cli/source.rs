@@ -15,10 +15,13 @@ const PROBLEMS: [(&str, usize); 2] = [("poisson2d", 2), ("poisson3d", 3)];
 pub struct MatrixOptions {
     /// A Matrix Market file (plain or gzip), a PETSc binary file, poisson2d:N or poisson3d:N
     pub matrix: PathBuf,
-    /// The scalars of PETSc files, where their length leaves it open: f64, f32, complex-f64 or
-    /// complex-f32
+    /// The scalars of PETSc files, where their length leaves it open: f64, f32, f128, or one of
+    /// them after complex-
     #[arg(long, value_name = "TYPE")]
     petsc_scalar: Option<PetscScalar>,
+    /// The file holds one triangle of a symmetric matrix
+    #[arg(long)]
+    symmetric: bool,
 }
 
 pub enum Source {
@@ -44,8 +47,19 @@ impl MatrixOptions {
                     Err(Error::new(ErrorKind::InvalidInput, message).at(self.matrix.display()))
                 }
             },
-            None => Ok(Source::File(Box::new(self.open_file(context, &self.matrix, options)?))),
+            None => Ok(Source::File(Box::new(self.open_file(
+                context,
+                &self.matrix,
+                options.symmetric(self.symmetric),
+            )?))),
         }
+    }
+
+    /// Opens a matrix that stands for this one or a part of it, and so is symmetric if this is.
+    /// Collective.
+    pub fn open_beside(&self, context: &Context, path: Option<&Path>) -> Result<Option<Reader>> {
+        let options = ReadOptions::new().symmetric(self.symmetric);
+        path.map(|path| self.open_file(context, path, options)).transpose()
     }
 
     /// Opens a file that goes with the matrix. Collective.
@@ -71,10 +85,19 @@ impl Source {
     /// Collective.
     pub fn matrix<T: Scalar>(&self, context: &Context) -> Result<Matrix<T>> {
         match self {
-            Self::File(reader) => reader.matrix(),
+            Self::File(reader) => read_matrix(context, reader),
             Self::Poisson(extents) => problems::poisson(context, extents),
         }
     }
+}
+
+/// Also passes on what reading adds to the file's warning. Collective.
+pub fn read_matrix<T: Scalar>(context: &Context, reader: &Reader) -> Result<Matrix<T>> {
+    let (known, matrix) = (reader.warning(), reader.matrix()?);
+    if let Some(warning) = reader.warning().filter(|warning| Some(warning) != known.as_ref()) {
+        output::warn(context.comm(), warning);
+    }
+    Ok(matrix)
 }
 
 /// Calls `$function::<T>(...)`, with the scalar type `T` of a precision and a field.

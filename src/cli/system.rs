@@ -8,7 +8,7 @@ use clap::Args;
 
 use crate::hints::{HintFiles, HintOptions, Hints};
 use crate::output::count;
-use crate::source::{MatrixOptions, Source};
+use crate::source::{MatrixOptions, Source, read_matrix};
 
 #[derive(Args)]
 pub struct SystemOptions {
@@ -60,7 +60,7 @@ impl Inputs {
             matrix,
             rhs: open(&options.rhs)?,
             guess: open(&options.guess)?,
-            source: open(&options.precond_matrix)?,
+            source: options.source.open_beside(context, options.precond_matrix.as_deref())?,
             hints,
         })
     }
@@ -117,7 +117,7 @@ impl Inputs {
             }
             Some((file, _)) => {
                 let own: Vec<_> = partition.owned().collect();
-                let rows = file.matrix::<W>()?.fetch_rows(&own)?;
+                let rows = read_matrix::<W>(context, file)?.fetch_rows(&own)?;
                 Some(
                     Matrix::from_rows(partition, partition, rows)?
                         .with_block_size(options.hints.block_size)?,

@@ -279,6 +279,30 @@ fn a_failure_on_one_rank_ends_the_job() {
 }
 
 #[test]
+fn a_guest_ends_the_job_also_if_the_application_would_catch_the_panic() {
+    let in_operator = |rows: &Partition, plant: &dyn Fn() -> f64| {
+        let planted = rows.context().comm().rank() == 1;
+        let a = biloba::Operator::from_fn(rows, move |x, y| {
+            if planted { panic!("planted panic") } else { y.copy_from(x) }
+        });
+        _ = (plant, biloba::Method::auto().build::<f64>(a));
+    };
+    let in_entries =
+        |rows: &Partition, plant: &dyn Fn() -> f64| _ = Vector::from_fn(rows, |_| plant());
+    for work in [in_operator, in_entries] {
+        let guest = || {
+            let universe = rsmpi::initialize().unwrap();
+            let rows = Partition::uniform(&Context::mpi(&universe.world()).unwrap(), 4).unwrap();
+            let rank = rows.context().comm().rank();
+            let plant = || if rank == 1 { panic!("planted panic") } else { 1.0 };
+            _ = panic::catch_unwind(panic::AssertUnwindSafe(|| work(&rows, &plant)));
+            universe.world().barrier();
+        };
+        assert_ended(launch(2, guest), "planted panic");
+    }
+}
+
+#[test]
 fn a_killed_rank_leaves_no_half_written_file() {
     // The ranks run this test again, and must find the folder of the process that launched them.
     let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join("killed-rank");

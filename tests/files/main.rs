@@ -2,6 +2,7 @@
 
 #[cfg(feature = "cli")]
 mod convert;
+mod dialects;
 mod market;
 mod market_faults;
 mod petsc;

@@ -104,7 +104,7 @@ rank_test!(faults_name_their_byte_and_cause, |comm| {
     let changes = [
         (0, INDEX_SET, "PETSc class 1211218 is not a matrix or a vector"),
         (1, -3, "the header at byte 0 has the negative size -3"),
-        (3, i32::MAX.into(), "the file is cut off at byte 76"),
+        (3, (i32::MAX - 1).into(), "the file is cut off at byte 76"),
         (5, -1, "byte 20: row 1 claims -1 of the matrix's 4 entries"),
         (5, 1, "the row lengths add up to 5, but the header claims 4 entries"),
         (8, -1, "byte 32: row 0 has the column index -1"),
@@ -120,7 +120,7 @@ rank_test!(faults_name_their_byte_and_cause, |comm| {
         .assert_refused([&whole[..68], &reals(8, &[f64::NAN])].concat(), "byte 68: the value NaN");
     folder.assert_refused([&whole[..], b"rest"].concat(), "in f64, a matrix of 3 by 4 with 4");
     folder.assert_refused(gzip(&whole), "a PETSc file is read in parts");
-    for huge in [1_000_000_000_000_000, i64::MAX] {
+    for huge in [1_000_000_000_000_000, i64::MAX - 1] {
         for header in
             [[MAT, huge, 1, 0], [MAT, 0, 0, huge], [MAT, huge, huge, -1], [VEC, huge, 0, 0]]
         {

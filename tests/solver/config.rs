@@ -109,3 +109,27 @@ fn the_view_shows_what_was_built() {
     assert!(parts.map(|view| &view.name).eq(["fgmres", "solver", "cg", "schwarz", "ic"]), "{view}");
     assert!(view.entries >= 144 && view.to_string().contains("in f32"), "{view}");
 }
+
+#[test]
+fn a_value_of_the_wrong_form_is_explained_by_an_example() {
+    for (text, words) in [
+        (
+            "precond = 'amg'",
+            r#"found the string "amg", expected a table, such as { type = "amg" }"#,
+        ),
+        (
+            "precond = { type = 'solver', method = 'cg' }",
+            r#"expected a table, such as { solver = "cg""#,
+        ),
+        ("restart = -1", "found the integer `-1`, expected a whole number from 0, such as 30"),
+        ("max_iters = 1e3", "found the number `1000.0`, expected a whole number"),
+        ("rtol = '1e-6'", "expected a number, such as 1e-8"),
+        ("reorder = 1", "expected true or false"),
+        ("solver = ['cg']", "found a list, expected a name in quotes"),
+        ("spectrum = [1]", "found a list of 1, expected two numbers"),
+        ("precond.parts = { type = 'amg' }", "found a table, expected a list in brackets"),
+        ("solver = 'cgg'", "unknown name `cgg`"),
+    ] {
+        assert_fails(Method::from_toml(text), Format, words);
+    }
+}

@@ -8,6 +8,7 @@ mod coupled;
 #[path = "../support/layout.rs"]
 mod layout;
 mod operators;
+mod pools;
 mod profile;
 mod stored;
 #[path = "../support/mod.rs"]

@@ -125,3 +125,25 @@ fn pipelined_cg_does_not_take_a_narrow_preconditioner_for_an_indefinite_one() {
         }
     }
 }
+
+rank_test!(a_preconditioner_on_its_own_is_linear_over_the_whole_range, [2], |comm| {
+    let a = stencil(&context(comm), 20, LAPLACE);
+    let rows = a.row_partition();
+    for name in ["amg", "ilu", "ic", "ilut", "block-jacobi", "schwarz"] {
+        let built = name.parse::<Precond>().unwrap().build(&a).unwrap();
+        let units = [0, 1000, -1000, 140, -160].map(|power| 2f64.powi(power));
+        let wave = |i: usize, j: usize| units[j] * (1 + i % 5) as f64;
+        let x = Vector::from_nalgebra(rows, &nalgebra::DMatrix::from_fn(400, 5, wave)).unwrap();
+        let mut y = x.duplicate().unwrap();
+        built.apply(&x, &mut y).unwrap();
+        let values = y.to_local_vec().unwrap();
+        let columns = values.chunks(rows.local_len()).zip(units);
+        let is_alike = |(column, unit): (&[f64], f64)| {
+            column
+                .iter()
+                .zip(&values)
+                .all(|(value, first)| (value / unit / first - 1.0).abs() < 1e-6)
+        };
+        assert!(columns.into_iter().all(is_alike), "{name}");
+    }
+});

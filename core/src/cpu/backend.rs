@@ -9,10 +9,11 @@ use super::matrix::{CpuHalo, CpuMatrix};
 use super::team::Team;
 use super::{Simd, sweep};
 use crate::events::Recorder;
+use crate::faults::{self, Fault};
 use crate::memory::Buffer;
 use crate::{
     Backend, BinnedSum, C64, CsrView, DeviceHalo, DeviceMatrix, HaloView, Memory, Pass, Precision,
-    Result, ensure, error,
+    Result, ensure, error, parallel,
 };
 
 /// More threads than any node has cores.
@@ -88,7 +89,7 @@ impl Cpu {
 
     #[inline(never)]
     fn install_erased(&self, work: &mut (dyn FnMut() + Send)) {
-        self.pool.install(work);
+        parallel::install(&self.pool, work);
     }
 }
 
@@ -109,6 +110,7 @@ impl Backend for Cpu {
 
     fn run(&self, pass: Pass<'_>, sums: &mut [C64]) -> Result<()> {
         let _event = pass.begin(&self.recorder);
+        faults::check(Fault::Kernel)?;
         sweep::run(self, pass, sums, None)
     }
 

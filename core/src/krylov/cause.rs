@@ -57,7 +57,7 @@ impl fmt::Display for Cause {
             }
             Self::OneTriangle => f.write_str(
                 "the matrix has only one triangle. If it is half of a symmetric matrix, give the \
-                 other half too, or mark its file as symmetric",
+                 other half too, or read its file with the symmetric option",
             ),
             Self::NotHermitian => f.write_str(
                 "the method needs a symmetric or Hermitian matrix, and this is not one. Try \

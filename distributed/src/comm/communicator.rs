@@ -42,11 +42,13 @@ impl Communicator {
     /// All the ranks of the job, as a new duplicate of `MPI_COMM_WORLD`. Collective.
     ///
     /// Starts MPI unless it is running; biloba then also [finalises](super::finalize) it, and
-    /// makes a panic end the job. Without the feature `mpi` this is [`solo`](Self::solo), or an
-    /// error if a launcher started several ranks.
+    /// makes a panic end the job. Without the feature `mpi` this is [`solo`](Self::solo). It is an
+    /// error if a launcher started several ranks, and they do not find each other.
     pub fn world() -> Result<Self> {
         #[cfg(feature = "mpi")]
-        return Link::world().map(Self::over);
+        return Link::world()
+            .map(Self::over)
+            .and_then(|world| super::launch::expect_launched_size(world.size).map(|()| world));
         #[cfg(not(feature = "mpi"))]
         super::launch::start().map(|_| Self::solo())
     }
@@ -113,6 +115,12 @@ impl Communicator {
         Ok(())
     }
 
+    /// Ends the job if a panic passes it, even one that the application goes on to catch. Hold it while
+    /// other ranks wait for code that may panic.
+    pub(crate) fn guard(&self) -> PanicGuard {
+        PanicGuard(self.size > 1)
+    }
+
     /// This process's position among the ranks, from 0. Not collective.
     pub fn rank(&self) -> usize {
         self.rank
@@ -127,8 +135,18 @@ impl Communicator {
 impl Drop for Communicator {
     fn drop(&mut self) {
         // Unwinding further could reach an `MPI_Finalize` that waits for the other ranks forever.
-        #[cfg(feature = "mpi")]
-        if self.link.is_some() && std::thread::panicking() {
+        drop(self.guard());
+    }
+}
+
+/// It holds whether there are other ranks.
+#[must_use]
+pub(crate) struct PanicGuard(bool);
+
+impl Drop for PanicGuard {
+    fn drop(&mut self) {
+        if self.0 && std::thread::panicking() {
+            #[cfg(feature = "mpi")]
             abort_job();
         }
     }

@@ -1,33 +1,32 @@
 //! The start and end of a process in a job.
 
-use std::env;
+use biloba_core::{Result, error};
 
-use biloba_core::Result;
-
+use super::launcher;
 #[cfg(feature = "mpi")]
 use super::mpi::start;
-
-/// Where the launchers of Open MPI, of MPICH and its kin, and of MVAPICH put the job's size.
-const SIZE_VARIABLES: [&str; 3] = ["OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "MV2_COMM_WORLD_SIZE"];
-
-/// Where launchers that may leave the size out, such as `srun` with PMIx, put the rank.
-const RANK_VARIABLES: [&str; 2] = ["PMIX_RANK", "PMI_RANK"];
 
 /// Whether an MPI launcher started this process, judged by its environment. Not collective.
 ///
 /// MPI is slow to start without a launcher, so a program can use this to choose
 /// [`solo`](super::Communicator::solo) over [`world`](super::Communicator::world).
 pub fn launched() -> bool {
-    SIZE_VARIABLES.iter().chain(&RANK_VARIABLES).any(|name| env::var_os(name).is_some())
+    launcher().is_present()
 }
 
-/// Whether the environment shows that this process is one of several ranks.
-#[cfg(not(feature = "mpi"))]
-fn launched_with_others() -> bool {
-    let exceeds =
-        |name, bound| env::var(name).is_ok_and(|value| value.parse().unwrap_or(0) > bound);
-    SIZE_VARIABLES.iter().any(|name| exceeds(name, 1))
-        || RANK_VARIABLES.iter().any(|name| exceeds(name, 0))
+/// An error if a launcher started several processes, and this one is alone all the same. Each would
+/// solve the whole problem, and write the same files.
+pub(super) fn expect_launched_size(size: usize) -> Result<()> {
+    let Some(sign) = launcher().sign_of_others().filter(|_| size == 1) else { return Ok(()) };
+    let cause = match cfg!(feature = "mpi") {
+        true => "MPI sees only one: use the launcher of the MPI library that this was built with",
+        false => "this build has no MPI: build with `--features mpi`",
+    };
+    Err(error!(
+        Communication,
+        "a launcher started several ranks, but {cause}. If each is meant to run alone, unset the \
+         launcher's variables, such as {sign}"
+    ))
 }
 
 /// Which threads may communicate. A call that breaks the rule is an error.
@@ -52,11 +51,7 @@ pub(super) struct Process {
 
 #[cfg(not(feature = "mpi"))]
 pub(super) fn start() -> Result<Process> {
-    biloba_core::ensure!(
-        !launched_with_others(),
-        Communication,
-        "a launcher started several ranks, but this build has no MPI: build with `--features mpi`"
-    );
+    expect_launched_size(1)?;
     Ok(Process { world_rank: 0, world_size: 1, threads: ThreadLevel::Multiple })
 }
 

@@ -36,6 +36,7 @@ mod communicator;
 mod gpu;
 mod groups;
 mod launch;
+mod launcher;
 mod mailbox;
 mod messages;
 mod mpi;
@@ -53,6 +54,8 @@ pub mod testing;
 mod window;
 mod wire;
 
+pub(crate) use self::communicator::PanicGuard;
+pub(crate) use self::launcher::launcher;
 pub use self::mpi::Request;
 #[cfg(feature = "mumps")]
 pub(crate) use self::mpi::{Job, MumpsInstance};

@@ -4,10 +4,7 @@ use std::num::NonZero;
 
 use biloba_core::Result;
 
-use crate::comm::{Communicator, ReduceOp};
-
-/// Where launchers say how many ranks they put on this node.
-const RANKS_ON_NODE: [&str; 2] = ["OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS"];
+use crate::comm::{Communicator, ReduceOp, launcher};
 
 /// What the ranks on a node have between them.
 #[derive(Clone)]
@@ -25,7 +22,7 @@ impl Node {
         let allowed = allowed_cores();
         let mut users: Vec<u32> = allowed.iter().map(|&allowed| allowed.into()).collect();
         node.all_reduce_in_place(&mut users, ReduceOp::Sum)?;
-        let launched = RANKS_ON_NODE.iter().find_map(|name| std::env::var(name).ok()?.parse().ok());
+        let launched = launcher().ranks_on_node();
         let ranks = Ranks { seen: node.size(), all: launched.unwrap_or(0).max(node.size()) };
         let own = asked.unwrap_or_else(|| divide(&allowed, &users, parallelism(), ranks));
         let cores: Vec<_> = (0..users.len()).filter(|&core| users[core] > 0).collect();

@@ -8,7 +8,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use biloba_core::cpu::Cpu;
-use biloba_core::{Device, Result, memory};
+use biloba_core::{Device, Result, faults, memory};
 
 pub use self::builder::{ContextBuilder, DeviceKind};
 pub(crate) use self::root::ROOT;
@@ -107,12 +107,14 @@ impl Context {
 
     /// Runs `work` where rayon keeps to this rank's threads. It must not call MPI.
     pub(crate) fn install<R: Send>(&self, work: impl FnOnce() -> R + Send) -> R {
+        let _guard = self.comm().guard();
         self.0.cpu.install(work)
     }
 
     /// Spreads the failure of a kernel. The CPU's cannot fail, so there it sends nothing.
     pub(crate) fn agree_on_kernel<R>(&self, local: Result<R>) -> Result<R> {
-        if self.device().is_host() { local } else { self.comm().agree(local) }
+        let may_fail = !self.device().is_host() || faults::kernels_may_fail();
+        if may_fail { self.comm().agree(local) } else { local }
     }
 
     /// Sends `outgoing[r]` to rank `r`, and returns what each rank sent here. Collective.

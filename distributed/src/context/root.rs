@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use biloba_core::{Result, error};
+use biloba_core::{Result, error, parallel};
 
 use super::Context;
 
@@ -20,6 +20,7 @@ impl Context {
         work: impl FnOnce() -> Result<R> + Send,
     ) -> Result<Option<R>> {
         let (comm, node) = (self.comm(), &self.0.node);
+        let _guard = comm.guard();
         let outcome = match comm.rank() {
             ROOT if is_long && comm.size() > 1 && node.threads > self.threads() => {
                 let cores = node.cores.clone();
@@ -31,7 +32,7 @@ impl Context {
                     .map_err(|cause| {
                         error!(Limit, "cannot start {} threads: {cause}", node.threads)
                     })
-                    .and_then(|pool| pool.install(work).map(Some))
+                    .and_then(|pool| parallel::install(&pool, work).map(Some))
             }
             ROOT => self.install(work).map(Some),
             _ => Ok(None),

@@ -37,7 +37,11 @@ impl Contents {
         let Some(index_bytes) = petsc::Layout::index_bytes(&start) else {
             return market::Header::read(input).map(Self::Market);
         };
-        ensure!(!input.gzip, InvalidInput, "a PETSc file is read in parts: decompress it first");
+        ensure!(
+            !input.is_stream(),
+            InvalidInput,
+            "a PETSc file is read in parts: decompress it first"
+        );
         petsc::Layout::read(input, index_bytes, options.petsc_scalar).map(Self::Petsc)
     }
 

@@ -8,6 +8,8 @@ use std::path::{Path, PathBuf};
 use biloba_core::{Error, Result, ensure, error};
 use flate2::bufread::MultiGzDecoder;
 
+use super::archive;
+
 const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 /// DEFLATE spends at least 2 bits on 258 bytes (RFC 1951).
 const GZIP_MAX_RATIO: u64 = 1032;
@@ -18,7 +20,9 @@ pub(super) struct Input {
     pub path: PathBuf,
     /// The length on disk.
     pub len: u64,
-    pub gzip: bool,
+    gzip: bool,
+    /// Where in an archive the contents are, after decompression.
+    member: Option<Range<u64>>,
 }
 
 impl Input {
@@ -34,9 +38,20 @@ impl Input {
         let file = File::open(path).map_err(read_error)?;
         let len = file.metadata().map_err(read_error)?.len();
         ensure!(len > 0, Format, "the file is empty");
-        let mut input = Self { file, path: path.to_owned(), len, gzip: false };
+        let mut input = Self { file, path: path.to_owned(), len, gzip: false, member: None };
         input.gzip = input.bytes(0..2)? == GZIP_MAGIC;
+        let mut start = Vec::new();
+        // A failure here recurs when the header is read, and is reported with its line.
+        _ = input.contents().take(512).read_to_end(&mut start);
+        if archive::is_archive(&start) && !start.starts_with(b"%") {
+            input.member = Some(archive::matrix_in(input.contents())?);
+        }
         Ok(input)
+    }
+
+    /// Whether its [`contents`](Self::contents) can be read only from their start.
+    pub fn is_stream(&self) -> bool {
+        self.gzip || self.member.is_some()
     }
 
     /// The bytes on disk in `range`, as far as the file goes.
@@ -51,13 +66,15 @@ impl Input {
         Ok(bytes)
     }
 
-    /// The whole file, decompressed.
+    /// The whole file, decompressed, or the matrix in it if it is an archive.
     pub fn contents(&self) -> Box<dyn Read + Send + '_> {
-        let stored = self.section(0..self.len);
+        let mut whole: Box<dyn Read + Send> = Box::new(self.section(0..self.len));
         if self.gzip {
-            Box::new(MultiGzDecoder::new(BufReader::with_capacity(1 << 16, stored)))
-        } else {
-            Box::new(stored)
+            whole = Box::new(MultiGzDecoder::new(BufReader::with_capacity(1 << 16, whole)));
+        }
+        match self.member.clone() {
+            Some(bytes) => Box::new(archive::Member::new(whole, bytes)),
+            None => whole,
         }
     }
 
@@ -91,9 +108,10 @@ impl Read for Section<'_> {
     }
 }
 
-/// Tells the operating system's failures from those of the gzip decoder.
+/// Tells the operating system's failures from those of an archive and of the gzip decoder.
 pub(super) fn read_error(cause: io::Error) -> Error {
     match (cause.raw_os_error(), cause.kind()) {
+        (None, io::ErrorKind::NotFound) => error!(Format, "{cause}"),
         (None, io::ErrorKind::UnexpectedEof) => error!(Format, "the gzip stream is cut off"),
         (None, io::ErrorKind::InvalidInput | io::ErrorKind::InvalidData) => {
             error!(Format, "the gzip stream is damaged: {cause}")

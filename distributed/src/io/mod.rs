@@ -16,15 +16,18 @@
 //! # Ok::<(), biloba_core::Error>(())
 //! ```
 
+mod archive;
 mod contents;
 mod input;
 mod market;
 mod options;
 mod output;
 mod petsc;
+mod raw;
 mod reader;
 mod scatter;
 mod stream;
+mod triangle;
 mod writer;
 
 use std::path::Path;
@@ -32,6 +35,7 @@ use std::path::Path;
 use biloba_core::{Result, Scalar};
 
 pub use options::{PetscScalar, ReadOptions};
+pub use raw::RawWriter;
 pub use reader::Reader;
 pub use writer::{Format, Writer};
 

@@ -9,6 +9,7 @@ use biloba_core::{Error, parse_name};
 pub struct ReadOptions {
     pub(super) petsc_scalar: Option<PetscScalar>,
     pub(super) allow_non_finite: bool,
+    pub(super) symmetric: bool,
 }
 
 impl ReadOptions {
@@ -30,6 +31,13 @@ impl ReadOptions {
     pub fn allow_non_finite(self, allow_non_finite: bool) -> Self {
         Self { allow_non_finite, ..self }
     }
+
+    /// Whether the matrix is symmetric, and the file holds one triangle without saying so, as that of
+    /// a PETSc SBAIJ matrix does. Where it has both sides, they must agree.
+    #[must_use]
+    pub fn symmetric(self, symmetric: bool) -> Self {
+        Self { symmetric, ..self }
+    }
 }
 
 /// The scalar type of the PETSc build that wrote a file, which the file does not record.
@@ -45,16 +53,22 @@ pub enum PetscScalar {
     F32,
     /// `complex-f32`.
     ComplexF32,
+    /// `f128`, which is `__float128`. It is rounded to f64.
+    F128,
+    /// `complex-f128`, likewise.
+    ComplexF128,
 }
 
 impl PetscScalar {
-    pub(super) const ALL: [Self; 4] = [Self::F64, Self::ComplexF64, Self::F32, Self::ComplexF32];
+    pub(super) const ALL: [Self; 6] =
+        [Self::F64, Self::ComplexF64, Self::F32, Self::ComplexF32, Self::F128, Self::ComplexF128];
 
     pub(super) fn bytes(self) -> u64 {
         match self {
             Self::F32 => 4,
             Self::F64 | Self::ComplexF32 => 8,
-            Self::ComplexF64 => 16,
+            Self::ComplexF64 | Self::F128 => 16,
+            Self::ComplexF128 => 32,
         }
     }
 
@@ -62,6 +76,7 @@ impl PetscScalar {
         match self {
             Self::F64 | Self::ComplexF64 => Self::F64,
             Self::F32 | Self::ComplexF32 => Self::F32,
+            Self::F128 | Self::ComplexF128 => Self::F128,
         }
     }
 

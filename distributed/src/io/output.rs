@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use atomic_write_file::AtomicWriteFile;
 use biloba_core::{Error, error};
@@ -32,7 +32,7 @@ impl Output {
                 Self::Stream(existing)
             }
         } else {
-            Self::File(AtomicWriteFile::open(path)?)
+            Self::File(AtomicWriteFile::open(end_of_links(path)?)?)
         };
         if gzip {
             // Digits hardly compress further at the slower levels.
@@ -56,6 +56,18 @@ impl Output {
             Self::Gzip(encoder) => encoder,
         }
     }
+}
+
+/// Where a path that leads to no file would lead, so that a link is followed and not replaced.
+fn end_of_links(path: &Path) -> io::Result<PathBuf> {
+    // This is how a loop of links shows.
+    path.try_exists()?;
+    let mut path = path.to_owned();
+    while let Ok(target) = path.read_link() {
+        path.pop();
+        path.push(target);
+    }
+    Ok(path)
 }
 
 impl Write for Output {

@@ -1,6 +1,7 @@
 //! Opening and reading a file of any format.
 
 use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use biloba_core::events::Activity;
 use biloba_core::{C64, Error, Result, Scalar, WideScalar, ensure, error};
@@ -8,7 +9,7 @@ use biloba_core::{C64, Error, Result, Scalar, WideScalar, ensure, error};
 use super::contents::Contents;
 use super::input::Input;
 use super::scatter::{Sink, collect_vector};
-use super::{ReadOptions, market, petsc};
+use super::{ReadOptions, market, petsc, triangle};
 use crate::assembly::Entry;
 use crate::comm::ReduceOp;
 use crate::{Assembly, Context, Matrix, Partition, Rows, Vector};
@@ -23,6 +24,9 @@ pub struct Reader {
     input: Input,
     contents: Contents,
     allow_non_finite: bool,
+    symmetric: bool,
+    /// Whether the matrix has been read, and had only one triangle.
+    is_one_triangle: AtomicBool,
 }
 
 impl Reader {
@@ -55,7 +59,7 @@ impl Reader {
         self.contents.claim(0).is_vector
     }
 
-    /// How many vectors follow the first object of a PETSc file.
+    /// How many vectors follow the first object of a PETSc file, perhaps after other matrices.
     pub fn trailing_vectors(&self) -> usize {
         match &self.contents {
             Contents::Market(_) => 0,
@@ -63,13 +67,19 @@ impl Reader {
         }
     }
 
-    /// Something about the file that its user should be told, though it can be read.
+    /// Something about the file that its user should be told, though it can be read. Reading its
+    /// [`matrix`](Self::matrix) may add to that.
     pub fn warning(&self) -> Option<String> {
-        let warning = match &self.contents {
-            Contents::Market(header) => header.warning()?.to_owned(),
-            Contents::Petsc(layout) => layout.warning(&self.input)?,
+        const TRIANGLE: &str = "it holds only one triangle: if that stands for a symmetric matrix, say \
+                                so with the symmetric option";
+        let of_header = match &self.contents {
+            Contents::Market(header) => header.warning().map(String::from),
+            Contents::Petsc(layout) => layout.warning(&self.input),
         };
-        Some(format!("{}: {warning}", self.input.path.display()))
+        let of_entries = self.is_one_triangle.load(Ordering::Relaxed).then(|| TRIANGLE.into());
+        let warnings: Vec<_> = of_header.into_iter().chain(of_entries).collect();
+        (!warnings.is_empty())
+            .then(|| format!("{}: {}", self.input.path.display(), warnings.join("; ")))
     }
 
     /// Reads the first object as a matrix, split evenly over the ranks. Collective.
@@ -110,13 +120,17 @@ impl Reader {
         let (contents, input) = context.comm().agree(opened.map_err(|e| e.at(path.display())))?;
 
         // Ranks that saw different headers would go on to different collective calls.
-        let same = context.comm().is_unanimous(&(&contents, input.len, input.gzip))?;
+        let same = context.comm().is_unanimous(&(&contents, input.len, input.is_stream()))?;
         let different = || error!(Io, "{}: the ranks see different files", path.display());
         context.comm().agree(same.then_some(()).ok_or_else(different))?;
 
-        let allow_non_finite = options.allow_non_finite;
-        let reader = Self { context: context.clone(), input, contents, allow_non_finite };
-        let ((rows, columns), ranks) = (reader.shape(), context.comm().size());
+        let ReadOptions { allow_non_finite, symmetric, .. } = options;
+        let same = context.comm().is_unanimous(&symmetric)?;
+        ensure!(same, InvalidInput, "only some ranks set the symmetric option");
+        let (context, is_one_triangle) = (context.clone(), AtomicBool::new(false));
+        let reader =
+            Self { context, input, contents, allow_non_finite, symmetric, is_one_triangle };
+        let ((rows, columns), ranks) = (reader.shape(), reader.context.comm().size());
         if rows.max(columns).div_ceil(ranks as u64) > u32::MAX.into() {
             let limit = u32::MAX;
             let cause = error!(
@@ -146,6 +160,15 @@ impl Reader {
     }
 
     fn wide_matrix<W: WideScalar>(&self) -> Result<Matrix<W>> {
+        let stored = self.stored_matrix()?;
+        if self.symmetric {
+            return triangle::completed(&stored);
+        }
+        self.is_one_triangle.store(triangle::is_one_triangle(&stored)?, Ordering::Relaxed);
+        Ok(stored)
+    }
+
+    fn stored_matrix<W: WideScalar>(&self) -> Result<Matrix<W>> {
         self.check_field::<W>(0)?;
         let (shape, rows) = (self.shape(), self.row_partition(0)?);
         let square = shape.0 == shape.1;

@@ -106,6 +106,7 @@ impl Multiplier {
             .cpu()
             .recorder()
             .begin(Activity::Product, || self.blocks.traffic(&product));
+        let _guard = self.blocks.context.comm().guard();
         let Product { alpha, x, beta, addends, y } = product;
         let shape = (x.kind(), x.columns());
         if !self.buffers.iter().any(|buffers| buffers.shape == shape) {

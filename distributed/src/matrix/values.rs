@@ -24,7 +24,7 @@ impl<T: Scalar> Matrix<T> {
     /// The same pattern with `value(row, column, old value)` at each stored entry, in global
     /// numbers. Each rank sees its own rows. Collective.
     pub fn map(&self, mut value: impl FnMut(u64, u64, T) -> T) -> Result<Self> {
-        let Structure { rows, .. } = &*self.structure;
+        let (Structure { rows, .. }, _guard) = (&*self.structure, self.context().comm().guard());
         self.try_map(|row, slot, at| {
             Ok(value(rows.to_global(row), self.structure.column(slot), self.value(at)))
         })

@@ -20,6 +20,7 @@ mod mumps;
 mod nested;
 mod part;
 mod pivots;
+mod rescaled;
 mod schwarz;
 mod scratch;
 mod settings;
@@ -97,8 +98,9 @@ impl Purpose {
 impl Precond {
     /// The preconditioner of `a` on its own, for a solver of some other operator. Collective.
     ///
-    /// It may compute in f32. Solvers scale what they give it to about 1, and so should you.
+    /// It may compute in f32, and is linear over the whole range of `T` all the same.
     pub fn build<T: Scalar>(&self, a: &Matrix<T>) -> Result<Operator<T>> {
+        let _guard = a.context().comm().guard();
         Method::auto().precond(self.clone()).check_on(a.context().comm())?;
         a.expect_square("a preconditioner")?;
         a.expect_same_hints()?;
@@ -113,7 +115,11 @@ impl Precond {
             deadline: Deadline::default(),
         };
         Ok(match build(&config, &a.convert::<T::Wide>()?, purpose)? {
-            Some(built) => Operator::of(a.row_partition(), Arc::from(built as Box<dyn LinOp>)),
+            Some(built) => {
+                let bare: Arc<dyn LinOp> = Arc::from(built as Box<dyn LinOp>);
+                let scaled = Arc::new(rescaled::Rescaled::new(a.row_partition(), bare.clone()));
+                Operator { bare: Some(bare), ..Operator::of(a.row_partition(), scaled) }
+            }
             None => Operator::from_fn(a.row_partition(), |x, y| y.copy_from(x)),
         })
     }

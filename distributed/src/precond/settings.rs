@@ -46,6 +46,7 @@ macro_rules! settings {
         /// Unlike flattened groups, this lets an unknown key be reported with its line.
         #[derive(Default, Serialize, Deserialize)]
         #[serde(default, deny_unknown_fields, rename = "Precond")]
+        #[serde(expecting = "a table, such as { type = \"amg\" }")]
         pub(super) struct Table {
             #[serde(rename = "type", deserialize_with = "config::any_case")]
             kind: Kind,

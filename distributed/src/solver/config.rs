@@ -52,7 +52,38 @@ fn explain(text: &str, cause: &toml::de::Error) -> Error {
     let hint = nearest.map_or(String::new(), |name| format!(". Did you mean `{name}`?"));
     let before = &text.as_bytes()[..cause.span().map_or(0, |span| span.start)];
     let line = 1 + before.iter().filter(|&&byte| byte == b'\n').count();
-    error!(Format, "line {line}: {}{hint}", message.replacen("unknown field", "unknown key", 1))
+    error!(Format, "line {line}: {}{hint}", in_plain_words(message))
+}
+
+/// serde's message without its names for Rust's types.
+fn in_plain_words(message: &str) -> String {
+    let (found, expected) = message.rsplit_once(", expected ").unwrap_or((message, ""));
+    let expected = match expected {
+        "" => return message.into(),
+        "usize" => "a whole number from 0, such as 30",
+        "f64" => "a number, such as 1e-8",
+        "a boolean" => "true or false",
+        "a string" => "a name in quotes, such as \"auto\"",
+        "a sequence" => {
+            "a list in brackets, such as parts = [{ type = \"amg\" }] or groups = [[0], [1]]"
+        }
+        "an array of length 2" => "two numbers, such as [0.1, 8]",
+        other => other,
+    };
+    let words = [
+        ("unknown field", "unknown key"),
+        ("unknown variant", "unknown name"),
+        ("invalid type: sequence", "found a list"),
+        ("invalid type: map", "found a table"),
+        ("invalid type: floating point", "found the number"),
+        ("invalid type:", "found the"),
+        ("invalid value:", "found the"),
+        ("invalid length", "found a list of"),
+    ];
+    let plain = words
+        .iter()
+        .find_map(|(rust, plain)| Some(format!("{plain}{}", found.strip_prefix(rust)?)));
+    format!("{}, expected {expected}", plain.as_deref().unwrap_or(found))
 }
 
 /// Reads a name in any letter case.

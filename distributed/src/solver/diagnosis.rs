@@ -117,6 +117,7 @@ fn as_null_vector<W: WideScalar>(a: &Matrix<W>, values: &[W]) -> Result<Option<B
     };
     let mut is_null = [image.iter().enumerate().all(cancels)];
     a.context().comm().all_reduce_in_place(&mut is_null, ReduceOp::Min)?;
-    vector.scale(W::from_real(vector.norm(Norm::Two)?.recip()))?;
+    let length = vector.norm(Norm::Two)?;
+    a.context().agree_on_kernel(vector.scale(W::from_real(length.recip())))?;
     Ok(is_null[0].then_some(vector.block))
 }

@@ -17,6 +17,7 @@ use crate::{Matrix, Operator, Precond};
 /// Only [`build`](Self::build) and its variants are collective.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
+#[serde(expecting = "a table, such as { solver = \"cg\", rtol = 1e-6 }")]
 #[must_use = "a method does nothing until it is built"]
 pub struct Method {
     #[serde(deserialize_with = "config::any_case")]

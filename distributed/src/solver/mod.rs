@@ -83,8 +83,7 @@ impl<T: Scalar> Solver<T> {
                 ));
             }
         };
-        let (mut a, mut preconditioner) =
-            (a, preconditioner.map(|preconditioner| preconditioner.op));
+        let (mut a, mut preconditioner) = (a, preconditioner.map(|it| it.bare.unwrap_or(it.op)));
         if let Some(order) = &reordered {
             a = Operator::from(&order.matrix(&order.original)?);
             preconditioner =

@@ -53,6 +53,7 @@ impl<T: Scalar> Vector<T> {
 
     /// One column, which holds `entry(i)` in global row `i`. Collective.
     pub fn from_fn(partition: &Partition, entry: impl FnMut(u64) -> T) -> Result<Self> {
+        let _guard = partition.context().comm().guard();
         Self::from_local(partition, &partition.owned().map(entry).collect::<Vec<_>>())
     }
 

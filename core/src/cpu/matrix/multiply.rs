@@ -12,6 +12,7 @@ use crate::cpu::field::{Field, with_field};
 use crate::cpu::simd::{Isa, vectorize};
 use crate::cpu::team::Sums;
 use crate::cpu::{Simd, tile};
+use crate::faults::{self, Fault};
 use crate::memory::{cast, cast_mut};
 use crate::parallel::lock;
 use crate::{
@@ -117,6 +118,7 @@ impl<X: Field> Output<'_, X> {
 impl DeviceMatrix for CpuMatrix {
     fn multiply(&self, product: Product<'_>, mut dot: Option<FusedDot<'_>>) -> Result<()> {
         let Product { alpha, x, beta, addends, y } = product;
+        faults::check(Fault::Kernel)?;
         let (kind, columns) = (x.kind(), x.columns());
         assert_eq!(
             (y.rows(), x.rows(), y.columns(), y.kind()),
@@ -139,9 +141,9 @@ impl DeviceMatrix for CpuMatrix {
             let group = first..columns.min(first + at_once);
             let own = &x[first * x_stride..group.end * x_stride];
             let bundles = bundles.as_mut().filter(|_| group.len() > 1);
-            let bundles = bundles
-                .map(|room| room.fill((&self.cpu, self.parts.len()), kind, own, group.len()))
-                .transpose()?;
+            // A product on the CPU cannot fail, so with no room for bundles it does without.
+            let team = (&self.cpu, self.parts.len());
+            let bundles = bundles.and_then(|room| room.fill(team, kind, own, group.len()).ok());
             let job = |part: usize, sums: &mut Sums| {
                 let part = &self.parts[part];
                 let height = part.rows.len();

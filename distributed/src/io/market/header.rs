@@ -48,6 +48,8 @@ pub(in crate::io) struct Header {
     pub(super) field: Field,
     pub(super) symmetry: Symmetry,
     pub(super) ending: Ending,
+    /// Whether it has the second banner of AmgX.
+    pub(super) is_amgx: bool,
 }
 
 impl Header {
@@ -62,8 +64,8 @@ impl Header {
             );
             return Err(at_line(cause, header.size_line));
         }
-        // A gzip stream has a checksum to show that it is whole.
-        if !input.gzip && header.field != Field::Pattern {
+        // A gzip stream has a checksum, and an archive a length, to show that it is whole.
+        if !input.is_stream() && header.field != Field::Pattern {
             let tail = input.len.saturating_sub(1024).max(header.bytes)..input.len;
             header.ending = Ending::of(&input.bytes(tail)?);
         }
@@ -94,6 +96,12 @@ impl Header {
         while !has_data(&line) {
             line = lines.next()?;
             ensure!(!line.is_empty(), Format, "the file ends before its size line");
+            let first = line
+                .split(u8::is_ascii_whitespace)
+                .find(|word| !word.is_empty())
+                .unwrap_or_default();
+            header.is_amgx |=
+                [&b"%%amgx"[..], b"%%nvamg"].iter().any(|it| first.eq_ignore_ascii_case(it));
         }
         if line.len() > MAX_LINE {
             return Err(line_too_long());
@@ -137,8 +145,19 @@ impl Header {
         let symmetry = keyword("symmetry", symmetry, &symmetries)?;
         ensure!(!vector || symmetry == General, Format, "a vector cannot be {symmetry}");
         ensure!(!array || field != Field::Pattern, Format, "an array cannot be a pattern");
-        let (shape, entries, size_line, bytes, ending) = Default::default();
-        Ok(Self { shape, entries, size_line, bytes, vector, array, field, symmetry, ending })
+        let (shape, entries, size_line, bytes, ending, is_amgx) = Default::default();
+        Ok(Self {
+            shape,
+            entries,
+            size_line,
+            bytes,
+            vector,
+            array,
+            field,
+            symmetry,
+            ending,
+            is_amgx,
+        })
     }
 
     fn set_size(&mut self, line: &[u8]) -> Result<()> {

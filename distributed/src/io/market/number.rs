@@ -45,14 +45,23 @@ pub(super) fn whole(word: &[u8], what: &str) -> Result<u64> {
 /// The nearest f64. It is NaN or infinite only if the word spells that.
 pub(super) fn real(word: &[u8]) -> Result<f64> {
     let value: f64 = fast_float2::parse(word)
-        .or_else(|_| {
-            let in_c = word.iter().map(|&byte| if b"dD".contains(&byte) { b'e' } else { byte });
-            fast_float2::parse(in_c.collect::<Vec<_>>())
-        })
+        .or_else(|_| fast_float2::parse(from_fortran(word)))
         .map_err(|_| error!(Format, "the value {} is not a number", quote(word)))?;
     let overflowed = value.is_infinite() && word.iter().any(u8::is_ascii_digit);
     ensure!(!overflowed, Overflow, "the value {} overflows f64", quote(word));
     Ok(value)
+}
+
+/// Fortran may mark an exponent with `D`, and leaves the mark out before three digits.
+fn from_fortran(word: &[u8]) -> Vec<u8> {
+    let mut in_c: Vec<_> =
+        word.iter().map(|&byte| if b"dD".contains(&byte) { b'e' } else { byte }).collect();
+    if let [.., b'0'..=b'9' | b'.', b'+' | b'-', b'1'..=b'9', b'0'..=b'9', b'0'..=b'9'] = word
+        && word.contains(&b'.')
+    {
+        in_c.insert(word.len() - 4, b'e');
+    }
+    in_c
 }
 
 #[cfg(test)]

@@ -1,7 +1,7 @@
 //! The data lines of a file, read by all ranks and threads in bounded rounds.
 //!
 //! Each rank parses one stretch of bytes, and learns only at the end which lines those were. A
-//! gzip stream cannot be entered midway, so all of it is the stretch of rank 0.
+//! gzip stream or an archive cannot be entered midway, so all of it is the stretch of rank 0.
 
 use std::io::{self, Read};
 use std::ops::Range;
@@ -32,7 +32,7 @@ pub(in crate::io) fn read_entries<W: WideScalar>(
     sink: Sink<'_, W>,
 ) -> Result<()> {
     let comm = context.comm();
-    let bytes = match (input.gzip, comm.rank()) {
+    let bytes = match (input.is_stream(), comm.rank()) {
         (true, 0) => Ok(0..input.len),
         (true, _) => Ok(0..0),
         _ => whole_lines(input, share(&(header.bytes..input.len), comm.rank(), comm.size())),
@@ -83,7 +83,7 @@ enum Unread<'a> {
 
 impl<'a> Stretch<'a> {
     fn text(&self) -> Result<Text<'a>> {
-        if !self.input.gzip || self.bytes.is_empty() {
+        if !self.input.is_stream() || self.bytes.is_empty() {
             return Ok(Blocks::new(Box::new(self.input.section(self.bytes.clone()))));
         }
         let mut contents = self.input.contents();
@@ -93,7 +93,7 @@ impl<'a> Stretch<'a> {
     }
 
     fn unread(&self) -> Result<Unread<'a>> {
-        Ok(match self.input.gzip {
+        Ok(match self.input.is_stream() {
             _ if self.bytes.is_empty() => Unread::Nothing,
             true => Unread::Stream(self.text()?),
             false => Unread::Bytes(self.bytes.clone()),
@@ -181,7 +181,7 @@ impl<'a> Stretch<'a> {
     /// Where this rank's first value of an array belongs. Collective.
     fn first_place(&self, context: &Context) -> Result<Places> {
         let comm = context.comm();
-        let needed = !self.input.gzip && comm.rank() + 1 < comm.size();
+        let needed = !self.input.is_stream() && comm.rank() + 1 < comm.size();
         let own = if needed { self.count(u64::MAX) } else { Ok(Tally::default()) };
         let mut counts = vec![0; comm.size()];
         comm.all_gather(&[comm.agree(own)?.entries], &mut counts)?;
@@ -226,7 +226,12 @@ impl<'a> Stretch<'a> {
             );
             faults.push((below.max(above), fault));
         }
-        let first = faults.into_iter().min_by_key(|&(line, _)| line);
+        let mut first = faults.into_iter().min_by_key(|&(line, _)| line);
+        if let Some((_, fault)) = first.as_mut().filter(|_| header.is_amgx) {
+            let advice = "this is AMGX's dialect, which may put the diagonal, the right-hand side and a \
+                          guess after the entries: save each in a plain file of its own";
+            *fault = Error::new(fault.kind(), format!("{fault}; {advice}"));
+        }
         comm.agree(first.map_or(Ok(()), |(line, fault)| Err(at_line(fault, line))))?;
 
         let Tally { lines, entries, .. } = through(comm.size());

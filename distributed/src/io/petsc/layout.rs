@@ -4,12 +4,15 @@ use std::ops::Range;
 
 use biloba_core::{ErrorKind, Result, ensure, error};
 
-use super::{DENSE, MATRIX_ID, VECTOR_ID, integer};
+use super::{DENSE, MATRIX_ID, VECTOR_ID, integer, quadruple};
 use crate::io::PetscScalar;
 use crate::io::input::Input;
 
 /// The ids of all of PETSc's classes: index sets, bags, meshes and so on.
 const CLASS_IDS: Range<i64> = 1_211_200..1_211_300;
+
+/// So much of the values is looked at, to tell two types of one length apart.
+const SAMPLE_BYTES: u64 = 1 << 18;
 
 /// A matrix, or a vector as a dense matrix of one column.
 #[derive(Clone, Copy, Debug, Hash)]
@@ -48,6 +51,9 @@ pub(in crate::io) struct Layout {
     pub(super) index_bytes: u64,
     /// The first object, then the vectors that follow it.
     pub objects: Vec<Object>,
+    /// The later matrices, which are passed over, and the offset after the last known object.
+    passed: usize,
+    end: u64,
 }
 
 impl Layout {
@@ -68,6 +74,17 @@ impl Layout {
             settled => return settled,
         };
         let mut fits: Vec<_> = PetscScalar::ALL.into_iter().flat_map(walk).collect();
+        if let Some(quadruple) =
+            fits.iter().position(|fit| fit.objects[0].scalar == PetscScalar::F128)
+            && fits.iter().any(|fit| fit.objects[0].scalar == PetscScalar::ComplexF64)
+        {
+            let first = fits[quadruple].objects[0];
+            let sample =
+                input.bytes(first.values_at..first.end().min(first.values_at + SAMPLE_BYTES))?;
+            if !quadruple::is_plausible(&sample, first.is_vector || first.dense) {
+                fits.remove(quadruple);
+            }
+        }
         let names: Vec<_> = fits.iter().map(|fit| fit.objects[0].scalar.to_string()).collect();
         ensure!(
             fits.len() < 2,
@@ -79,7 +96,9 @@ impl Layout {
     }
 
     pub fn warning(&self, input: &Input) -> Option<String> {
-        let end = self.unread_from(input)?;
+        let passed = (self.passed > 0)
+            .then(|| format!("the first of its {} matrices is read", self.passed + 1));
+        let Some(end) = self.unread_from(input) else { return passed };
         // What looks like the id of another object may be values of a wider type.
         let walk = Walk { input, index_bytes: self.index_bytes };
         let fills =
@@ -91,7 +110,7 @@ impl Layout {
     }
 
     fn unread_from(&self, input: &Input) -> Option<u64> {
-        Some(self.objects.last()?.end()).filter(|&end| end < input.len)
+        Some(self.end).filter(|&end| end < input.len)
     }
 }
 
@@ -101,11 +120,19 @@ struct Walk<'a> {
 }
 
 impl Walk<'_> {
-    /// The objects up to the end of the file, or up to a later one that is not a vector.
+    /// The objects up to the end of the file, or up to a later one that is no matrix or vector.
     fn layout(&self, scalar: PetscScalar) -> Result<Layout> {
         let mut objects = vec![self.object(0, scalar)?];
         let mut end = self.check_end(&objects[0])?;
-        while self.integers(end, 1)? == [VECTOR_ID] {
+        let mut passed = 0;
+        while let [id @ (VECTOR_ID | MATRIX_ID)] = self.integers(end, 1)?[..] {
+            if id == MATRIX_ID {
+                // One that does not fit is left with the rest, since nothing of it is wanted.
+                let next = self.object(end, scalar).and_then(|matrix| self.check_end(&matrix));
+                let Some(next) = next.ok().filter(|_| !objects[0].is_vector) else { break };
+                (passed, end) = (passed + 1, next);
+                continue;
+            }
             let mut vector = self.object(end, scalar)?;
             // Complex builds write arrays of real numbers under the same id.
             let real = Object { scalar: scalar.real(), ..vector };
@@ -115,7 +142,7 @@ impl Walk<'_> {
             end = self.check_end(&vector)?;
             objects.push(vector);
         }
-        Ok(Layout { index_bytes: self.index_bytes, objects })
+        Ok(Layout { index_bytes: self.index_bytes, objects, passed, end })
     }
 
     /// The end of `object`, if the file ends there too or another object starts.
@@ -148,15 +175,31 @@ impl Walk<'_> {
         let least = rows.min(columns).min(if entries == DENSE { 0 } else { entries });
         ensure!(least >= 0, Format, "the header at byte {at} has the negative size {least}");
         let (rows, columns, dense) = (rows as u64, columns as u64, entries == DENSE);
-        let entries = if dense { rows.saturating_mul(columns) } else { entries as u64 };
+        let lengths_at = at + self.index_bytes * if is_vector { 2 } else { 4 };
+        let entries = match entries {
+            DENSE => rows.saturating_mul(columns),
+            _ if entries == i64::MAX >> (64 - 8 * self.index_bytes) => {
+                self.sum(lengths_at, rows)?
+            }
+            _ => entries as u64,
+        };
         let after = |at: u64, indices: u64| {
             if dense { at } else { at.saturating_add(indices.saturating_mul(self.index_bytes)) }
         };
-        let lengths_at = at + self.index_bytes * if is_vector { 2 } else { 4 };
         let columns_at = after(lengths_at, rows);
         let values_at = after(columns_at, entries);
         let shape = (rows, columns);
         Ok(Object { shape, entries, is_vector, dense, scalar, lengths_at, columns_at, values_at })
+    }
+
+    /// Of up to `count` integers, as far as the file goes. Negative ones count as huge.
+    fn sum(&self, at: u64, count: u64) -> Result<u64> {
+        const AT_ONCE: u64 = 1 << 16;
+        let count = count.min(self.input.len / self.index_bytes);
+        (0..count).step_by(AT_ONCE as usize).try_fold(0u64, |sum, first| {
+            let some = self.integers(at + first * self.index_bytes, AT_ONCE.min(count - first))?;
+            Ok(some.into_iter().fold(sum, |sum, length| sum.saturating_add(length as u64)))
+        })
     }
 
     /// Up to `count` integers, as far as the file goes.

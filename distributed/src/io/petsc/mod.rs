@@ -3,10 +3,12 @@
 //! A file is a series of big-endian objects, each of which starts with its class id:
 //!
 //! - a vector: id, length, values;
-//! - a sparse matrix: id, rows, columns, entries, row lengths, column indices, values;
+//! - a sparse matrix: id, rows, columns, entries, row lengths, column indices, values
+//!   (if the entries are too many for an integer, the largest stands for the sum of the row lengths);
 //! - a dense matrix: id, rows, columns, -1, values row after row.
 
 mod layout;
+mod quadruple;
 mod read;
 pub(super) mod write;
 

@@ -7,7 +7,7 @@ use biloba_core::{C64, Result, WideScalar, ensure, memory};
 use bytemuck::Pod;
 use rayon::prelude::*;
 
-use super::{Layout, Object, integer};
+use super::{Layout, Object, integer, quadruple};
 use crate::io::PetscScalar;
 use crate::io::input::{Input, read_error};
 use crate::{Context, Partition};
@@ -108,6 +108,13 @@ impl Source<'_> {
             }
             PetscScalar::ComplexF64 => self
                 .array(at, items, finite, |b: &[u8; 16]| value(double(&b[..8]), double(&b[8..]))),
+            PetscScalar::F128 => {
+                self.array(at, items, finite, |b: &[u8; 16]| value(quadruple::to_f64(*b), 0.0))
+            }
+            PetscScalar::ComplexF128 => self.array(at, items, finite, |b: &[u8; 32]| {
+                let [re, im] = bytemuck::cast::<_, [[u8; 16]; 2]>(*b).map(quadruple::to_f64);
+                value(re, im)
+            }),
         }?;
         let accepted = all_finite || self.allow_non_finite;
         for (local, value) in values.iter().enumerate().take_while(|_| !accepted) {
