@@ -89,14 +89,12 @@ fn a_cap_on_memory_gives_an_error_or_a_result() {
             ),
         )
     };
-    let mut refusals = 0;
-    for megabytes in (16..200).step_by(3) {
+    for (refusals, megabytes) in (16..200).step_by(3).enumerate() {
         let output = run(megabytes, "poisson3d:40 --precond amg");
         if output.status.code() == Some(1) {
             return assert!(refusals >= 3, "it fits in {megabytes} MB");
         }
         assert_refused(&output, "out of memory");
-        refusals += 1;
     }
     panic!("it does not fit in 200 MB");
 }

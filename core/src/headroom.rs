@@ -1,8 +1,8 @@
 //! Keeps memory free for the allocations that cannot fail as errors: those within other libraries, and
 //! the lists that set-up makes between two large arrays.
 //!
-//! Linux refuses an allocation only under a cap, or if it is absurd. Under a cap, a large array is
-//! therefore granted only if the largest so far would fit once more beside it.
+//! Unless a process is under a cap, Linux refuses only an absurd allocation. Under one, a large array
+//! is granted only if the largest so far would fit once more beside it.
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 
@@ -11,35 +11,51 @@ const LEAST_CHECKED: usize = 1 << 14;
 
 const LEAST_HEADROOM: usize = 8 << 20;
 
-static LARGEST: AtomicUsize = AtomicUsize::new(LEAST_HEADROOM);
+/// The addresses that glibc may reserve for a thread's heap at any moment, if that many are free.
+const THREAD_HEAP: usize = 64 << 20;
+
+static LARGEST: AtomicUsize = AtomicUsize::new(0);
 
 /// Whether enough is left, now that an array of so many `bytes` has been allocated.
 pub(crate) fn remains_after(bytes: usize) -> bool {
-    if bytes < LEAST_CHECKED {
-        return true;
-    }
-    let headroom = LARGEST.load(Ordering::Relaxed).max(bytes);
-    let remains = could_map(headroom);
+    let remains =
+        bytes < LEAST_CHECKED || has_room(bytes.saturating_sub(LARGEST.load(Ordering::Relaxed)));
     if remains {
-        LARGEST.fetch_max(headroom, Ordering::Relaxed);
+        LARGEST.fetch_max(bytes, Ordering::Relaxed);
     }
     remains
+}
+
+/// Whether enough would be left after so many more `bytes`.
+pub(crate) fn has_room(bytes: usize) -> bool {
+    let room = LARGEST.load(Ordering::Relaxed).saturating_add(bytes);
+    // The lists of a tiny problem come from heaps that exist.
+    let addresses = if room < 1 << 18 { 0 } else { THREAD_HEAP };
+    could_map(room.saturating_add(LEAST_HEADROOM), addresses)
 }
 
 /// It asks the kernel, since `malloc` would change its strategy after freeing so large a block.
 #[cfg(target_os = "linux")]
 #[allow(unsafe_code)]
-fn could_map(bytes: usize) -> bool {
-    use libc::{MAP_ANONYMOUS, MAP_FAILED, MAP_NORESERVE, MAP_PRIVATE, PROT_READ, PROT_WRITE};
-    let (access, flags) = (PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE);
-    // SAFETY: the mapping is new, is never touched, and is the only one that is removed.
-    unsafe {
-        let start = libc::mmap(std::ptr::null_mut(), bytes, access, flags, -1, 0);
-        start != MAP_FAILED && libc::munmap(start, bytes) == 0
-    }
+fn could_map(bytes: usize, more_addresses: usize) -> bool {
+    let fits = |resource, bytes, access| {
+        let mut cap = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
+        let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE;
+        // SAFETY: `cap` is a valid place. The mapping is new, is never touched, and is the only one
+        // that is removed.
+        unsafe {
+            if libc::getrlimit(resource, &mut cap) != 0 || cap.rlim_cur == libc::RLIM_INFINITY {
+                return true;
+            }
+            let start = libc::mmap(std::ptr::null_mut(), bytes, access, flags, -1, 0);
+            start != libc::MAP_FAILED && libc::munmap(start, bytes) == 0
+        }
+    };
+    fits(libc::RLIMIT_DATA, bytes, libc::PROT_WRITE)
+        && fits(libc::RLIMIT_AS, bytes.saturating_add(more_addresses), libc::PROT_NONE)
 }
 
 #[cfg(not(target_os = "linux"))]
-fn could_map(_: usize) -> bool {
+fn could_map(_: usize, _: usize) -> bool {
     true
 }

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use bytemuck::{Pod, Zeroable};
 
 use crate::faults::{self, Fault};
-use crate::{Result, error, headroom};
+use crate::{Error, Result, error, headroom};
 
 const CACHE_LINE: usize = 64;
 const HUGE_PAGE: usize = 2 << 20;
@@ -30,13 +30,32 @@ pub fn collect<T>(source: impl ExactSizeIterator<Item = T>) -> Result<Vec<T>> {
     Ok(values)
 }
 
+/// Makes room for `more` values, as a push would, or an error if they do not fit in memory.
+#[inline]
+pub fn reserve<T>(values: &mut Vec<T>, more: usize) -> Result<()> {
+    if values.capacity() - values.len() >= more {
+        return Ok(());
+    }
+    faults::check(Fault::Allocation)?;
+    let fits = values.try_reserve(more).is_ok()
+        && headroom::remains_after(values.capacity() * size_of::<T>());
+    if fits { Ok(()) } else { Err(out_of_memory::<T>(values.len().saturating_add(more))) }
+}
+
+/// An error unless so many `bytes` are free, for work that is about to take them in ordinary lists.
+pub fn expect_room(bytes: usize) -> Result<()> {
+    faults::check(Fault::Allocation)?;
+    if headroom::has_room(bytes) { Ok(()) } else { Err(out_of_memory::<u8>(bytes)) }
+}
+
+fn out_of_memory<T>(len: usize) -> Error {
+    error!(Limit, "out of memory: cannot allocate {} bytes", len.saturating_mul(size_of::<T>()))
+}
+
 fn admit<T>(allocated: Option<Vec<T>>, len: usize) -> Result<Vec<T>> {
     faults::check(Fault::Allocation)?;
-    let size = size_of::<T>();
-    let values = allocated.filter(|_| headroom::remains_after(len * size));
-    let values = values.ok_or_else(|| {
-        error!(Limit, "out of memory: cannot allocate {len} values of {size} bytes")
-    })?;
+    let values = allocated.filter(|_| headroom::remains_after(len * size_of::<T>()));
+    let values = values.ok_or_else(|| out_of_memory::<T>(len))?;
     advise_huge_pages(&values);
     Ok(values)
 }

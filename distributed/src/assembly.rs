@@ -56,7 +56,17 @@ impl<T: Scalar> Assembly<T> {
     /// Adds `value` at a global row and column.
     #[inline]
     pub fn add(&mut self, row: u64, column: u64, value: T) {
+        if self.unsorted.len() == self.unsorted.capacity() && !self.grow() {
+            return;
+        }
         self.unsorted.push(Entry { row, column, value });
+    }
+
+    /// If memory has run out, it keeps that error for the end, and takes no more entries.
+    #[cold]
+    fn grow(&mut self) -> bool {
+        self.mistake = self.mistake.take().or_else(|| memory::reserve(&mut self.unsorted, 1).err());
+        self.mistake.is_none()
     }
 
     /// Adds a dense block, such as an element's matrix, whose values go row by row.
@@ -115,11 +125,7 @@ impl<T: Scalar> Assembly<T> {
 impl<T: Scalar> Extend<(u64, u64, T)> for Assembly<T> {
     /// Adds `(row, column, value)` triplets.
     fn extend<I: IntoIterator<Item = (u64, u64, T)>>(&mut self, triplets: I) {
-        self.unsorted.extend(triplets.into_iter().map(|(row, column, value)| Entry {
-            row,
-            column,
-            value,
-        }));
+        triplets.into_iter().for_each(|(row, column, value)| self.add(row, column, value));
     }
 }
 
@@ -134,6 +140,7 @@ pub(crate) fn route<T: Scalar>(
     let mut foreign = entries.extract_if(.., |entry| partition.to_local(entry.row).is_none());
     let sorted = foreign.try_for_each(|Entry { row, column, value }| {
         let owner = partition.owner(row).ok_or_else(|| partition.out_of_range("row", row))?;
+        memory::reserve(&mut places[owner], 2).and(memory::reserve(&mut values[owner], 1))?;
         places[owner].extend([row, column]);
         values[owner].push(value);
         Ok(())

@@ -5,7 +5,7 @@ use std::marker::PhantomData;
 use std::sync::{Arc, Mutex};
 
 use biloba_core::parallel::lock;
-use biloba_core::{Block, C64, Column, LinOp, Result, Scalar, Step, WideScalar, ensure};
+use biloba_core::{Block, C64, Column, LinOp, Result, Scalar, Step, WideScalar, ensure, memory};
 
 use crate::comm::ReduceOp;
 use crate::vector::values_at;
@@ -101,7 +101,7 @@ fn rigid_body_motions<W: WideScalar, const D: usize>(
     mut position: impl FnMut(u64) -> [f64; D],
 ) -> Result<Vector<W>> {
     let (rows, count) = (partition.local_len(), D * (D + 1) / 2);
-    let mut values = vec![W::zero(); rows * count];
+    let mut values = partition.context().comm().agree(memory::zeros::<W>(rows * count))?;
     for (local, row) in partition.owned().enumerate() {
         let (axis, point) = ((row % D as u64) as usize, position(row / D as u64));
         values[axis * rows + local] = W::one();

@@ -1,6 +1,6 @@
 //! Model problems, of which each rank generates its own rows.
 
-use biloba_core::{Result, Scalar, ensure, error, memory};
+use biloba_core::{Result, Scalar, ensure, error};
 
 use crate::{Context, Matrix, Partition, Rows};
 
@@ -20,13 +20,7 @@ pub fn poisson<T: Scalar>(context: &Context, extents: &[u64]) -> Result<Matrix<T
 
     let generate = || {
         let (height, width) = (partition.local_len(), 2 * extents.len() + 1);
-        let mut offsets = memory::with_capacity(height + 1)?;
-        offsets.push(0);
-        let mut rows = Rows::new(
-            offsets,
-            memory::with_capacity(height * width)?,
-            memory::with_capacity(height * width)?,
-        );
+        let mut rows = Rows::with_capacity(height, height * width)?;
         let (centre, side) = (T::from_real(2.0 * extents.len() as f64), -T::one());
         let axes = || strides.iter().copied().zip(extents.iter().copied());
         for i in partition.owned() {

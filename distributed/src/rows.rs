@@ -1,6 +1,6 @@
 //! A rank's rows in plain form.
 
-use biloba_core::{Result, Scalar, check_offsets, ensure};
+use biloba_core::{Result, Scalar, check_offsets, ensure, memory};
 
 use crate::{Partition, narrow};
 
@@ -19,6 +19,13 @@ impl<T: Scalar> Rows<T> {
     /// Local row `i` has the columns and values at `offsets[i]..offsets[i + 1]`.
     pub fn new(offsets: Vec<usize>, columns: Vec<u64>, values: Vec<T>) -> Self {
         Self { offsets, columns, values }
+    }
+
+    /// No rows yet, and room for so many.
+    pub(crate) fn with_capacity(rows: usize, entries: usize) -> Result<Self> {
+        let mut offsets = memory::with_capacity(rows + 1)?;
+        offsets.push(0);
+        Ok(Self::new(offsets, memory::with_capacity(entries)?, memory::with_capacity(entries)?))
     }
 
     /// Appends the next row, as `(column, value)` pairs.

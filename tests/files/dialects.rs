@@ -158,8 +158,7 @@ rank_test!(the_matrix_in_an_archive_is_read, [2], |comm| {
     for file in [gzip(&named), gzip(&only), named.clone()] {
         assert!(same_matrix(&folder.read::<f64>(file).unwrap(), &dense(&[[2.0]])));
     }
-    folder
-        .assert_refused(gzip(&pack(&["a.mtx", "b.mtx"])), "this is a tar archive of 2 .mtx files");
+    folder.assert_refused(gzip(pack(&["a.mtx", "b.mtx"])), "this is a tar archive of 2 .mtx files");
     assert_fails(folder.read::<f64>(&named[..1536 + 55]), "the tar archive is cut off");
     let mut damaged = gzip(&named);
     let checksum = damaged.len() - 8;

@@ -80,6 +80,7 @@ impl Triangle {
         for step in 0..rows.len() {
             let i = if backward { rows.len() - 1 - step } else { step };
             let (start, columns) = (distances.len(), &rows.columns[rows.span(i)]);
+            memory::reserve(&mut distances, columns.len())?;
             distances.extend(columns.iter().map(|&j| j.abs_diff(i as u32)));
             if backward {
                 distances[start..].reverse();

@@ -108,6 +108,11 @@ impl Arrangement {
         };
         let mut moved = Vec::new();
         for i in 0..n {
+            let len = a
+                .pattern
+                .span(start + if self.is_plain() { i } else { self.rows[i] as usize })
+                .len();
+            b.lower.reserve(len).and(b.upper.reserve(len))?;
             let put = |(j, value): (usize, W)| match j.cmp(&i) {
                 std::cmp::Ordering::Less => b.lower.push(j, value),
                 std::cmp::Ordering::Equal => b.diagonal[i] = value,

@@ -144,6 +144,11 @@ impl<W: WideScalar> Sparse<W> {
         Ok(Self { offsets, columns, values })
     }
 
+    /// Makes room for so many more entries.
+    pub fn reserve(&mut self, entries: usize) -> Result<()> {
+        memory::reserve(&mut self.columns, entries).and(memory::reserve(&mut self.values, entries))
+    }
+
     pub fn push(&mut self, column: usize, value: W) {
         self.columns.push(column as u32);
         self.values.push(value);

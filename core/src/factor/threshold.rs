@@ -89,6 +89,7 @@ pub(super) fn lu<W: WideScalar>(
             kept.truncate(count);
         }
         kept.sort_unstable_by_key(|entry| entry.1);
+        factors.lower.reserve(count).and(factors.upper.reserve(count))?;
         for (_, j, value) in kept.drain(..) {
             let triangle = if j < i { &mut factors.lower } else { &mut factors.upper };
             triangle.push(j, value * factors.diagonal[j.min(i)]);

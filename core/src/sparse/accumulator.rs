@@ -56,6 +56,11 @@ impl<W: WideScalar> Accumulator<W> {
         self.len = terms.len;
     }
 
+    /// The columns that are listed.
+    pub(super) fn len(&self) -> usize {
+        self.len
+    }
+
     /// Moves the sums of `columns`, which were not listed, to `values`.
     #[inline(always)]
     pub(super) fn take(&mut self, columns: &[u32], values: &mut [W]) {

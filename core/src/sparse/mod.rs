@@ -56,6 +56,7 @@ impl<V: Copy + Send> Csr<V> {
         let mut whole = parts.next().expect("there is a strip");
         for Self { offsets, columns, values } in parts {
             let start = whole.columns.len();
+            whole.reserve(columns.len())?;
             whole.offsets.extend(offsets[1..].iter().map(|end| start + end));
             whole.columns.extend(columns);
             whole.values.extend(values);
@@ -73,6 +74,12 @@ impl<V: Copy + Send> Csr<V> {
     pub fn row(&self, row: usize) -> Row<'_, V> {
         let span = self.offsets[row]..self.offsets[row + 1];
         (&self.columns[span.clone()], &self.values[span])
+    }
+
+    /// Makes room for so many more entries.
+    #[inline(always)]
+    pub fn reserve(&mut self, entries: usize) -> Result<()> {
+        memory::reserve(&mut self.columns, entries).and(memory::reserve(&mut self.values, entries))
     }
 
     /// Adds an entry to the row that is being made.

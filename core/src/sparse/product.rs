@@ -94,6 +94,7 @@ impl<'a, W: WideScalar> SparseProduct<'a, W> {
             let [mut partial, mut sum] = self.accumulators()?;
             for row in rows {
                 self.add_row::<true>(row, &mut partial, &mut sum);
+                result.reserve(sum.len())?;
                 sum.drain_into(result);
                 let fits = result.columns.len() <= most_entries;
                 ensure!(fits, Limit, "a sparse product has more than {most_entries} entries");

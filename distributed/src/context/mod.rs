@@ -111,6 +111,12 @@ impl Context {
         self.0.cpu.install(work)
     }
 
+    /// An error on all ranks unless each has the `bytes` that it is about to take in ordinary lists.
+    /// Collective.
+    pub(crate) fn expect_room(&self, bytes: usize) -> Result<()> {
+        self.comm().agree(memory::expect_room(bytes))
+    }
+
     /// Spreads the failure of a kernel. The CPU's cannot fail, so there it sends nothing.
     pub(crate) fn agree_on_kernel<R>(&self, local: Result<R>) -> Result<R> {
         let may_fail = !self.device().is_host() || faults::kernels_may_fail();
@@ -124,7 +130,9 @@ impl Context {
         let send_counts: Vec<_> = outgoing.iter().map(Vec::len).collect();
         let mut counts = vec![0; comm.size()];
         comm.all_to_all(&send_counts, &mut counts)?;
-        let buffers = memory::with_capacity(send_counts.iter().sum())
+        // What arrives is then copied into a list for each rank, and often once more by the caller.
+        let buffers = memory::expect_room(3 * size_of::<T>() * counts.iter().sum::<usize>())
+            .and_then(|()| memory::with_capacity(send_counts.iter().sum()))
             .and_then(|send| Ok((send, memory::zeros(counts.iter().sum())?)));
         let (mut send, mut received) = comm.agree(buffers)?;
         outgoing.into_iter().for_each(|batch| send.extend(batch));

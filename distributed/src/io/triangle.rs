@@ -40,7 +40,9 @@ pub(super) fn is_one_triangle<W: WideScalar>(a: &Matrix<W>) -> Result<bool> {
 pub(super) fn completed<W: WideScalar>(a: &Matrix<W>) -> Result<Matrix<W>> {
     a.expect_square("the symmetric option")?;
     let (partition, mirror) = (a.row_partition(), a.transpose()?);
-    let (mut whole, mut both) = (Rows::default(), Vec::new());
+    let whole =
+        Rows::with_capacity(partition.local_len(), a.local_entries() + mirror.local_entries());
+    let (mut whole, mut both) = (a.context().comm().agree(whole)?, Vec::new());
     let merge = |(local, row): (usize, u64)| {
         both.clear();
         both.extend(a.row(local).chain(mirror.row(local)));

@@ -75,7 +75,8 @@ impl<T: Scalar> Matrix<T> {
         if !grows[0] {
             return Ok(sum);
         }
-        let (mut rows, mut outside) = (Rows::default(), outside.into_iter().peekable());
+        let rows = Rows::with_capacity(structure.local.height(), structure.len() + outside.len());
+        let (mut rows, mut outside) = (comm.agree(rows)?, outside.into_iter().peekable());
         for row in 0..structure.local.height() {
             let new = std::iter::from_fn(|| outside.next_if(|entry| entry.0 == row));
             rows.push(sum.row(row).chain(new.map(|(_, column, value)| (column, value))));

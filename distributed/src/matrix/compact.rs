@@ -30,7 +30,8 @@ impl Compact {
         columns: &Partition,
         picks: impl IntoIterator<Item = Option<u64>>,
     ) -> Result<Matrix<W>> {
-        let mut ones = Rows::default();
+        let mut ones =
+            rows.context().comm().agree(Rows::with_capacity(rows.local_len(), rows.local_len()))?;
         picks.into_iter().for_each(|pick| ones.push(pick.map(|column| (column, W::one()))));
         Matrix::from_rows(rows, columns, ones)
     }

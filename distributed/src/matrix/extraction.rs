@@ -12,6 +12,9 @@ use crate::{Partition, Rows};
 /// The number of a column that is left out.
 const DROPPED: u64 = u64::MAX;
 
+/// The most that the lists of an extraction take at once.
+const BYTES_PER_ENTRY: usize = 80;
+
 impl<T: Scalar> Matrix<T> {
     /// Copies of the global `rows`, of any rank, in the order given and each by ascending column.
     /// Each rank gives its own list. Collective.
@@ -67,6 +70,7 @@ impl Extraction {
         number: impl Fn(u64) -> Option<u64>,
     ) -> Result<Self> {
         let context = source.rows.context();
+        context.expect_room(BYTES_PER_ENTRY * source.len())?;
         let entries = Partition::from_local_len(context, source.len())?;
         let first = entries.owned().next().unwrap_or(0);
         let (offsets, lists) =
@@ -92,6 +96,7 @@ impl Extraction {
 
     /// With the values of `a`, which has the pattern that this was made from. Collective.
     pub fn take<T: Scalar>(&self, a: &Matrix<T>) -> Result<Matrix<T>> {
+        a.context().expect_room(3 * size_of::<T>() * self.values.len())?;
         Ok(Matrix::from_stored(&self.structure, self.values.get(|at| a.value(at))?))
     }
 }

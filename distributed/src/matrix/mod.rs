@@ -141,6 +141,10 @@ impl<T: Scalar> Matrix<T> {
         })
     }
 
+    pub(crate) fn local_entries(&self) -> usize {
+        self.structure.len()
+    }
+
     /// The [slot](Structure::row) and the value of each entry of a local row.
     pub(crate) fn slots(&self, row: usize) -> impl Iterator<Item = (usize, T)> + '_ {
         self.structure.row(row).map(|(slot, at)| (slot, self.value(at)))

@@ -206,6 +206,7 @@ fn split(
                     let owner = columns
                         .owner(column)
                         .ok_or_else(|| columns.out_of_range("column", column))?;
+                    memory::reserve(&mut remote, 1)?;
                     remote.push((owner, column, at));
                 }
             }

@@ -69,8 +69,9 @@ impl BlockJacobi {
         inverses: &[W],
         precisions: &[Precision],
         precision: Precision,
-    ) -> Rows<W> {
-        let mut rows = Rows::default();
+    ) -> Result<Rows<W>> {
+        let rows = Rows::with_capacity(partition.local_len(), partition.local_len() * self.size);
+        let mut rows = partition.context().comm().agree(rows)?;
         let blocks = self.blocks.iter().zip(inverses.chunks(self.size * self.size));
         for ((block, inverse), &stored) in blocks.zip(precisions) {
             let lines = block.clone().zip(inverse.chunks((block.end - block.start) as usize));
@@ -79,7 +80,7 @@ impl BlockJacobi {
                 rows.push(block.clone().zip(line.iter().copied()));
             }
         }
-        rows
+        Ok(rows)
     }
 
     /// The rounded inverses, `size * size` values apart, and their precisions. Collective.
@@ -119,7 +120,7 @@ pub(super) fn inverses_of_nodes<W: WideScalar>(a: &Matrix<W>) -> Result<Matrix<W
     Matrix::from_rows(
         partition,
         partition,
-        empty.rows(partition, &inverses, &precisions, Precision::F64),
+        empty.rows(partition, &inverses, &precisions, Precision::F64)?,
     )
 }
 
@@ -147,7 +148,7 @@ impl<W: WideScalar> Preconditioner<W> for BlockJacobi {
 
         let mut parts = Vec::new();
         for (&precision, _) in Precision::ALL.iter().zip(flags).filter(|&(_, used)| used) {
-            let rows = self.rows(partition, &inverses, &precisions, precision);
+            let rows = self.rows(partition, &inverses, &precisions, precision)?;
             parts.push(if changed {
                 let part = Matrix::from_rows(partition, partition, rows)?;
                 (Compact::new(&part, precision)?, part.entries())

@@ -27,6 +27,7 @@ impl Fetch {
         let mut sort_by_owner = || {
             let count = wanted.len();
             ensure!(u32::try_from(count).is_ok(), Limit, "a rank asks for {count} values at once");
+            memory::expect_room(4 * size_of_val(wanted))?;
             let mut owners = memory::with_capacity(count)?;
             for &row in wanted {
                 let owner =

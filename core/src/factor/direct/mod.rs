@@ -253,6 +253,8 @@ impl<'a, W: WideScalar> Task<'a, W> {
             Scaled::new((a.pattern, a.values), self.transposed.as_ref(), axes, symmetry);
         (scaled.sign, scaled.shift) = (sign, shift);
         let cost = options.cost_in(precision, analysis.size, analysis.counts);
+        // Fronts are many and small, and none of them would show that memory is about to run out.
+        crate::memory::expect_room(cost.peak_bytes as usize)?;
         let most_bytes = cost.bytes + (options.limit() - cost.peak_bytes).max(0.0);
         let limits =
             Limits { deadline: options.deadline, most_values: most_bytes as usize / kind.bytes() };

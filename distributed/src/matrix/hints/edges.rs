@@ -63,6 +63,7 @@ impl<T: Scalar> Matrix<T> {
         context.comm().expect_same("number of coordinates", axes)?;
         ensure!(matches!(axes, 2 | 3), InvalidInput, "coordinates have 2 or 3 columns, not {axes}");
 
+        context.expect_room(4 * size_of::<Edge>() * gradient.row_partition().local_len())?;
         let (by_axis, height) = (coordinates.on_host()?, points.local_len());
         let point = |node: usize| {
             [0, 1, 2].map(|axis| if axis < axes { by_axis[axis * height + node] } else { 0.0 })

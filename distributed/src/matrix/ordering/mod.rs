@@ -48,6 +48,7 @@ impl<T: Scalar> Matrix<T> {
     /// The global rows that this rank should own, in their new order. The rows of a mesh node stay
     /// together. The matrix is square. Collective.
     pub(crate) fn locality_order(&self) -> Result<Vec<u64>> {
+        self.context().expect_room(32 * self.structure.len())?;
         let size = self.hints.block_size.unwrap_or(1) as u64;
         if size == 1 && self.structure.looks_symmetric()? {
             return order(&self.structure, |row| self.structure.row(row).count() as u64);

@@ -26,6 +26,7 @@ impl Mesh {
     /// Collective.
     pub fn new<W: WideScalar>(a: &Matrix<W>, given: &Edges) -> Result<Self> {
         let _step = events::step("mesh");
+        a.context().expect_room(4 * size_of::<Edge>() * given.list.len())?;
         let (partition, rows) = (a.row_partition(), a.own_rows()?.rows);
         let sizes = |row| {
             let RowSizes { diagonal, rest, .. } = RowSizes::of(row, rows.row(row));

@@ -82,7 +82,10 @@ fn on_edges<W: WideScalar, I: IntoIterator<Item = (u64, f64)>>(
     columns: &Partition,
     entries: impl Fn(Edge) -> I,
 ) -> Result<Matrix<W>> {
-    let mut rows = Rows::default();
+    let mut rows = a
+        .context()
+        .comm()
+        .agree(Rows::with_capacity(mesh.edges.len(), 2 * mesh.axes * mesh.edges.len()))?;
     for &edge in &mesh.edges {
         let entries = edge.into_iter().flat_map(&entries);
         rows.push(entries.map(|(column, value)| (column, W::from_real(value))));

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use biloba_core::factor::{Analysis, Cost, DirectKind, DirectOptions, Square};
-use biloba_core::{Pattern, Precision, Result, WideScalar, ensure};
+use biloba_core::{Pattern, Precision, Result, WideScalar, ensure, memory};
 
 use super::super::{Kind, Precond, Purpose};
 use super::gather::Gathered;
@@ -14,6 +14,8 @@ pub(crate) const DEFAULT_LIMIT_MB: usize = 2000;
 
 /// Smaller matrices are done before other ranks' cores could be borrowed.
 pub(super) const MANY_ENTRIES: u64 = 50_000;
+
+const BYTES_PER_ENTRY: usize = 32;
 
 pub(crate) struct Analysed<W> {
     /// On the root, unless there are no rows.
@@ -42,6 +44,8 @@ impl<W: WideScalar> Analysed<W> {
         let gathered = Gathered::of(a)?;
         let analyse = |whole: Square<'_, W>| {
             is_late.then(|| screen(whole)).transpose()?;
+            // The libraries that order the graph allocate as they go.
+            memory::expect_room(BYTES_PER_ENTRY * whole.values.len())?;
             Analysis::new(whole, &options).map(Arc::new)
         };
         let analyse = || gathered.as_ref().map(|whole| whole.with_square(analyse)).transpose();
