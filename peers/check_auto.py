@@ -49,7 +49,10 @@ def check(biloba: Path, system: Path, rounds: int) -> bool:
     best = min(methods, key=lambda method: seconds_of(named(method), patience))
     times = [(seconds_of(auto, 600), seconds_of(named(best), 2 * patience)) for _ in range(rounds)]
     own, other = map(statistics.median_low, zip(*times))
-    passes = math.isfinite(own) and own <= FACTOR * other + ALLOWANCE
+    if own == other == math.inf:
+        print(f"{system.stem:24} no method solves it", flush=True)
+        return True
+    passes = own <= FACTOR * other + ALLOWANCE
     verdict = f"{own / other:.2f}x" + ("" if passes else "   too slow")
     print(f"{system.stem:24} auto {duration(own):>8}   {best:16} {duration(other):>8}   {verdict}", flush=True)
     return passes

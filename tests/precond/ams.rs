@@ -95,3 +95,12 @@ rank_test!(a_bad_gradient_is_an_error_on_all_ranks, [3], |comm| {
     lost.fill(f64::INFINITY).unwrap();
     assert_fails(a.with_gradient(&gradient, &lost), InvalidInput, "not finite");
 });
+
+#[test]
+fn later_stages_keep_the_gradient_through_a_refresh() {
+    let context = biloba::Context::local().unwrap();
+    let mut solver = Method::auto().build(&eddy_currents(&context, (33, 2), |_| 1.0)).unwrap();
+    let (indefinite, ..) = eddy_parts(&context, (33, 2), |_| -30.0);
+    solver.refresh(&indefinite).unwrap();
+    assert!(solve(&mut solver, &consistent(&indefinite)) <= 200, "{}", solver.view());
+}

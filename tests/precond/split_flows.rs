@@ -6,7 +6,7 @@ use biloba::comm::testing::rank_test;
 use biloba::{C64, Context, Matrix, Method, NullSpace, Operator, Precond, Schur, Split, Vector};
 
 use crate::amg::solve;
-use crate::coupled::{Flow, consistent};
+use crate::coupled::{Flow, assembled, consistent};
 use crate::layout::{assert_fails, context};
 
 /// Asserts that it takes at `most` so many iterations, with these words in its view.
@@ -228,4 +228,40 @@ rank_test!(bad_fields_are_errors_on_all_ranks, [3], |comm| {
         assert_fails(precond.build(&a), InvalidInput, words);
     }
     assert_fails(split().build(&flow.mass(&context)), InvalidInput, "needs fields");
+});
+
+rank_test!(a_split_suits_systems_that_are_not_quite_saddle_points, [2], |comm| {
+    let (context, flow) = (context(comm), Flow { is_enclosed: true, ..Flow::stokes(8) });
+    let (u, p) = (flow.velocities(), 64);
+    let rows = flow.plain(&context).row_partition().clone();
+    let fields: Vec<_> = rows.owned().map(|row| (row as usize >= u).into()).collect();
+    // A chain of pressures, whose rows add up to `storage`.
+    let chain = |first: usize, link: f64, storage: f64| -> Vec<_> {
+        let links = (first + 1..first + p).flat_map(|i| {
+            [(i, i, link), (i - 1, i - 1, link), (i, i - 1, -link), (i - 1, i, -link)]
+        });
+        links.chain((first..first + p).map(|i| (i, i, storage))).collect()
+    };
+    let with_last = |link, storage| {
+        assembled(&rows, &rows, &[flow.entries(), chain(u, link, storage)].concat())
+    };
+
+    let definite =
+        with_last(0.0, 1.0).with_fields(&fields).unwrap().with_schur(&flow.mass(&context)).unwrap();
+    converges(&Method::cg().precond(Precond::field_split()), &definite, 40, &["schur-diagonal"]);
+
+    let view = split().build(&with_last(-1.0, -1e-8)).unwrap().view().to_string();
+    assert!(!view.contains("null space"), "{view}");
+
+    let pressures = flow.mass(&context).row_partition().clone();
+    let singular = with_last(-1.0, 0.0).with_fields(&fields).unwrap();
+    let singular =
+        singular.with_schur(&assembled(&pressures, &pressures, &chain(0, 1.0, 0.0))).unwrap();
+    let factored = Precond::field_split().parts([Precond::auto(), Precond::cholesky()]);
+    converges(&Method::fgmres().precond(factored), &singular, 40, &["given", "null space"]);
+
+    let (mut solver, changed) =
+        (split().build(&with_last(0.0, -1e-3)).unwrap(), with_last(0.0, 1.0));
+    solver.refresh(&changed).unwrap();
+    assert!(solve(&mut solver, &consistent(&changed)) <= 40);
 });

@@ -9,6 +9,7 @@ use super::nested::Nested;
 use super::part::Part;
 use super::scratch::Scratch;
 use super::{Kind, Precond, Purpose};
+use crate::matrix::Rounded;
 use crate::{Matrix, View};
 
 pub(super) struct Composite<W: WideScalar> {
@@ -31,9 +32,13 @@ impl<W: WideScalar> Nested<W> for Composite<W> {
         };
         let parts = (0..config.given_parts().len()).map(part).collect::<Result<_>>()?;
         let precision = purpose.at_most(config.precision.unwrap_or(Precision::F64));
+        let product = || match precision {
+            Precision::F64 => Ok(a.operator()),
+            _ => Rounded::new(a, precision).map(|a| Arc::new(a) as Arc<dyn LinOp>),
+        };
         Ok(Self {
             parts,
-            a: is_sequence.then(|| a.operator_in(precision)).transpose()?,
+            a: is_sequence.then(product).transpose()?,
             goes_back: is_sequence && purpose.symmetric,
             adapter: Adapter::new(a.context(), W::KIND.with(purpose.vectors)),
             scratch: Scratch::new(&[a.row_partition(); 2]),

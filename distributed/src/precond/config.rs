@@ -282,6 +282,14 @@ impl Precond {
         Self { precision: part.precision.or(self.precision), ..part }
     }
 
+    /// Unless it was told otherwise, and in its parts too.
+    pub(super) fn make_schwarz_additive(&mut self) {
+        if self.kind == Kind::Schwarz {
+            self.settings.schwarz.restricted.get_or_insert(false);
+        }
+        self.settings.nested.parts.iter_mut().flatten().for_each(Self::make_schwarz_additive);
+    }
+
     /// Whether it, or one that it applies to its subdomains or as a part, `holds`.
     pub(crate) fn any(&self, holds: &dyn Fn(&Self) -> bool) -> bool {
         let mut within =

@@ -106,7 +106,7 @@ impl Precond {
         a.expect_same_hints()?;
         // The method is unknown, and additive Schwarz suits any.
         let mut config = self.clone();
-        config.settings.schwarz.restricted.get_or_insert(false);
+        config.make_schwarz_additive();
         let purpose = Purpose {
             vectors: T::KIND.precision,
             symmetric: false,

@@ -15,7 +15,6 @@ pub(super) trait Nested<W: WideScalar>: LinOp + Sized {
 pub(super) struct Rebuilt<N> {
     config: Precond,
     purpose: Purpose,
-    hints: crate::matrix::Hints,
     /// `None` after a refresh that failed.
     nested: Option<N>,
 }
@@ -29,7 +28,7 @@ impl<N> Rebuilt<N> {
         let nested = Some(N::new(None, config, a, purpose)?);
         // A time limit belongs to the solve in which it was built.
         let purpose = Purpose { deadline: Default::default(), ..purpose };
-        Ok(Self { config: config.clone(), purpose, hints: a.hints.clone(), nested })
+        Ok(Self { config: config.clone(), purpose, nested })
     }
 }
 
@@ -46,14 +45,8 @@ impl<N: LinOp> LinOp for Rebuilt<N> {
 }
 
 impl<W: WideScalar, N: Nested<W>> Preconditioner<W> for Rebuilt<N> {
-    /// A matrix that was assembled anew need not be given its fields or its gradient again.
     fn refresh(&mut self, a: &Matrix<W>) -> Result<()> {
-        let mut a = a.clone();
-        a.hints.block_size = a.hints.block_size.or(self.hints.block_size);
-        a.hints.fields = a.hints.fields.take().or(self.hints.fields.take());
-        a.hints.edges = a.hints.edges.take().or(self.hints.edges.take());
-        self.hints = a.hints.clone();
-        self.nested = Some(N::new(self.nested.take(), &self.config, &a, self.purpose)?);
+        self.nested = Some(N::new(self.nested.take(), &self.config, a, self.purpose)?);
         Ok(())
     }
 

@@ -162,9 +162,11 @@ impl<T: Scalar> Solver<T> {
         };
         ensure!(old.has_pattern_of(source)?, InvalidInput, "{OTHER_PATTERN}");
         expect_fit(&a, Some(source))?;
+        let mut separate = source.convert()?;
+        separate.hints.inherit(&old.hints);
         let matrix =
             a.matrix.as_ref().map(|a| a.storage().and_then(|_| a.convert())).transpose()?;
-        (problem.separate, problem.matrix, problem.a) = (Some(source.convert()?), matrix, a.op);
+        (problem.separate, problem.matrix, problem.a) = (Some(separate), matrix, a.op);
         problem.null_space = null_space_of(a.null_space, Some(source));
         self.driver.update(true)
     }
@@ -199,7 +201,8 @@ impl<T: Scalar> Solver<T> {
         a.expect_same_hints()?;
         let permuted = self.reordered.as_ref().map(|order| order.matrix(a)).transpose()?;
         let (given, a) = (a, permuted.as_ref().unwrap_or(a));
-        let wide = a.convert::<T::Wide>()?;
+        let mut wide = a.convert::<T::Wide>()?;
+        problem.matrix.iter().for_each(|old| wide.hints.inherit(&old.hints));
         a.storage()?;
         self.reordered.iter_mut().for_each(|order| order.original = given.clone());
         problem.null_space = a.null_space().map(|null_space| null_space.0);

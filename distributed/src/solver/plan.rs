@@ -10,6 +10,9 @@ use crate::{Precond, Split};
 /// Up to this many rows, a direct factorisation is about as cheap as any other set-up.
 const SMALL: u64 = 2000;
 
+/// Past this many its factors may fill in at a cost, beside which trying Jacobi first is free.
+const TINY: u64 = 1500;
+
 /// The stages that have not been tried. What the user has named is the same in all.
 pub(super) struct Plan {
     stages: Vec<(Suits, Method)>,
@@ -123,11 +126,12 @@ fn preconditioners(
     let minres = solver == Minres || (solver == Auto && hermitian && can_give_way);
     // A matrix on which multigrid has failed is often indefinite, and Cholesky would find that out late.
     let in_doubt = large && general;
+    let may_fill_in = can_give_way && strong && !large && facts.rows > TINY;
     let is_coupled = large && facts.coupling.is_some();
     let coupled =
         if facts.coupling == Some(Coupling::Edges) { Kind::Ams } else { Kind::FieldSplit };
     let stages = [
-        (hermitian && dominant, Definite, Cg, Kind::Jacobi),
+        (hermitian && (dominant || may_fill_in), Definite, Cg, Kind::Jacobi),
         (!hermitian && dominant, Any, Bicgstab, Kind::Jacobi),
         (hermitian && is_coupled, Definite, Cg, coupled),
         (is_coupled, if hermitian { Indefinite } else { Any }, Fgmres, coupled),
@@ -163,6 +167,7 @@ fn configure(auto: &Precond, kind: Kind, solver: Algorithm, facts: Facts) -> Opt
     let mut precond = Precond { precision: auto.precision, ..Precond::of(kind) };
     precond.settings.direct.memory_limit_mb =
         auto.settings.direct.memory_limit_mb.filter(|_| kind.is_gathered());
+    precond.settings.nested.parts = (kind == Kind::FieldSplit).then(|| vec![auto.clone(); 2]);
     precond.settings.jacobi.absolute = (solver == Algorithm::Minres).then_some(true);
     Some(precond)
 }

@@ -51,7 +51,8 @@ impl<T: Scalar> Reordered<T> {
         );
         let bound = own_preconditioner
             || is_torn
-            || matches!(kind, Kind::BlockJacobi | Kind::Mumps)
+            || method.precond.has(&[Kind::BlockJacobi])
+            || kind == Kind::Mumps
             || kind.is_gathered();
         let note = match method.reorder {
             Some(true) => "reordered for locality",

@@ -37,8 +37,9 @@ pub(super) fn is_plausible(bytes: &[u8], is_vector: bool) -> bool {
     let is_wild =
         |&[_, im]: &[f64; 2]| im.is_nan() || im > 1e60 || (!is_vector && im > 0.0 && im < 1e-60);
     let is_round = |&[re, im]: &[f64; 2]| im == 0.0 && re.to_bits().trailing_zeros() >= 20;
-    let is_power_of_two = |real: f64| real.to_bits().trailing_zeros() >= 52;
+    // People write such numbers as 2.5 and 3, and hardly ever 2.125 or 1.9375, which are 4 and 1.
+    let is_simple = |real: f64| real.to_bits().trailing_zeros() > 48;
     let is_narrow = least > 0.25 && most < 16.0 && most < 2.0 * least;
     values.iter().any(is_wild)
-        || (!is_vector && is_narrow && values.iter().all(is_round) && !reals().all(is_power_of_two))
+        || (!is_vector && is_narrow && values.iter().all(is_round) && !reals().all(is_simple))
 }

@@ -67,6 +67,13 @@ impl Hints {
         Ok(Self { block_size: self.block_size, null_space, near_null_space, fields, edges })
     }
 
+    /// Takes those of `other` that follow from the mesh, where it has none of its own.
+    pub fn inherit(&mut self, other: &Self) {
+        self.block_size = self.block_size.or(other.block_size);
+        self.fields = self.fields.take().or(other.fields.clone());
+        self.edges = self.edges.take().or(other.edges.clone());
+    }
+
     /// Whether a field has nodes of several rows, which another order would tear apart.
     pub fn has_nodes_in_fields(&self) -> bool {
         let mut fields = self.fields.iter().flat_map(|fields| &fields.list);

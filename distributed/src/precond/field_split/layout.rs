@@ -27,6 +27,7 @@ pub enum Split {
     /// back.
     Multiplicative,
     /// The inverse of `[A 0; 0 -S]`, which is definite for a Hermitian saddle point, as MINRES needs.
+    /// Under such a method `S` keeps its sign if that is the sign of `A`.
     SchurDiagonal,
     /// The inverse of `[A 0; C S]`.
     SchurLower,
@@ -53,17 +54,28 @@ pub(super) struct Layout {
     groups: Vec<Vec<usize>>,
     /// All fields, if the last one is a group that has the user's Schur complement.
     pub with_schur: Option<Arc<Fields>>,
+    /// For each local row, whether it was taken for a constraint, if any was.
+    pub constraints: Option<Vec<bool>>,
     /// What was chosen, and why.
     pub notes: Vec<String>,
 }
 
 impl Layout {
-    /// Collective.
-    pub fn new<W: WideScalar>(config: &Precond, a: &Matrix<W>, purpose: Purpose) -> Result<Self> {
+    /// A refresh keeps the `earlier` constraints, whatever the new values show. Collective.
+    pub fn new<W: WideScalar>(
+        earlier: Option<Option<Vec<bool>>>,
+        config: &Precond,
+        a: &Matrix<W>,
+        purpose: Purpose,
+    ) -> Result<Self> {
         let (settings, mut notes) = (&config.settings.field_split, Vec::new());
         let is_told = settings.decouple == Some(true)
             || a.hints.fields.as_ref().is_some_and(|it| it.has_schur());
-        let constraints = if is_told { None } else { constraint_rows(a)? };
+        let constraints = match earlier {
+            Some(constraints) => constraints,
+            None if is_told => None,
+            None => constraint_rows(a)?,
+        };
         let by_node =
             a.hints.block_size.filter(|_| settings.groups.is_some() || constraints.is_none());
         let fields = match (&a.hints.fields, by_node, &constraints) {
@@ -91,8 +103,8 @@ impl Layout {
         };
 
         let count = fields.list.len();
-        let last = match constraints {
-            Some(constraints) => mostly(&fields, &constraints, a)?,
+        let last = match &constraints {
+            Some(constraints) => mostly(&fields, constraints, a)?,
             None => Vec::new(),
         };
         let is_saddle = fields.has_schur() || !last.is_empty() || settings.schur.is_some();
@@ -121,7 +133,7 @@ impl Layout {
         let joined = joined.collect::<Result<_>>()?;
         let with_schur =
             Some(fields).filter(|all| all.has_schur() && groups[groups.len() - 1] == [count - 1]);
-        Ok(Self { split, fields: joined, groups, with_schur, notes })
+        Ok(Self { split, fields: joined, groups, with_schur, constraints, notes })
     }
 
     /// The groups in the order in which they are solved for.

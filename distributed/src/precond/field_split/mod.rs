@@ -34,6 +34,8 @@ use crate::{Context, Matrix, View};
 pub(super) struct FieldSplit<W: WideScalar> {
     context: Context,
     groups: Vec<Group>,
+    /// Those of the layout, for a refresh.
+    constraints: Option<Vec<bool>>,
     /// One for each group, but the last if that has a Schur complement.
     blocks: Vec<DiagonalBlock<W>>,
     complement: Option<Complement<W>>,
@@ -59,8 +61,10 @@ impl<W: WideScalar> Nested<W> for FieldSplit<W> {
     fn new(old: Option<Self>, config: &Precond, a: &Matrix<W>, purpose: Purpose) -> Result<Self> {
         let (purpose, rows) =
             (Purpose { is_in_split: true, ..purpose.computing::<W>() }, a.row_partition());
-        let (old_blocks, old_complement) = old.map(|old| (old.blocks, old.complement)).unzip();
-        let layout = Layout::new(config, a, purpose)?;
+        let (old, constraints) =
+            old.map(|old| ((old.blocks, old.complement), old.constraints)).unzip();
+        let (old_blocks, old_complement) = old.unzip();
+        let layout = Layout::new(constraints, config, a, purpose)?;
         let Layout { fields, split, .. } = &layout;
         // Beside an exact solver of the blocks, the rounding of the couplings would be the only error.
         let is_rough = matches!(config.part(0, Kind::Auto).kind, Kind::Auto | Kind::Amg);
@@ -126,6 +130,7 @@ impl<W: WideScalar> Nested<W> for FieldSplit<W> {
         Ok(Self {
             context: a.context().clone(),
             groups,
+            constraints: layout.constraints.clone(),
             blocks,
             complement,
             visits,

@@ -4,7 +4,7 @@ use std::cell::OnceCell;
 use std::sync::Arc;
 
 use biloba_core::krylov::random;
-use biloba_core::{LinOp, Precision, Result, WideScalar};
+use biloba_core::{LinOp, Precision, Result, WideScalar, ensure};
 
 use super::layout::Layout;
 use crate::comm::ReduceOp;
@@ -17,7 +17,7 @@ use crate::{Matrix, NullSpace, Vector};
 /// A sum that is smaller beside its terms is zero but for rounding, in a file or in f32.
 const CANCELLED: f64 = 1e-6;
 
-/// The product in `selfp` may have this many times the entries of the whole matrix on a rank.
+/// The product in `selfp` may have this many times the entries of the whole matrix.
 const MOST_GROWTH: usize = 4;
 
 pub(super) struct SaddlePoint<'a, W: WideScalar> {
@@ -53,14 +53,23 @@ impl<'a, W: WideScalar> SaddlePoint<'a, W> {
         let pivots = upper.rows.iter().map(|&row| diagonal[row as usize]);
         let reciprocals =
             pivots.map(|it| if it.is_zero() { it } else { W::one().divide(it) }).collect();
-        let mut cancels = [rows_cancel(&b)? & rows_cancel(&d)?];
+        // What is left of a row of `D` may be a slight compressibility, which fixes the mean pressure.
+        let mut cancels =
+            [rows_cancel(&b, CANCELLED)? & rows_cancel(&d, 500.0 * purpose.vectors.epsilon())?];
         comm.all_reduce_in_place(&mut cancels, ReduceOp::Min)?;
         let constants =
             cancels[0].then(|| NullSpace::<W>::constants(&lower.partition).map(|it| it.0));
         let mut given =
             layout.with_schur.as_ref().map_or(Ok(None), |fields| fields.schur::<W>())?;
-        given.iter_mut().for_each(|given| given.hints = layout.fields[1].hints.clone());
         let (fields, c, constants) = (&layout.fields[..], OnceCell::new(), constants.transpose()?);
+        if let Some(given) = &mut given {
+            let mut is_singular = [rows_cancel(given, CANCELLED)?];
+            comm.all_reduce_in_place(&mut is_singular, ReduceOp::Min)?;
+            let (own, of_field) = (&mut given.hints, &fields[1].hints);
+            own.inherit(of_field);
+            own.near_null_space = own.near_null_space.take().or(of_field.near_null_space.clone());
+            own.null_space = own.null_space.take().or(constants.clone().filter(|_| is_singular[0]));
+        }
         Ok(Self {
             whole,
             fields,
@@ -94,8 +103,17 @@ impl<'a, W: WideScalar> SaddlePoint<'a, W> {
     pub fn selfp(&self) -> Result<Matrix<W>> {
         let [b, c, d] = self.blocks()?;
         let b = b.map_slots(|row, _, value| -value * self.reciprocals[row])?;
-        let most = Outline::AtMost(MOST_GROWTH * self.whole.most_entries_on_a_rank()? + (1 << 20));
-        let product = c.product(&b, None, false, most)?;
+        // No rank's own share may decide what is reproducible.
+        let most = |entries: usize| MOST_GROWTH * entries + (1 << 20);
+        let (overall, own) =
+            (most(self.whole.entries() as usize), most(self.whole.most_entries_on_a_rank()?));
+        let share = if self.whole.context().is_reproducible() { overall } else { own };
+        let product = c.product(&b, None, false, Outline::AtMost(share))?;
+        ensure!(
+            product.entries() as usize <= overall,
+            Limit,
+            "a sparse product has more than {overall} entries"
+        );
         let mut selfp = if d.entries() == 0 { product } else { product.merged_with(d)? };
         selfp.hints = self.fields[1].hints.clone();
         selfp.hints.null_space = self.constants.clone();
@@ -107,6 +125,14 @@ impl<'a, W: WideScalar> SaddlePoint<'a, W> {
         let v = Vector::from_fn(self.d.row_partition(), irregular)?;
         let agreement = approximation.energy(&v)?.conj() * self.energy(&v)?;
         Ok(if agreement.to_c64().re < 0.0 { -1.0 } else { 1.0 })
+    }
+
+    /// Whether the complement and `A` have opposite signs. Collective.
+    pub fn is_indefinite(&self) -> Result<bool> {
+        let v = Vector::from_fn(self.d.row_partition(), irregular)?;
+        let force = self.b.times_once(&v)?;
+        let of_first = force.conj_dot(&self.solve(self.first, force.duplicate()?)?)?;
+        Ok((of_first.conj() * self.energy(&v)?).to_c64().re < 0.0)
     }
 
     /// Two steps of inverse iteration from noise, with the `inverse` and the `diagonal` of one matrix.
@@ -146,14 +172,14 @@ fn irregular<W: WideScalar>(row: u64) -> W {
     W::from_real(random(1, row).into())
 }
 
-/// Whether each of this rank's rows adds up to zero. Collective.
-fn rows_cancel<W: WideScalar>(a: &Matrix<W>) -> Result<bool> {
+/// Whether each of this rank's rows adds up to less than this `share` of its moduli. Collective.
+fn rows_cancel<W: WideScalar>(a: &Matrix<W>, share: f64) -> Result<bool> {
     let (rows, noise) = (a.own_rows()?.rows, 1e-13 * a.largest_entry()?);
     let cancels = |row| {
         let values = rows.row(row).1.iter();
         let (sum, size) =
             values.fold((W::zero(), 0.0), |(sum, size), &it| (sum + it, size + it.modulus()));
-        sum.modulus() <= CANCELLED * size + noise
+        sum.modulus() <= share * size + noise
     };
     Ok((0..rows.height()).all(cancels))
 }

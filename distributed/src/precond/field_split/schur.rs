@@ -67,7 +67,8 @@ impl<W: WideScalar> Complement<W> {
             iteration,
             constants: system.constants.clone(),
             projected: system.purpose.symmetric.then(Mutex::default),
-            is_negated: split == Split::SchurDiagonal,
+            is_negated: split == Split::SchurDiagonal
+                && (!system.purpose.symmetric || system.is_indefinite()?),
             view,
         })
     }
