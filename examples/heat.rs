@@ -1,69 +1,75 @@
-//! The heat equation `u' = k(t) Δu` on the unit square, by linear triangles and backward Euler.
+//! Nonlinear heat flow, `u' = div((1 + u) grad u) + f`, on the unit square with a cold edge.
 //!
-//! Each rank assembles its share of the elements, whose nodes may belong to any rank. The
-//! conductivity changes at each step, so the solver is refreshed with new values.
+//! Each backward Euler step takes the conductivity of the step before. Each rank assembles its share of
+//! the triangles, whose nodes may belong to any rank. After the first few, a step allocates nothing
+//! unless the solver renews its preconditioner.
 
 use std::f64::consts::PI;
 
-use biloba::{Assembly, Context, Matrix, Method, Norm, Partition, Precond, Result, Solver, Vector};
+use biloba::{AssemblyPlan, Context, Ghosts, Method, Norm, Partition, Result, Solver, Vector};
 
-const CELLS: u64 = 40;
+const CELLS: u64 = 48;
 const NODES: u64 = CELLS + 1;
 const H: f64 = 1.0 / CELLS as f64;
-const STEPS: usize = 10;
-const DT: f64 = 1e-3;
+const STEPS: usize = 25;
+const DT: f64 = 0.04;
 
 /// Of a right triangle whose first node is at the right angle.
 const STIFFNESS: [f64; 9] = [1.0, -0.5, -0.5, -0.5, 0.5, 0.0, -0.5, 0.0, 0.5];
-const MASS: [f64; 9] = [2.0, 1.0, 1.0, 1.0, 2.0, 1.0, 1.0, 1.0, 2.0];
+const MASS_OF_A_CORNER: f64 = H * H / 6.0;
 
-fn conductivity(time: f64) -> f64 {
-    1.0 + 50.0 * time
+/// The steady state has `u + u² / 2` equal to this, and `f` is `2 π²` times it.
+fn wave(node: u64) -> f64 {
+    [node % NODES, node / NODES].map(|at| (PI * H * at as f64).sin()).iter().product()
 }
 
-fn assemble(nodes: &Partition, element: [f64; 9]) -> Result<Matrix<f64>> {
-    let (comm, mut rows) = (nodes.context().comm(), Assembly::new(nodes));
-    for cell in (0..CELLS * CELLS).skip(comm.rank()).step_by(comm.size()) {
-        let corner = cell / CELLS * NODES + cell % CELLS;
-        let (east, north, far) = (corner + 1, corner + NODES, corner + NODES + 1);
-        for triangle in [[corner, east, north], [far, north, east]] {
-            rows.add_block(&triangle, &triangle, &element);
-        }
-    }
-    rows.finish()
+fn triangles_of(cell: u64) -> [[u64; 3]; 2] {
+    let corner = cell / CELLS * NODES + cell % CELLS;
+    let (east, north, far) = (corner + 1, corner + NODES, corner + NODES + 1);
+    [[corner, east, north], [far, north, east]]
 }
 
 fn main() -> Result<()> {
-    let nodes = Partition::uniform(&Context::world()?, NODES * NODES)?;
-    let stiffness = assemble(&nodes, STIFFNESS)?;
-    let mass = assemble(&nodes, MASS.map(|entry| entry * H * H / 24.0))?;
+    let context = Context::world()?;
+    let nodes = Partition::uniform(&context, NODES * NODES)?;
+    let triangles: Vec<_> =
+        Partition::uniform(&context, CELLS * CELLS)?.owned().flat_map(triangles_of).collect();
     let on_edge = |&node: &u64| [node % NODES, node / NODES].iter().any(|at| at % CELLS == 0);
-    let (boundary, cold): (Vec<_>, _) =
-        (nodes.owned().filter(on_edge).collect(), Vector::zeros(&nodes)?);
+    let edge: Vec<_> = nodes.owned().filter(on_edge).collect();
+    let mut plan = AssemblyPlan::from_elements(&nodes, &triangles)?.with_dirichlet(&edge, 1.0)?;
+    let mut corners = Ghosts::new(&nodes, triangles.as_flattened())?;
 
-    let wave = |at: u64| (PI * H * at as f64).sin();
-    let start = Vector::from_fn(&nodes, |node| wave(node % NODES) * wave(node / NODES))?;
-    let (mut u, mut b) = (start.duplicate()?, Vector::zeros(&nodes)?);
-    let (mut solver, mut decay) = (None::<Solver<f64>>, 1.0);
-    for step in 1..=STEPS {
-        let k = conductivity(step as f64 * DT);
-        mass.apply(&u, &mut b)?;
-        let a = mass
-            .add_scaled(DT * k, &stiffness)?
-            .dirichlet_symmetric(&boundary, 1.0, &cold, &mut b)?;
+    let (mut u, mut b, cold) =
+        (Vector::zeros(&nodes)?, Vector::zeros(&nodes)?, Vector::zeros(&nodes)?);
+    let mut u_at = vec![[0.0; 3]; triangles.len()];
+    let (mut solver, mut iterations) = (None::<Solver<f64>>, 0);
+    for _ in 0..STEPS {
+        corners.fetch_into(&u, u_at.as_flattened_mut())?;
+        let a = plan.assemble_with(|triangle, matrix| {
+            let conductivity = 1.0 + u_at[triangle].iter().sum::<f64>() / 3.0;
+            matrix.copy_from_slice(&STIFFNESS.map(|entry| DT * conductivity * entry));
+            matrix.iter_mut().step_by(4).for_each(|diagonal| *diagonal += MASS_OF_A_CORNER);
+        })?;
+        plan.assemble_vector(&mut b, |triangle, load| {
+            for (corner, &node) in triangles[triangle].iter().enumerate() {
+                load[corner] =
+                    MASS_OF_A_CORNER * (u_at[triangle][corner] + DT * 2.0 * PI * PI * wave(node));
+            }
+        })?;
+        plan.impose(&cold, &mut b)?;
         let solver = match &mut solver {
-            Some(solver) => solver.refresh(&a).map(|()| solver)?,
-            none => none.insert(Method::cg().precond(Precond::amg()).build(&a)?),
+            Some(solver) => solver.update(&a).map(|_| solver)?,
+            none => none.insert(Method::auto().projected_guess(4).build(&a)?),
         };
-        solver.solve(&b, &mut u)?;
-        decay /= 1.0 + DT * k * 2.0 * PI * PI;
+        iterations += solver.solve(&b, &mut u)?.iterations;
     }
 
-    // The start is the slowest mode of the square, so it only decays.
-    u.axpy(-decay, &start)?;
+    u.axpy(-1.0, &Vector::from_fn(&nodes, |node| (1.0 + 2.0 * wave(node)).sqrt() - 1.0)?)?;
     let error = u.norm(Norm::Max)?;
-    if nodes.context().comm().rank() == 0 {
-        println!("after {STEPS} steps the peak is {decay:.4}, to within {error:.1e}");
+    if context.comm().rank() == 0 {
+        println!(
+            "{STEPS} steps took {iterations} iterations, and end within {error:.1e} of the steady state"
+        );
     }
     assert!(error < 1e-3);
     Ok(())

@@ -4,8 +4,8 @@
     peers/run.py [MODE ...] [--sizes NAME:SIZE ...] [--add]
     peers/run.py --redraw
 
-Needs Rust, MPI and micromamba. compare_applications.py describes the first three modes, and compare.py the
-others. Results are saved as they come.
+Needs Rust, MPI and micromamba. compare_applications.py, time_step.py and compare.py describe the modes.
+Results are saved as they come.
 """
 
 import argparse
@@ -19,17 +19,12 @@ from pathlib import Path
 import chart
 import compare
 import compare_applications
-from compare import HERE, Result, add_options, duration
+import time_step
+from compare import HERE, Result, add_options, built, duration
 
 ROOT = HERE.parent
-MODES = compare_applications.MODES | compare.MODES
-
-
-def build() -> Path:
-    command = ["cargo", "build", "--locked", "--release", "--features", "mpi"]
-    command += ["--message-format", "json-render-diagnostics"]
-    messages = subprocess.run(command, cwd=ROOT, stdout=subprocess.PIPE, text=True, check=True).stdout
-    return next(Path(built) for line in messages.splitlines() if (built := json.loads(line).get("executable")))
+SCRIPTS = [compare_applications, time_step, compare]
+MODES = {name: mode for script in SCRIPTS for name, mode in script.MODES.items()}
 
 
 def load(path: Path) -> list[Result]:
@@ -41,12 +36,12 @@ def load(path: Path) -> list[Result]:
 
 def measure(args: argparse.Namespace, kept: list[Result]) -> list[Result]:
     subprocess.run([HERE / "setup", args.peer_dir], check=True)
-    args.biloba = args.biloba or build()
+    args.biloba = args.biloba or built()
     args.results.parent.mkdir(parents=True, exist_ok=True)
     results = {(result.mode, result.case, result.rows): result for result in kept}
     for mode in args.modes or MODES:
         print(MODES[mode].title, flush=True)
-        for result in (compare.compare if mode in compare.MODES else compare_applications.compare)(args, mode):
+        for result in next(script for script in SCRIPTS if mode in script.MODES).compare(args, mode):
             results[mode, result.case, result.rows] = result
             args.results.write_text(json.dumps([each._asdict() for each in results.values()], indent=1) + "\n")
     return list(results.values())

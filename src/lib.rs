@@ -24,8 +24,9 @@
 //! |---|---|
 //! | Choose ranks, threads and a device | [`Context`] |
 //! | Divide the rows | [`Partition`] |
-//! | Make a [`Matrix`] or a [`Vector`] | [`Assembly`], [`Rows`], [`Ghosts`], [`io`], [`problems`] |
+//! | Make a [`Matrix`] or a [`Vector`] | [`Assembly`], [`Csr`], [`Rows`], [`Ghosts`], [`io`], [`problems`] |
 //! | Solve | [`Method`] and [`Precond`], which build a [`Solver`] |
+//! | Step in time | [`AssemblyPlan`], [`Solver::update`], [`Method::projected_guess`] |
 //! | Do without a matrix | [`Operator`] |
 //! | Send your own data | [`comm`] |
 //!
@@ -67,9 +68,10 @@ pub use biloba_core::{
 #[cfg(feature = "mpi")]
 pub use biloba_distributed::rsmpi;
 pub use biloba_distributed::{
-    Assembly, Attempt, Coarsening, Context, ContextBuilder, DeviceKind, Ghosts, Matrix, MatrixNorm,
-    Method, Norm, NullSpace, Operator, Partition, Phase, Precond, Profile, Progress, Rows, Schur,
-    Smoother, Solver, Split, Symmetry, Vector, View, comm, io, nalgebra, nalgebra_sparse, problems,
+    Assembly, AssemblyPlan, Attempt, Coarsening, ColumnView, ColumnViewMut, Context,
+    ContextBuilder, Csr, CsrIndex, DeviceKind, Ghosts, Matrix, MatrixNorm, Method, Norm, NullSpace,
+    Operator, Partition, Phase, Precond, Profile, Progress, Rows, Schur, Smoother, Solver, Split,
+    Symmetry, Update, Vector, View, comm, io, nalgebra, nalgebra_sparse, problems,
 };
 pub use half::{bf16, f16};
 pub use num_complex::Complex;
@@ -85,5 +87,6 @@ const _: () = {
     shared_by_threads::<(Context, Partition, Vector<f64>, Matrix<f64>, Assembly<f64>, Ghosts)>();
     shared_by_threads::<(Operator<f64>, NullSpace<f64>, Method, Error)>();
     shared_by_threads::<(comm::Communicator, comm::Groups, comm::OpManager<f64>)>();
-    moved_between_threads::<(Solver<f64>, comm::Request<f64>, comm::Window<f64>)>();
+    moved_between_threads::<(Solver<f64>, AssemblyPlan<f64>, comm::Request<f64>, comm::Window<f64>)>(
+    );
 };

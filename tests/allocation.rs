@@ -6,7 +6,10 @@ mod coupled;
 use std::alloc::System;
 
 use biloba::comm::testing::rank_test;
-use biloba::{Context, Method, Precision, Precond, Scalar, Vector, f16, problems};
+use biloba::{
+    AssemblyPlan, Context, Ghosts, Method, Partition, Precision, Precond, Scalar, Vector, f16,
+    problems,
+};
 use stats_alloc::{INSTRUMENTED_SYSTEM, Region, StatsAlloc};
 
 #[global_allocator]
@@ -110,4 +113,57 @@ rank_test!(applying_a_nested_preconditioner_again_allocates_nothing, [2], |comm|
         };
         assert_eq!((0..4).map(|_| apply()).min(), Some(0), "{precond:?}");
     }
+});
+
+/// The fewest allocations in a step of nonlinear heat flow, once the steps are steady.
+fn allocations_of_a_step(
+    context: &Context,
+    precond: Precond,
+    size: u64,
+    reach: fn(u64) -> u64,
+) -> usize {
+    let rows = Partition::uniform(context, 18_000).unwrap();
+    let ends = rows
+        .owned()
+        .filter(|row| row % size == 0)
+        .flat_map(|i| [1, reach(i)].map(|step| Some([i, i.checked_sub(size * step)?])));
+    let bars: Vec<Vec<_>> =
+        ends.flatten().map(|ends| ends.into_iter().flat_map(|i| i..i + size).collect()).collect();
+    // So large a diagonal makes penalty rows of them.
+    let mut plan =
+        AssemblyPlan::from_elements(&rows, &bars).unwrap().with_dirichlet(&[0, 9000], 1e6).unwrap();
+    let (mut ghosts, mut at_ends) =
+        (Ghosts::new(&rows, &bars.concat()).unwrap(), vec![0.0; bars.concat().len()]);
+    let (walls, len) = (Vector::from_fn(&rows, |_| 1.0).unwrap(), 2 * size as usize);
+    let (mut u, mut b) = (Vector::zeros(&rows).unwrap(), Vector::zeros(&rows).unwrap());
+    let (method, mut solver) = (Method::cg().precond(precond).projected_guess(3), None);
+    let step = |step: usize| {
+        let region = Region::new(ALLOCATOR);
+        ghosts.fetch_into(&u, &mut at_ends).unwrap();
+        let stiffness = |bar: usize, matrix: &mut [f64]| {
+            let k = 1.0 + 0.01 * at_ends[len * bar];
+            for i in 0..len {
+                (matrix[i * len + i], matrix[i * len + (i + len / 2) % len]) = (k + 0.3, -k);
+            }
+        };
+        let a = plan.assemble_with(stiffness).unwrap().with_block_size(size as usize).unwrap();
+        plan.assemble_vector(&mut b, |bar, load| load[0] = 0.01 * ((bar * step) as f64).sin())
+            .unwrap();
+        plan.impose(&walls, &mut b).unwrap();
+        let solver = solver.get_or_insert_with(|| method.build(&a).unwrap());
+        solver.update(&a).unwrap();
+        let report = solver.solve_slices(b.local().unwrap(), u.local_mut().unwrap()).unwrap();
+        assert!(report.iterations > 0);
+        region.change().allocations + region.change().reallocations
+    };
+    let steps: Vec<_> = (0..10).map(step).collect();
+    // Two steps in a row, since two sets of values take turns.
+    steps[6..].windows(2).map(|pair| pair[0] + pair[1]).min().unwrap()
+}
+
+rank_test!(a_steady_time_step_allocates_nothing, [1, 2], |comm| {
+    let context = Context::builder().threads(2).build(comm).unwrap();
+    assert_eq!(allocations_of_a_step(&context, Precond::amg(), 1, |i| 2 + i * i % 61), 0);
+    assert_eq!(allocations_of_a_step(&context, Precond::amg(), 3, |i| 2 + i * i % 23), 0);
+    assert_eq!(allocations_of_a_step(&context, Precond::jacobi(), 1, |_| 100), 0);
 });

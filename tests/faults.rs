@@ -12,8 +12,8 @@ use std::ops::Range;
 use biloba::comm::Communicator;
 use biloba::comm::testing::on_ranks;
 use biloba::{
-    Assembly, Context, Matrix, Method, NullSpace, Operator, Partition, Precision, Precond, Result,
-    Schur, Vector, io,
+    Assembly, AssemblyPlan, Context, Matrix, Method, NullSpace, Operator, Partition, Precision,
+    Precond, Result, Schur, Vector, io,
 };
 use biloba_core::faults::{self, Fault};
 
@@ -126,7 +126,33 @@ fn cases<'a>(context: &'a Context, folder: &'a std::path::Path) -> Vec<Case<'a>>
             .try_solve(&b, &mut Vector::zeros(rows)?)
             .map(drop)
     };
-    cases.extend::<[Case<'a>; 4]>([
+    let stepping = move || {
+        let rows = dealt(context, 256);
+        let bars: Vec<_> = rows.owned().map(|i| [i, (i + 1) % 256]).collect();
+        let mut plan = AssemblyPlan::from_elements(&rows, &bars)?.with_dirichlet(&[7], 1e9)?;
+        let (mut b, mut x, mut solver) = (Vector::zeros(&rows)?, Vector::zeros(&rows)?, None);
+        for k in [1.0, 1.1, 1.2] {
+            let a =
+                plan.assemble_with(|_, bar| bar.copy_from_slice(&[k + 9.0, -k, -k, k + 9.0]))?;
+            plan.assemble_vector(&mut b, |_, load| load.fill(k))?;
+            plan.impose(&x, &mut b)?;
+            let solver = match &mut solver {
+                Some(solver) => solver,
+                none => none.insert(
+                    Method::cg()
+                        .rtol(0.1)
+                        .precond(Precond::jacobi())
+                        .projected_guess(2)
+                        .build(&a)?,
+                ),
+            };
+            solver.update(&a)?;
+            solver.solve_slices(b.local()?, x.local_mut()?)?;
+        }
+        x.orthonormalize().map(drop)
+    };
+    cases.extend::<[Case<'a>; 5]>([
+        ("stepping".into(), Box::new(stepping)),
         ("ams".into(), Box::new(ams)),
         ("algebra".into(), Box::new(algebra)),
         ("files".into(), Box::new(files)),

@@ -2,6 +2,7 @@
 
 use std::any::Any;
 use std::fmt::Debug;
+use std::ops::Range;
 use std::sync::Arc;
 
 use crate::memory::Buffer;
@@ -64,6 +65,13 @@ pub trait DeviceMemory: Any + Debug + Send + Sync {
 
     /// Copies all of it out.
     fn download(&self, target: &mut [u8]) -> Result<()>;
+
+    /// These bytes of it, without owning them.
+    ///
+    /// # Safety
+    /// The result is dropped before `self` is.
+    #[allow(unsafe_code)]
+    unsafe fn alias(&self, bytes: Range<usize>) -> Box<dyn DeviceMemory>;
 }
 
 /// The operands of `y = alpha A x + beta y + addends`, column by column.
@@ -117,6 +125,12 @@ pub trait DeviceMatrix: Send + Sync {
     /// Computes the product, and the dot if one is asked for.
     fn multiply(&self, product: Product<'_>, dot: Option<FusedDot<'_>>) -> Result<()>;
 
+    /// Takes new values on the same pattern and in the same precision, where the old ones lay. If it
+    /// answers `false`, they do not suit the format that was chosen, and it must be loaded anew.
+    fn reload(&mut self, _matrix: CsrView<'_>) -> Result<bool> {
+        Ok(false)
+    }
+
     /// The format that was chosen.
     fn storage(&self) -> Storage;
 }
@@ -156,6 +170,11 @@ pub struct HaloView<'a> {
 /// Packed blocks have one column, in which the values of all of a vector's columns at one index
 /// stand side by side, so that each neighbour gets one message.
 pub trait DeviceHalo: Send + Sync {
+    /// As [`DeviceMatrix::reload`].
+    fn reload(&mut self, _entries: CsrView<'_>) -> Result<bool> {
+        Ok(false)
+    }
+
     /// Copies the exported entries of `x` into `packed`.
     fn pack(&self, x: &Block, packed: &mut Block) -> Result<()>;
 

@@ -1,8 +1,9 @@
 //! One process's share of a vector.
 
+use std::ops::Range;
 use std::slice;
 
-use crate::memory::{cast, cast_mut};
+use crate::memory::{Buffer, cast, cast_mut};
 use crate::{
     BinnedSum, C64, Column, Device, Memory, Pass, Result, Scalar, ScalarKind, ScaledSquares, Step,
     ensure, error, memory,
@@ -16,13 +17,14 @@ pub struct Block {
     rows: usize,
     columns: usize,
     memory: Memory,
+    is_alias: bool,
 }
 
 impl Block {
     /// A block of zeros.
     pub fn zeros(device: &Device, kind: ScalarKind, rows: usize, columns: usize) -> Result<Self> {
         let memory = device.allocate(rows.saturating_mul(columns), kind.bytes())?;
-        Ok(Self { device: device.clone(), kind, rows, columns, memory })
+        Ok(Self { device: device.clone(), kind, rows, columns, memory, is_alias: false })
     }
 
     /// One column that holds `values`.
@@ -30,6 +32,63 @@ impl Block {
         let mut block = Self::zeros(device, T::KIND, values.len(), 1)?;
         block.upload(values)?;
         Ok(block)
+    }
+
+    /// One column that stands for `values`, on a `device` that is the host.
+    ///
+    /// # Safety
+    /// They are borrowed for as long as it lives: mutably, if it is ever used mutably.
+    #[allow(unsafe_code)]
+    pub unsafe fn alias_of<T: Scalar>(device: &Device, values: *mut [T]) -> Self {
+        assert!(device.is_host());
+        let bytes =
+            std::ptr::slice_from_raw_parts_mut(values.cast(), values.len() * size_of::<T>());
+        // SAFETY: the caller's promise.
+        let memory = Memory::Host(unsafe { Buffer::alias(bytes) });
+        Self {
+            device: device.clone(),
+            kind: T::KIND,
+            rows: values.len(),
+            columns: 1,
+            memory,
+            is_alias: true,
+        }
+    }
+
+    /// A block that stands for some of these columns.
+    ///
+    /// # Safety
+    /// `self` is borrowed for as long as it lives: mutably, if it is ever used mutably.
+    #[allow(unsafe_code)]
+    pub unsafe fn alias(&self, columns: Range<usize>) -> Self {
+        assert!(columns.start <= columns.end && columns.end <= self.columns);
+        let stride = self.rows * self.kind.bytes();
+        let bytes = columns.start * stride..columns.end * stride;
+        // SAFETY: the caller's promise, and the columns lie within the memory.
+        let memory = unsafe {
+            match &self.memory {
+                Memory::Host(buffer) => {
+                    let start = buffer.as_raw().cast::<u8>().add(bytes.start);
+                    Memory::Host(Buffer::alias(std::ptr::slice_from_raw_parts_mut(
+                        start,
+                        bytes.len(),
+                    )))
+                }
+                Memory::Device(memory) => Memory::Device(memory.alias(bytes)),
+            }
+        };
+        Self {
+            device: self.device.clone(),
+            columns: columns.len(),
+            memory,
+            is_alias: true,
+            ..*self
+        }
+    }
+
+    /// Whether it stands for memory that is not its own, and so must not be swapped with another.
+    pub fn is_alias(&self) -> bool {
+        self.is_alias
     }
 
     /// A copy, rounded to `kind`. Too large a value becomes infinite.
@@ -121,6 +180,16 @@ impl Block {
             Memory::Device(memory) => memory.upload(cast(values))?,
         }
         Ok(())
+    }
+
+    /// Lets `work` change all values, on any device. On the host nothing is copied.
+    pub fn edit<T: Scalar, R>(&mut self, work: impl FnOnce(&mut [T]) -> R) -> Result<R> {
+        if self.device.is_host() {
+            return self.values_mut().map(work);
+        }
+        let mut values = self.download()?;
+        let result = work(&mut values);
+        self.upload(&values).map(|()| result)
     }
 
     /// A copy of all values, from any device.

@@ -3,6 +3,7 @@
 mod backend;
 mod binned;
 mod block;
+mod buffer;
 pub mod cpu;
 mod csr;
 mod deadline;

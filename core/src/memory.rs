@@ -2,14 +2,12 @@
 //!
 //! Huge pages make first touch several times cheaper, and spare the TLB in every later pass.
 
-use std::sync::atomic::{AtomicUsize, Ordering};
-
 use bytemuck::{Pod, Zeroable};
 
+pub use crate::buffer::Buffer;
 use crate::faults::{self, Fault};
 use crate::{Error, Result, error, headroom};
 
-const CACHE_LINE: usize = 64;
 const HUGE_PAGE: usize = 2 << 20;
 
 /// `len` zeros, or an error if they do not fit in memory. Pages are touched by their first user.
@@ -84,53 +82,6 @@ pub fn prefetch<T>(values: &[T], at: usize) {
     unsafe {
         use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
         _mm_prefetch::<_MM_HINT_T0>(values.as_ptr().wrapping_add(at).cast());
-    }
-}
-
-/// Zeroed bytes that start on a cache line, to be viewed as any plain type.
-#[derive(Debug, Default)]
-pub struct Buffer {
-    storage: Vec<u8>,
-    start: usize,
-}
-
-impl Buffer {
-    /// Room for `len` values of `bytes` bytes each.
-    pub fn zeros(len: usize, bytes: usize) -> Result<Self> {
-        // Large arrays would all start at one offset in a page, and so fight for cache sets.
-        static ALLOCATED: AtomicUsize = AtomicUsize::new(0);
-        let total = len.saturating_mul(bytes);
-        let turn = if total < 1 << 16 { 0 } else { ALLOCATED.fetch_add(1, Ordering::Relaxed) };
-        let stagger = turn % 32 * 9 * CACHE_LINE;
-        let mut storage = zeros::<u8>(total.saturating_add(stagger + CACHE_LINE))?;
-        let start = storage.as_ptr().align_offset(CACHE_LINE) + stagger;
-        storage.truncate(start + total);
-        Ok(Self { storage, start })
-    }
-
-    /// A copy of `values`.
-    pub fn from_slice<T: Pod>(values: &[T]) -> Result<Self> {
-        let mut buffer = Self::zeros(values.len(), size_of::<T>())?;
-        buffer.view_mut().copy_from_slice(values);
-        Ok(buffer)
-    }
-
-    /// The contents as values of `T`.
-    #[inline]
-    pub fn view<T: Pod>(&self) -> &[T] {
-        cast(&self.storage[self.start..])
-    }
-
-    /// The contents as values of `T`.
-    #[inline]
-    pub fn view_mut<T: Pod>(&mut self) -> &mut [T] {
-        cast_mut(&mut self.storage[self.start..])
-    }
-
-    /// The bytes, by a pointer that leaves earlier ones from this method valid.
-    pub(crate) fn as_raw_mut(&mut self) -> *mut [u8] {
-        let start = self.storage.as_mut_ptr().wrapping_add(self.start);
-        std::ptr::slice_from_raw_parts_mut(start, self.storage.len() - self.start)
     }
 }
 

@@ -18,17 +18,22 @@ struct Region {
     residence: Residence,
     address: Address,
     bytes: usize,
+    /// Whether it is a part of another, which frees it.
+    is_alias: bool,
 }
 
 impl Region {
     fn new(gpu: &Gpu, residence: Residence, bytes: usize) -> Result<Self> {
         let address = gpu.driver.allocate(residence, bytes.max(1))?;
-        Ok(Self { driver: gpu.driver.clone(), residence, address, bytes })
+        Ok(Self { driver: gpu.driver.clone(), residence, address, bytes, is_alias: false })
     }
 }
 
 impl Drop for Region {
     fn drop(&mut self) {
+        if self.is_alias {
+            return;
+        }
         // After a failure nothing is known to have finished, and a leak is the safe way out.
         if self.driver.wait(Stream::Compute).and(self.driver.wait(Stream::Transfer)).is_ok() {
             // SAFETY: the streams are empty.
@@ -162,6 +167,12 @@ fn elsewhere() -> biloba_core::Error {
 }
 
 impl DeviceMemory for Allocation {
+    unsafe fn alias(&self, bytes: Range<usize>) -> Box<dyn DeviceMemory> {
+        let (Span { address, bytes, .. }, driver) =
+            (self.span().part(bytes), self.0.driver.clone());
+        Box::new(Self(Region { driver, address, bytes, is_alias: true, ..self.0 }))
+    }
+
     fn upload(&mut self, source: &[u8]) -> Result<()> {
         self.span().upload(source)
     }

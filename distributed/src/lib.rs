@@ -17,9 +17,9 @@ mod solver;
 mod sums;
 mod vector;
 
-pub use assembly::Assembly;
+pub use assembly::{Assembly, AssemblyPlan};
 pub use context::{Context, ContextBuilder, DeviceKind};
-pub use matrix::{Matrix, MatrixNorm, Symmetry};
+pub use matrix::{Csr, CsrIndex, Matrix, MatrixNorm, Symmetry};
 #[cfg(feature = "mpi")]
 pub use mpi as rsmpi;
 pub use null_space::NullSpace;
@@ -28,6 +28,6 @@ pub use partition::Partition;
 pub use precond::{Coarsening, Precond, Schur, Smoother, Split};
 pub use profile::{Phase, Profile};
 pub use rows::Rows;
-pub use solver::{Attempt, Method, Progress, Solver, View};
-pub use vector::{Ghosts, Norm, Vector};
+pub use solver::{Attempt, Method, Progress, Solver, Update, View};
+pub use vector::{ColumnView, ColumnViewMut, Ghosts, Norm, Vector};
 pub use {nalgebra, nalgebra_sparse};

@@ -8,6 +8,8 @@ use std::thread::{self, ThreadId};
 use biloba_core::parallel::lock;
 use biloba_core::{Block, LinOp, Result, Scalar, ensure};
 
+use crate::precond::Standalone;
+use crate::vector::with_slices;
 use crate::{Matrix, NullSpace, Partition, Solver, Vector};
 
 /// A square linear operator. Clones are cheap handles.
@@ -19,8 +21,7 @@ use crate::{Matrix, NullSpace, Partition, Solver, Vector};
 pub struct Operator<T: Scalar> {
     pub(crate) partition: Partition,
     pub(crate) op: Arc<dyn LinOp>,
-    /// Of a built preconditioner: `op` without its scaling of the input, which solvers have done.
-    pub(crate) bare: Option<Arc<dyn LinOp>>,
+    pub(crate) built: Option<Standalone<T::Wide>>,
     pub(crate) matrix: Option<Matrix<T>>,
     pub(crate) null_space: Option<NullSpace<T>>,
 }
@@ -44,7 +45,7 @@ impl<T: Scalar> Operator<T> {
     }
 
     pub(crate) fn of(partition: &Partition, op: Arc<dyn LinOp>) -> Self {
-        Self { partition: partition.clone(), op, bare: None, matrix: None, null_space: None }
+        Self { partition: partition.clone(), op, built: None, matrix: None, null_space: None }
     }
 
     /// As [`Matrix::with_null_space`]. Not collective.
@@ -67,6 +68,17 @@ impl<T: Scalar> Operator<T> {
         y.block.expect_columns(&x.block)?;
         let _guard = self.partition.context().comm().guard();
         self.partition.context().comm().agree(self.op.apply(&x.block, &mut y.block))
+    }
+
+    /// As [`apply`](Self::apply), for this rank's part of the application's own arrays, of one column
+    /// each. Collective.
+    pub fn apply_slices(&self, x: &[T], y: &mut [T]) -> Result<()> {
+        with_slices(&self.partition, ["x", "y"], (x, y), |x, y| self.apply(x, y))
+    }
+
+    /// For a solver, which scales the vectors itself.
+    pub(crate) fn into_bare(self) -> Arc<dyn LinOp> {
+        self.built.and_then(|built| built.bare).map_or(self.op, |bare| bare)
     }
 
     pub(crate) fn expect_square(&self) -> Result<()> {
@@ -142,7 +154,7 @@ impl<T: Scalar> LinOp for Closure<T> {
         *lock(&self.caller) = None;
         copied.and(applied.unwrap_or_else(|panic| resume_unwind(panic)))?;
         let shape = |block: &Block| (block.kind(), block.rows(), block.columns());
-        if shape(y) == shape(&own_y.block) && y.is_on(own_y.block.device()) {
+        if !y.is_alias() && shape(y) == shape(&own_y.block) && y.is_on(own_y.block.device()) {
             std::mem::swap(y, &mut own_y.block);
             return Ok(());
         }

@@ -193,6 +193,12 @@ impl Partition {
         error!(InvalidInput, "{what} {index} is out of range: there are {}", self.global_len())
     }
 
+    pub(crate) fn expect_same_context(&self, other: &Self) -> Result<()> {
+        let same = self.context().is_same(other.context());
+        ensure!(same, InvalidInput, "the two partitions have different contexts");
+        Ok(())
+    }
+
     /// An error, the same on every rank, unless `other`, which is `what`, equals this partition.
     pub(crate) fn expect(&self, other: &Self, what: &str) -> Result<()> {
         let (wanted, found) = (self.global_len(), other.global_len());

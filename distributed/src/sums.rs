@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 
 use biloba_core::{
-    BinnedSum, Block, C64, Column, MAX_STEPS, Result, Scalar, ScaledSquares, Step, WideScalar,
+    BinnedSum, Block, C64, Column, MAX_STEPS, Pass, Result, Scalar, ScaledSquares, Step, WideScalar,
 };
 use bytemuck::{Pod, TransparentWrapper, Zeroable};
 
@@ -39,22 +39,21 @@ impl Context {
         blocks: &[&Block],
         sums: &mut [C64],
     ) -> Result<()> {
-        let mut outcome = Ok(());
         if !self.is_reproducible() {
-            for (i, sum) in sums.iter_mut().enumerate() {
-                outcome = outcome.and(Block::sum(step(i), blocks).map(|local| *sum = local));
-            }
+            let outcome =
+                in_passes(step, sums, |steps, sums| Pass::run(steps, &mut [], blocks, sums));
             return self.comm().all_reduce_in_place(sums, ReduceOp::Sum).and(outcome);
         }
-        // On the stack, since a repeated solve allocates nothing.
-        for (sums, first) in sums.chunks_mut(MAX_STEPS).zip((0..).step_by(MAX_STEPS)) {
-            let binned = &mut [BinnedSum::default(); MAX_STEPS][..sums.len()];
-            for (sum, i) in binned.iter_mut().zip(first..) {
-                outcome = outcome.and(Block::binned_sum(step(i), blocks).map(|local| *sum = local));
-            }
-            self.comm().sum_binned(binned)?;
-            sums.iter_mut().zip(binned).for_each(|(sum, binned)| *sum = binned.value());
-        }
+        // A solve's few are on the stack, since a repeated one allocates nothing.
+        let (mut few, mut many) = ([BinnedSum::default(); MAX_STEPS], Vec::new());
+        let binned = few.get_mut(..sums.len()).unwrap_or_else(|| {
+            many.resize(sums.len(), BinnedSum::default());
+            &mut many
+        });
+        let outcome =
+            in_passes(step, binned, |steps, sums| Pass::run_binned(steps, &mut [], blocks, sums));
+        self.comm().sum_binned(binned)?;
+        sums.iter_mut().zip(binned).for_each(|(sum, binned)| *sum = binned.value());
         outcome
     }
 
@@ -79,4 +78,17 @@ impl Context {
             terms.sum()
         }
     }
+}
+
+/// Runs `step(i)` for each of `sums`, as many at a time as a pass takes.
+fn in_passes<S>(
+    step: &dyn Fn(usize) -> Step,
+    sums: &mut [S],
+    run: impl Fn(&[Step], &mut [S]) -> Result<()>,
+) -> Result<()> {
+    sums.chunks_mut(MAX_STEPS).zip((0..).step_by(MAX_STEPS)).try_for_each(|(sums, first)| {
+        let mut steps = [step(first); MAX_STEPS];
+        (1..sums.len()).for_each(|at| steps[at] = step(first + at));
+        run(&steps[..sums.len()], sums)
+    })
 }

@@ -2,7 +2,10 @@
 
 use biloba::comm::Communicator;
 use biloba::comm::testing::check;
-use biloba::{Context, Matrix, Method, Norm, Precond, Scalar, Smoother, Vector, problems};
+use biloba::{
+    AssemblyPlan, Context, Matrix, Method, Norm, Partition, Precond, Scalar, Smoother, Vector,
+    problems,
+};
 use nalgebra::DMatrix;
 use nalgebra_sparse::CsrMatrix;
 use proptest::prelude::*;
@@ -11,7 +14,7 @@ use crate::layout::{Layout, all_hold, context, holds, whole_vector};
 use crate::support::{Noise, for_each_scalar};
 use crate::{Machine, gpu_tests};
 
-gpu_tests!(on [2, 3] => products_with_halos, cg_follows_the_cpu, multigrid_follows_the_cpu);
+gpu_tests!(on [2, 3] => products_with_halos, cg_follows_the_cpu, multigrid_follows_the_cpu, time_steps_follow_the_cpu);
 
 fn products_with_halos(machine: Machine, comm: &Communicator) {
     for context in machine.contexts(comm) {
@@ -35,6 +38,34 @@ fn products_match_nalgebra<T: Scalar>(context: &Context) {
         };
         all_hold(&[("first product", product_holds()?), ("second product", product_holds()?)])
     });
+}
+
+fn time_steps_follow_the_cpu(machine: Machine, comm: &Communicator) {
+    let run = |context: &Context| -> biloba::Result<_> {
+        let rows = Partition::uniform(context, 60)?;
+        let bars = rows.owned().map(|i| [i, (i + 1) % 60]);
+        let mut plan = AssemblyPlan::from_elements(&rows, bars)?.with_dirichlet(&[7], 1e6)?;
+        let (mut b, walls) = (Vector::zeros(&rows)?, Vector::from_fn(&rows, |_| 2.0)?);
+        let method = Method::cg().rtol(1e-12).precond(Precond::jacobi()).projected_guess(2);
+        let (mut states, mut solver) = (Vector::zeros_with_columns(&rows, 4)?, None);
+        for (step, k) in [1.0, 2.0, 4.0, 8.0].into_iter().enumerate() {
+            let a =
+                plan.assemble_with(|_, bar| bar.copy_from_slice(&[k + 1.0, -k, -k, k + 1.0]))?;
+            plan.assemble_vector(&mut b, |bar, load| load[0] = (bar % (step + 2)) as f64)?;
+            plan.impose(&walls, &mut b)?;
+            let (solver, mut x) =
+                (solver.get_or_insert_with(|| method.build(&a).unwrap()), walls.to_local_vec()?);
+            solver.update(&a)?;
+            solver.solve_slices(&b.to_local_vec()?, &mut x)?;
+            states.view_mut(step..=step)?.set_local(&x)?;
+        }
+        let r = states.view_mut(1..)?.orthonormalize()?;
+        Ok(r * states.view(1..)?.inner_products(&states)?)
+    };
+    let expected = run(&context(comm)).unwrap();
+    for context in machine.contexts(comm) {
+        assert!((run(&context).unwrap() - &expected).amax() < 1e-8 * expected.amax());
+    }
 }
 
 pub fn cg_follows_the_cpu(machine: Machine, comm: &Communicator) {

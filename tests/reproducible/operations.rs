@@ -1,7 +1,8 @@
 //! Reductions, assembly and products.
 
 use biloba::{
-    C64, Complex, Ghosts, MatrixNorm, Norm, NullSpace, Partition, Result, Scalar, Vector, bf16, f16,
+    AssemblyPlan, C64, Complex, Ghosts, MatrixNorm, Norm, NullSpace, Partition, Result, Scalar,
+    Vector, bf16, f16,
 };
 
 use crate::harness::{Machines, Record, Shape, matrix, vector};
@@ -15,6 +16,7 @@ pub fn agree(machines: &Machines) {
         reductions::<f16>(partition, record)?;
         reductions::<Complex<bf16>>(partition, record)?;
         norms_of_any_size(partition, record)?;
+        planned(partition, record)?;
         duplicates(partition, record)
     });
     machines.compare(everywhere, 300, &|partition, record| {
@@ -53,6 +55,27 @@ fn reductions<T: Scalar>(partition: &Partition, record: &mut Record) -> Result<(
         }
     }
     Ok(())
+}
+
+/// Elements that the ranks share out in turn, and a dense product of the result.
+fn planned(partition: &Partition, record: &mut Record) -> Result<()> {
+    let (comm, n) = (partition.context().comm(), partition.global_len());
+    let own: Vec<_> = (0..3 * n).skip(comm.rank()).step_by(comm.size()).collect();
+    let elements = own.iter().map(|&i| [i % n, (i + 1) % n, i * i % n]);
+    let mut plan =
+        AssemblyPlan::from_elements(partition, elements)?.with_dirichlet(&[0, 1, 9], 1.0)?;
+    let compute = |element: usize, values: &mut [f64]| {
+        let mut noise = Noise(own[element]);
+        values.fill_with(|| noise.value(f64::KIND).re);
+    };
+    let (a, x) = (plan.assemble_with(compute)?, vector::<f64>(partition, 9, 1)?);
+    let (mut b, mut y) = (Vector::zeros(partition)?, x.duplicate()?);
+    plan.assemble_vector(&mut b, compute)?;
+    plan.impose(&*x.view(..1)?, &mut b)?;
+    a.apply(&x, &mut y)?;
+    y.orthonormalize()?;
+    record.vector("planned vector", &b)?;
+    record.vector("planned product", &y)
 }
 
 /// Each rank's largest entry is of another size, and the squares overflow or underflow.

@@ -1,7 +1,7 @@
 //! The CPU as a [`Backend`].
 
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
@@ -85,6 +85,19 @@ impl Cpu {
         let (mut work, mut result) = (Some(work), None);
         self.install_erased(&mut || result = work.take().map(|work| work()));
         result.expect("the work has run")
+    }
+
+    /// Hands `parts` to at most `threads` of the threads that run passes. It allocates nothing.
+    pub fn share<P>(
+        &self,
+        threads: usize,
+        parts: impl Iterator<Item = P> + Send,
+        work: impl Fn(P) + Sync,
+    ) {
+        let parts = Mutex::new(parts);
+        let next = || parallel::lock(&parts).next();
+        let job = |_, _: &mut _| std::iter::from_fn(next).for_each(&work);
+        self.team.run(threads.min(self.threads()), &job, |_| ());
     }
 
     #[inline(never)]

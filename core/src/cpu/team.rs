@@ -7,7 +7,7 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::atomic::{AtomicBool, AtomicPtr, Ordering};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, TryLockError};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
@@ -65,15 +65,22 @@ impl Team {
         self.size
     }
 
-    /// Runs `job` on each of `parts`, from zero sums, and hands the sums to `merge` in order.
+    /// Runs `job` on each of `parts`, from zero sums, and hands the sums to `merge` in order. If the
+    /// team is busy, the caller does all parts itself.
     pub(super) fn run(&self, parts: usize, job: Job<'_>, mut merge: impl FnMut(&Sums)) {
-        let mut sums = [C64::ZERO; MAX_STEPS];
-        if parts <= 1 {
-            job(0, &mut sums);
-            return merge(&sums);
-        }
-        let helpers = lock(&self.helpers);
-        let helpers = &helpers[..parts - 1];
+        // A job may be the application's own, and call back here. It must not wait for itself.
+        let helpers = match (parts > 1).then(|| self.helpers.try_lock()) {
+            Some(Ok(helpers)) => helpers,
+            Some(Err(TryLockError::Poisoned(after_panic))) => after_panic.into_inner(),
+            Some(Err(TryLockError::WouldBlock)) | None => {
+                return (0..parts.max(1)).for_each(|part| {
+                    let mut sums = [C64::ZERO; MAX_STEPS];
+                    job(part, &mut sums);
+                    merge(&sums);
+                });
+            }
+        };
+        let (helpers, mut sums) = (&helpers[..parts - 1], [C64::ZERO; MAX_STEPS]);
         // SAFETY: only the lifetime changes. A helper uses the job while it is busy, and nothing
         // below can return or unwind before every helper is idle again.
         let shared = unsafe { std::mem::transmute::<Job<'_>, Job<'static>>(job) };

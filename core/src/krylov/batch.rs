@@ -54,6 +54,8 @@ pub(super) struct Batch<'a> {
 impl Batch<'_> {
     pub(super) fn solve(mut self, report: &mut Report) -> Result<()> {
         let mut standings = self.begin()?;
+        let residuals = standings.iter().take(self.columns).map(Standing::relative);
+        self.engine.first_residual = residuals.fold(self.engine.first_residual, f64::max);
         let mut progress = [Progress::ABSENT; BATCH];
         let (mut restarted, mut interrupted) = (false, None);
         loop {

@@ -42,6 +42,8 @@ pub struct Engine {
     method: Box<dyn Method>,
     pub(super) work: Workspace,
     queue: Vec<Update>,
+    /// The worst relative residual from which the last solve started.
+    pub first_residual: f64,
 }
 
 impl Engine {
@@ -52,7 +54,12 @@ impl Engine {
         reduction: Arc<dyn Reduction>,
         rows: usize,
     ) -> Self {
-        Self { method, work: Workspace::new(device, reduction, rows), queue: Vec::new() }
+        Self {
+            method,
+            work: Workspace::new(device, reduction, rows),
+            queue: Vec::new(),
+            first_residual: 0.0,
+        }
     }
 
     /// Improves `x` in its own precision. `b` may be wider. Collective.
@@ -68,6 +75,7 @@ impl Engine {
         let mut report =
             Report { reason: Reason::Converged, iterations: 0, true_residual: 0.0, cause: None };
         let width = batch_width(b.columns());
+        self.first_residual = 0.0;
         for first in (0..b.columns()).step_by(width) {
             self.work.reset(width);
             let blocks = Blocks::take(&mut self.work, x.kind())?;
@@ -145,7 +153,7 @@ impl Engine {
         [correction, residual]: [usize; 2],
         progress: &mut [Progress; BATCH],
     ) -> Result<Option<Reason>> {
-        let Self { method, work, queue } = self;
+        let Self { method, work, queue, .. } = self;
         for (j, norm) in source.norms.iter().enumerate() {
             let shrink = if progress[j].ended.is_none() { norm.scale().recip() } else { 0.0 };
             let steps = [

@@ -76,6 +76,13 @@ impl<V: Copy + Send> Csr<V> {
         (&self.columns[span.clone()], &self.values[span])
     }
 
+    /// Removes all rows, and keeps their room.
+    pub fn clear(&mut self) {
+        self.offsets.truncate(1);
+        self.columns.clear();
+        self.values.clear();
+    }
+
     /// Makes room for so many more entries.
     #[inline(always)]
     pub fn reserve(&mut self, entries: usize) -> Result<()> {

@@ -98,6 +98,11 @@ impl<'a, V: Copy + Send> Patched<'a, V> {
         if let Some(&start) = self.offsets.get(row) {
             [0, 12].into_iter().for_each(|at| prefetch(self.columns, start + at));
             [0, 8, 16].into_iter().for_each(|at| prefetch(self.values, start + at));
+            let end = self.offsets.get(row + 1).map_or(start, |&end| end.min(start + 128));
+            for at in (start + 24..end).step_by(16) {
+                prefetch(self.columns, at);
+                [0, 8].into_iter().for_each(|more| prefetch(self.values, at + more));
+            }
         }
     }
 }

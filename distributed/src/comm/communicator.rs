@@ -61,6 +61,24 @@ impl Communicator {
         Link::wrap(comm).map(Self::over)
     }
 
+    /// As `wrap`, for the integer that Fortran, `MPI_Comm_c2f` and mpi4py's `py2f` have for a
+    /// communicator. Without the feature `mpi` it is an error. Collective.
+    ///
+    /// # Safety
+    /// `handle` is that of a live communicator or of `MPI_COMM_NULL`, in the MPI that biloba was built
+    /// for.
+    #[allow(unsafe_code)]
+    pub unsafe fn wrap_fortran(handle: i32) -> Result<Self> {
+        #[cfg(feature = "mpi")]
+        // SAFETY: the caller's promise.
+        return unsafe { Link::wrap_fortran(handle) }.map(Self::over);
+        #[cfg(not(feature = "mpi"))]
+        Err(biloba_core::error!(
+            Communication,
+            "this build of biloba has no MPI, and cannot use communicator {handle}"
+        ))
+    }
+
     #[cfg(feature = "mpi")]
     fn over(link: Option<Link>) -> Self {
         link.map_or_else(Self::solo, |link| Self {

@@ -10,9 +10,9 @@ use super::contents::Contents;
 use super::input::Input;
 use super::scatter::{Sink, collect_vector};
 use super::{ReadOptions, market, petsc, triangle};
-use crate::assembly::Entry;
+use crate::assembly::{Entry, Triplets};
 use crate::comm::ReduceOp;
-use crate::{Assembly, Context, Matrix, Partition, Rows, Vector};
+use crate::{Context, Matrix, Partition, Rows, Vector};
 
 /// An open Matrix Market or PETSc file, of which only the headers have been read.
 ///
@@ -180,16 +180,16 @@ impl Reader {
                 Matrix::from_rows(&rows, &columns, Rows::new(offsets, indices, values))
             }
             Contents::Market(header) => {
-                let mut assembly = Assembly::rectangular(&rows, &columns);
+                let mut triplets = Triplets::new(&rows);
                 self.entries::<W>(0, &mut |mut batches| {
                     for batch in batches.iter_mut().filter(|_| header.array) {
                         batch.retain(|entry| !entry.value.is_zero());
                         batch.shrink_to_fit();
                     }
-                    assembly.append(batches);
-                    assembly.flush()
+                    triplets.append(batches);
+                    triplets.flush()
                 })?;
-                assembly.finish()
+                Matrix::from_rows(&rows, &columns, triplets.into_rows()?)
             }
         }
     }

@@ -2,7 +2,7 @@
 
 use biloba_core::{Result, Scalar};
 
-use super::Matrix;
+use super::{Matrix, Structure};
 use crate::vector::Fetch;
 use crate::{Vector, narrow};
 
@@ -53,13 +53,9 @@ impl<T: Scalar> Matrix<T> {
         Ok(matrix)
     }
 
-    /// For each slot, 1 if some rank names it and otherwise 0. Collective.
     fn marks(&self, rows: &[u64]) -> Result<Vec<u8>> {
         self.expect_square("a Dirichlet condition")?;
-        let mut marks = vec![0; self.row_partition().local_len()];
-        let named = Fetch::new(self.row_partition(), rows, "row")?;
-        named.exports().iter().for_each(|&row| marks[row as usize] = 1);
-        self.structure.with_ghosts(marks)
+        self.structure.marks(rows)
     }
 
     fn fix(&self, fixed: &[u8], diagonal: T, columns_too: bool) -> Result<Self> {
@@ -69,5 +65,15 @@ impl<T: Scalar> Matrix<T> {
         })?;
         let rows = self.row_partition();
         zeroed.plus(|row| (fixed[row] != 0).then(|| (rows.to_global(row), diagonal.widen())))
+    }
+}
+
+impl Structure {
+    /// For each slot of a square matrix, 1 if some rank names it and otherwise 0. Collective.
+    pub(crate) fn marks(&self, rows: &[u64]) -> Result<Vec<u8>> {
+        let mut marks = vec![0; self.rows.local_len()];
+        let named = Fetch::new(&self.rows, rows, "row")?;
+        named.exports().iter().for_each(|&row| marks[row as usize] = 1);
+        self.with_ghosts(marks)
     }
 }

@@ -3,6 +3,7 @@
 mod algebra;
 mod arithmetic;
 mod compact;
+mod csr;
 mod dirichlet;
 mod extraction;
 mod hints;
@@ -11,6 +12,7 @@ mod multiplier;
 mod ordering;
 mod product;
 mod properties;
+mod recycling;
 mod rounded;
 mod structure;
 mod subset;
@@ -24,11 +26,12 @@ use biloba_core::{Result, Scalar};
 
 pub(crate) use self::algebra::{NodeRows, Numbering, Outline, rows_of};
 pub(crate) use self::compact::{Compact, Detour};
+pub use self::csr::{Csr, CsrIndex};
 pub(crate) use self::extraction::Extraction;
 pub(crate) use self::hints::{Edge, Edges, Field, Fields, Hints};
 pub(crate) use self::multiplier::Multiplier;
-pub(crate) use self::product::MatrixOp;
 pub use self::properties::{MatrixNorm, Symmetry};
+pub(crate) use self::recycling::Recycler;
 pub(crate) use self::rounded::Rounded;
 pub(crate) use self::structure::Structure;
 pub(crate) use self::subset::Subset;
@@ -36,8 +39,8 @@ use crate::{Context, Partition, Rows, narrow};
 
 /// A sparse matrix whose rows are divided among ranks. Clones are cheap handles.
 ///
-/// Build one with an [`Assembly`](crate::Assembly), or from [`Rows`]. It never changes: operations
-/// return a new one, which shares what it can. A rank keeps its rows as plain CSR, and the first
+/// Build one with an [`Assembly`](crate::Assembly) or an [`AssemblyPlan`](crate::AssemblyPlan), or
+/// from [`Rows`] or [`Csr`] arrays. It never changes: operations return a new one, which shares what it can. A rank keeps its rows as plain CSR, and the first
 /// product adds a compact copy for the device.
 #[derive(Clone)]
 #[must_use = "a matrix never changes: its operations return a new one"]
@@ -49,6 +52,7 @@ pub struct Matrix<T: Scalar> {
 
 /// A matrix's values, and what is derived from them.
 struct Values<T: Scalar> {
+    structure: Arc<Structure>,
     local: Vec<T>,
     halo: Vec<T>,
     multiplier: Mutex<Option<Multiplier>>,
@@ -71,7 +75,8 @@ impl<T: Scalar> Matrix<T> {
     }
 
     fn from_parts(structure: Arc<Structure>, local: Vec<T>, halo: Vec<T>) -> Self {
-        let values = Values { local, halo, multiplier: Mutex::new(None), adjoint: OnceLock::new() };
+        let (multiplier, adjoint) = Default::default();
+        let values = Values { structure: structure.clone(), local, halo, multiplier, adjoint };
         Self { structure, values: Arc::new(values), hints: Hints::default() }
     }
 
@@ -141,6 +146,11 @@ impl<T: Scalar> Matrix<T> {
         })
     }
 
+    /// All of it but the values.
+    pub(crate) fn structure(&self) -> &Arc<Structure> {
+        &self.structure
+    }
+
     pub(crate) fn local_entries(&self) -> usize {
         self.structure.len()
     }
@@ -157,13 +167,7 @@ impl<T: Scalar> Matrix<T> {
 
     /// Whether both have the same partitions and stored entries. Collective.
     pub(crate) fn has_pattern_of<U: Scalar>(&self, other: &Matrix<U>) -> Result<bool> {
-        let (ours, theirs) = (&*self.structure, &*other.structure);
-        let mut same = [std::ptr::eq(ours, theirs)
-            || (&ours.rows, &ours.columns) == (&theirs.rows, &theirs.columns)
-                && (&ours.local, &ours.halo) == (&theirs.local, &theirs.halo)
-                && (&ours.halo_rows, &ours.ghosts) == (&theirs.halo_rows, &theirs.ghosts)];
-        self.context().comm().all_reduce_in_place(&mut same, crate::comm::ReduceOp::Min)?;
-        Ok(same[0])
+        self.structure.is_like(&other.structure)
     }
 
     /// Calls `work` on this rank's rows, in its own columns. They must be divided alike.

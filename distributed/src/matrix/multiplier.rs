@@ -29,6 +29,7 @@ struct Blocks {
     /// In a reproducible context, what takes the place of the halo block's product.
     cut_rows: Option<CutRows>,
     neighbors: Neighbors,
+    precision: Precision,
     stored_bytes: usize,
     exports: usize,
     ghosts: usize,
@@ -54,11 +55,12 @@ struct Packed {
 }
 
 impl Multiplier {
-    /// Collective.
-    pub(super) fn new(
+    /// From the local block and the halo block. The values go where those of `old` were, which was
+    /// made for the same pattern and type, if they suit its format. Collective.
+    pub(super) fn load(
+        old: Option<Self>,
         structure: &Structure,
-        local: CsrView<'_>,
-        halo: CsrView<'_>,
+        [local, halo]: [CsrView<'_>; 2],
         precision: Precision,
     ) -> Result<Self> {
         let _step = events::step("format");
@@ -66,19 +68,36 @@ impl Multiplier {
         let halo =
             HaloView { exports: &structure.exports, rows: &structure.halo_rows, entries: halo };
         let device = context.device();
-        let cut_rows =
-            || CutRows::new(context.cpu(), local, halo, precision, &|slot| structure.column(slot));
+        let cut_rows = || {
+            let column = &|slot| structure.column(slot);
+            let make = || CutRows::new(context.cpu(), local, halo, precision, column);
+            context.is_reproducible().then(make).transpose()
+        };
+        if let Some(mut old) = old.filter(|old| old.blocks.precision == precision) {
+            let blocks = &mut old.blocks;
+            let mut reload = || {
+                if !blocks.local.reload(local)? {
+                    blocks.local = device.load_matrix(local, precision)?;
+                    blocks.stored_bytes = blocks.local.storage().bytes;
+                }
+                if !blocks.halo.reload(halo.entries)? {
+                    blocks.halo = device.load_halo(halo, precision)?;
+                }
+                cut_rows().map(|rows| blocks.cut_rows = rows)
+            };
+            return context.comm().agree(reload()).map(|()| old);
+        }
         let load = || {
-            let cut_rows = context.is_reproducible().then(cut_rows).transpose()?;
             Ok((
                 device.load_matrix(local, precision)?,
                 device.load_halo(halo, precision)?,
-                cut_rows,
+                cut_rows()?,
             ))
         };
         let (local, halo, cut_rows) = context.comm().agree(load())?;
         let blocks = Blocks {
             context: context.clone(),
+            precision,
             stored_bytes: local.storage().bytes,
             local,
             halo,

@@ -9,7 +9,7 @@ use biloba_core::{
 };
 use num_traits::{One, Zero};
 
-use super::{Matrix, Multiplier};
+use super::{Matrix, Multiplier, Values};
 use crate::Vector;
 
 impl<T: Scalar> Matrix<T> {
@@ -38,7 +38,7 @@ impl<T: Scalar> Matrix<T> {
             ..Product::new(&x.block, &mut y.block)
         };
         self.context()
-            .agree_on_kernel(self.with_multiplier(|matrix| matrix.multiply(product, None)))
+            .agree_on_kernel(self.values.with_multiplier(|matrix| matrix.multiply(product, None)))
     }
 
     /// `y = A^H x`. The first call stores the [`adjoint`](Self::adjoint). Collective.
@@ -55,11 +55,11 @@ impl<T: Scalar> Matrix<T> {
     /// Chooses the format for products now, if that is still to do, and describes this rank's.
     /// Collective.
     pub fn storage(&self) -> Result<Storage> {
-        self.with_multiplier(|matrix| Ok(matrix.storage()))
+        self.values.with_multiplier(|matrix| Ok(matrix.storage()))
     }
 
     pub(crate) fn operator(&self) -> Arc<dyn LinOp> {
-        Arc::new(MatrixOp(self.clone()))
+        self.values.clone()
     }
 
     /// The matrix rounded to `precision`, for products alone. Collective.
@@ -72,15 +72,22 @@ impl<T: Scalar> Matrix<T> {
 
     /// New products, with the values rounded to `precision`. Collective.
     pub(crate) fn multiplier_in(&self, precision: Precision) -> Result<Multiplier> {
-        let Self { structure, values, .. } = self;
-        let local = CsrView::new(&structure.local, &values.local);
-        Multiplier::new(structure, local, CsrView::new(&structure.halo, &values.halo), precision)
+        self.values.load(None, precision)
+    }
+}
+
+impl<T: Scalar> Values<T> {
+    /// See [`Multiplier::load`]. Collective.
+    pub(super) fn load(&self, old: Option<Multiplier>, precision: Precision) -> Result<Multiplier> {
+        let Self { structure, local, halo, .. } = self;
+        let blocks = [CsrView::new(&structure.local, local), CsrView::new(&structure.halo, halo)];
+        Multiplier::load(old, structure, blocks, precision)
     }
 
     fn with_multiplier<R>(&self, work: impl FnOnce(&mut Multiplier) -> Result<R>) -> Result<R> {
-        match &mut *lock(&self.values.multiplier) {
+        match &mut *lock(&self.multiplier) {
             Some(multiplier) => work(multiplier),
-            empty => work(empty.insert(self.multiplier_in(T::KIND.precision)?)),
+            empty => work(empty.insert(self.load(None, T::KIND.precision)?)),
         }
     }
 }
@@ -107,9 +114,10 @@ impl<W: WideScalar> Matrix<W> {
     }
 
     /// The products of `diag(left) A diag(right)`, stored in `precision`. `right` covers the ghost
-    /// columns too. Collective.
+    /// columns too. They take the place of `old` ones on this pattern. Collective.
     pub(crate) fn scaled_multiplier(
         &self,
+        old: Option<Multiplier>,
         left: &[W],
         right: &[W],
         precision: Precision,
@@ -119,19 +127,17 @@ impl<W: WideScalar> Matrix<W> {
         let (right, halo_right) = right.split_at(structure.local.width());
         let local = CsrView::scaled(&structure.local, &values.local, left, right);
         let halo = CsrView::scaled(&structure.halo, &values.halo, &halo_left, halo_right);
-        Multiplier::new(structure, local, halo, precision)
+        Multiplier::load(old, structure, [local, halo], precision)
     }
 }
 
-/// A matrix as solvers see it. A type of its own keeps blocks out of the public interface.
-pub(crate) struct MatrixOp<T: Scalar>(pub(crate) Matrix<T>);
-
-impl<T: Scalar> LinOp for MatrixOp<T> {
+/// A matrix as solvers see it.
+impl<T: Scalar> LinOp for Values<T> {
     fn apply(&self, x: &Block, y: &mut Block) -> Result<()> {
-        self.0.with_multiplier(|matrix| matrix.multiply(Product::new(x, y), None))
+        self.with_multiplier(|matrix| matrix.multiply(Product::new(x, y), None))
     }
 
     fn apply_with_dot(&self, x: &Block, y: &mut Block, dot: FusedDot<'_>) -> Result<()> {
-        self.0.with_multiplier(|matrix| matrix.multiply(Product::new(x, y), Some(dot)))
+        self.with_multiplier(|matrix| matrix.multiply(Product::new(x, y), Some(dot)))
     }
 }

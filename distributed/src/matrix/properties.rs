@@ -42,16 +42,14 @@ impl<T: Scalar> Matrix<T> {
     }
 
     pub(crate) fn local_diagonal(&self) -> Result<Vec<T>> {
-        let Self { structure, values, .. } = self;
-        let mut diagonal = memory::with_capacity(structure.local.height())?;
-        diagonal.extend(structure.rows.owned().enumerate().map(|(local, row)| {
-            match structure.columns.to_local(row) {
-                Some(column) => structure.local.find(local, column).map(|at| values.local[at]),
-                None => self.row(local).find(|&(column, _)| column == row).map(|(_, value)| value),
-            }
-            .unwrap_or(T::zero())
-        }));
+        let mut diagonal = memory::with_capacity(self.structure.local.height())?;
+        diagonal.extend(self.diagonal_entries());
         Ok(diagonal)
+    }
+
+    /// The entry `(i, i)` of each of this rank's rows, or zero.
+    pub(crate) fn diagonal_entries(&self) -> impl Iterator<Item = T> + '_ {
+        self.structure.diagonal().map(|at| at.map_or(T::zero(), |at| self.value(at)))
     }
 
     /// A norm, accumulated in f64. Collective.

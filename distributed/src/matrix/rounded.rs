@@ -21,7 +21,7 @@ impl Rounded {
         let unit = if largest.is_normal() { largest.log2().floor().exp2() } else { 1.0 };
         let left = vec![W::from_real(unit.recip()); a.row_partition().local_len()];
         let right = vec![W::one(); a.column_partition().local_len() + a.ghost_columns().len()];
-        let multiplier = Mutex::new(a.scaled_multiplier(&left, &right, precision)?);
+        let multiplier = Mutex::new(a.scaled_multiplier(None, &left, &right, precision)?);
         Ok(Self { multiplier, unit, entries: a.entries() })
     }
 

@@ -2,8 +2,9 @@
 
 use std::hash::BuildHasher;
 use std::ops::Range;
+use std::sync::OnceLock;
 
-use biloba_core::{Pattern, Result, ensure, memory};
+use biloba_core::{Pattern, Result, memory};
 use bytemuck::Pod;
 use rustc_hash::FxBuildHasher;
 
@@ -26,6 +27,8 @@ pub(crate) struct Structure {
     /// The local columns that other ranks need, in the order in which they are sent.
     pub(super) exports: Vec<u32>,
     pub(super) neighbors: Neighbors,
+    /// For each row, how many of its local entries come before the diagonal, once that is asked.
+    before_diagonal: OnceLock<Vec<u32>>,
 }
 
 /// One rank's rows, split.
@@ -67,12 +70,8 @@ impl Structure {
         offsets: Vec<usize>,
         indices: Vec<u64>,
     ) -> Result<(Self, Vec<usize>)> {
-        let (context, comm) = (rows.context(), rows.context().comm());
-        ensure!(
-            context.is_same(columns.context()),
-            InvalidInput,
-            "the two partitions have different contexts"
-        );
+        let comm = rows.context().comm();
+        rows.expect_same_context(columns)?;
         let (split, halo_positions) = comm.agree(split(columns, offsets, indices))?;
         Ok((Self::connect(rows, columns, split)?, halo_positions))
     }
@@ -99,6 +98,7 @@ impl Structure {
             ghosts: ghosts.into_iter().map(|(_, column)| column).collect(),
             exports: asked.iter().flatten().map(export).collect(),
             neighbors: Neighbors::new(Neighbors::segments(&asked), receives),
+            before_diagonal: OnceLock::new(),
         })
     }
 
@@ -117,6 +117,20 @@ impl Structure {
         self.local.columns().len() + self.halo.columns().len()
     }
 
+    /// Those of the local block, and of the halo block.
+    pub(crate) fn sizes(&self) -> [usize; 2] {
+        [self.local.columns().len(), self.halo.columns().len()]
+    }
+
+    /// Whether both have the same partitions and stored entries. Collective.
+    pub(crate) fn is_like(&self, other: &Self) -> Result<bool> {
+        let mut same = [std::ptr::eq(self, other)
+            || (&self.rows, &self.columns) == (&other.rows, &other.columns)
+                && (&self.local, &self.halo) == (&other.local, &other.halo)
+                && (&self.halo_rows, &self.ghosts) == (&other.halo_rows, &other.ghosts)];
+        self.rows.context().comm().all_reduce_in_place(&mut same, ReduceOp::Min).map(|()| same[0])
+    }
+
     /// A hash of this rank's pattern.
     pub(crate) fn fingerprint(&self) -> u64 {
         let blocks = [&self.local, &self.halo].map(|it| (it.width(), it.offsets(), it.columns()));
@@ -125,7 +139,7 @@ impl Structure {
 
     /// The slot and the position of each entry of a local row. Slots number the local columns and
     /// then the ghosts. Positions number the local block's entries and then the halo block's.
-    pub(super) fn row(&self, row: usize) -> impl Iterator<Item = (usize, usize)> + '_ {
+    pub(crate) fn row(&self, row: usize) -> impl Iterator<Item = (usize, usize)> + '_ {
         let (local, halo) = (self.local.columns(), self.halo.columns());
         let ghost = |at: usize| (self.local.width() + halo[at] as usize, local.len() + at);
         self.local
@@ -136,7 +150,7 @@ impl Structure {
 
     /// The global column of a slot.
     #[inline]
-    pub(super) fn column(&self, slot: usize) -> u64 {
+    pub(crate) fn column(&self, slot: usize) -> u64 {
         match slot.checked_sub(self.local.width()) {
             Some(ghost) => self.ghosts[ghost],
             None => self.columns.to_global(slot),
@@ -144,7 +158,8 @@ impl Structure {
     }
 
     /// The position of the entry in a local row and a global column, if it is stored.
-    pub(super) fn find(&self, row: usize, column: u64) -> Option<usize> {
+    #[inline]
+    pub(crate) fn find(&self, row: usize, column: u64) -> Option<usize> {
         if let Some(column) = self.columns.to_local(column) {
             return self.local.find(row, column);
         }
@@ -152,6 +167,24 @@ impl Structure {
         let ghosts = &self.halo.columns()[span.clone()];
         let found = ghosts.binary_search_by_key(&key(column), |&at| key(self.ghosts[at as usize]));
         Some(self.local.columns().len() + span.start + found.ok()?)
+    }
+
+    /// The position of the entry `(i, i)` of each local row, if it is stored.
+    pub(super) fn diagonal(&self) -> impl Iterator<Item = Option<usize>> + '_ {
+        const ELSEWHERE: u32 = u32::MAX;
+        let (rows, starts) = (|| self.rows.owned().enumerate(), self.local.offsets());
+        let before = self.before_diagonal.get_or_init(|| {
+            let local = |(row, global)| {
+                Some(self.local.find(row, self.columns.to_local(global)?)? - starts[row])
+            };
+            let mut before = Vec::with_capacity(self.local.height());
+            before.extend(rows().map(|row| local(row).map_or(ELSEWHERE, |before| before as u32)));
+            before
+        });
+        rows().zip(before).map(move |((row, global), &before)| match before {
+            ELSEWHERE => self.find(row, global),
+            before => Some(starts[row] + before as usize),
+        })
     }
 
     /// Extends a value for each local column to one for each slot. Collective.
@@ -164,6 +197,12 @@ impl Structure {
     pub(crate) fn at_ghosts<V: Pod>(&self, value: impl Fn(usize) -> V) -> Result<Vec<V>> {
         let outgoing: Vec<_> = self.exports.iter().map(|&column| value(column as usize)).collect();
         self.neighbors.swap(self.rows.context().comm(), &outgoing)
+    }
+
+    /// Names the entry at a position.
+    pub(crate) fn place_of(&self, at: usize) -> String {
+        let in_halo = at.checked_sub(self.local.columns().len());
+        in_halo.map_or_else(|| self.local_place(at), |at| self.halo_place(at))
     }
 
     /// Names an entry of the local block.

@@ -40,7 +40,7 @@ impl Subset {
         let len = self.rows.len();
         let (offsets, values) = ((0..=len).collect(), vec![T::one(); len]);
         let ones = Csr { offsets, columns: self.rows.clone(), values };
-        Matrix::from_csr(&self.partition, whole, ones, &[])
+        Matrix::from_slots(&self.partition, whole, ones, &[])
     }
 }
 
@@ -90,6 +90,6 @@ impl<T: Scalar> Matrix<T> {
         };
         let block = self.context().install(|| Csr::build(rows.rows.len(), structure.len(), fill));
         let block = self.context().comm().agree(block)?;
-        Self::from_csr(&rows.partition, &columns.partition, block, &ghosts)
+        Self::from_slots(&rows.partition, &columns.partition, block, &ghosts)
     }
 }

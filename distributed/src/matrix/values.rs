@@ -6,7 +6,6 @@ use biloba_core::{Result, Scalar, ensure, error, memory};
 
 use super::Matrix;
 use super::structure::Structure;
-use crate::Rows;
 
 impl<T: Scalar> Matrix<T> {
     /// This rank's values, row after row, each by ascending column. Not collective.
@@ -73,13 +72,16 @@ impl<T: Scalar> Matrix<T> {
         Ok(self.with_stored(self.context().comm().agree(stored)?))
     }
 
-    /// The same pattern with the values of `given`, and zeros elsewhere. Collective.
-    pub(crate) fn with_rows(&self, mut given: Rows<T>) -> Result<Self> {
+    /// The same pattern with the `(column, value)` pairs `given` for each local row, and zeros
+    /// elsewhere. Collective.
+    pub(crate) fn with_rows<R: Iterator<Item = (u64, T)>>(
+        &self,
+        given: impl Fn(usize) -> R,
+    ) -> Result<Self> {
         let rows = self.row_partition();
-        let stored = given.normalize(rows).and_then(|()| {
-            let mut stored = memory::zeros(self.structure.len())?;
+        let stored = memory::zeros(self.structure.len()).and_then(|mut stored| {
             for (local, row) in rows.owned().enumerate() {
-                for (column, value) in given.row(local) {
+                for (column, value) in given(local) {
                     let at = self.structure.find(local, column).ok_or_else(|| {
                         error!(
                             InvalidInput,

@@ -1,10 +1,7 @@
 //! The Jacobi preconditioner: one weight for each row, folded into the solver's passes.
 
 use biloba_core::sparse::RowSizes;
-use biloba_core::{
-    Block, Diagonal, LinOp, Result, Scalar, ScalarKind, WideScalar, ensure, error, memory,
-    with_scalar,
-};
+use biloba_core::{Block, Diagonal, LinOp, Result, Scalar, WideScalar, ensure, error, with_scalar};
 
 use super::{Kind, Precond, Preconditioner, Purpose};
 use crate::{Matrix, Partition, View};
@@ -23,23 +20,12 @@ impl Jacobi {
     pub fn new<W: WideScalar>(config: &Precond, a: &Matrix<W>, purpose: Purpose) -> Result<Self> {
         let default = W::KIND.with(purpose.vectors).compute();
         let kind = config.precision.map_or(default, |precision| default.with(precision));
-        Self::stored_as(kind, a, config.settings.jacobi.absolute == Some(true))
-    }
-
-    fn stored_as<W: WideScalar>(
-        kind: ScalarKind,
-        a: &Matrix<W>,
-        is_absolute: bool,
-    ) -> Result<Self> {
-        let diagonal = if is_absolute { Ok(definite_diagonal(a)?) } else { a.local_diagonal() };
-        let weights = diagonal.and_then(|diagonal| {
-            with_scalar!(kind, |S| invert::<W, S>(a.row_partition(), &diagonal))
-        });
-        Ok(Self {
-            weights: Diagonal(a.context().comm().agree(weights)?),
-            rows: a.shape().0,
-            is_absolute,
-        })
+        let (context, rows) = (a.context(), a.row_partition().local_len());
+        let weights =
+            Diagonal(context.comm().agree(Block::zeros(context.device(), kind, rows, 1))?);
+        let is_absolute = config.settings.jacobi.absolute == Some(true);
+        let mut jacobi = Self { weights, rows: a.shape().0, is_absolute };
+        jacobi.refresh(a).map(|()| jacobi)
     }
 }
 
@@ -55,7 +41,13 @@ impl LinOp for Jacobi {
 
 impl<W: WideScalar> Preconditioner<W> for Jacobi {
     fn refresh(&mut self, a: &Matrix<W>) -> Result<()> {
-        Self::stored_as(self.weights.0.kind(), a, self.is_absolute).map(|new| *self = new)
+        let (rows, weights) = (a.row_partition(), &mut self.weights.0);
+        let absolute = self.is_absolute.then(|| definite_diagonal(a)).transpose()?;
+        let inverted = with_scalar!(weights.kind(), |S| weights.edit(|weights| match absolute {
+            Some(diagonal) => invert::<W, S>(rows, diagonal.into_iter(), weights),
+            None => invert::<W, S>(rows, a.diagonal_entries(), weights),
+        }));
+        a.context().comm().agree(inverted.flatten())
     }
 
     fn view(&self) -> View {
@@ -92,12 +84,18 @@ fn definite_diagonal<W: WideScalar>(a: &Matrix<W>) -> Result<Vec<W>> {
         .collect())
 }
 
-fn invert<D: WideScalar, W: Scalar>(rows: &Partition, diagonal: &[D]) -> Result<Block> {
-    let weights = memory::collect(
-        diagonal.iter().map(|&entry| W::from_c64(D::one().divide(entry).to_c64())),
-    )?;
-    if let Some(at) = weights.iter().position(|weight| !weight.is_finite() || weight.is_zero()) {
-        let (row, entry, size) = (rows.to_global(at), diagonal[at], diagonal[at].modulus());
+fn invert<D: WideScalar, W: Scalar>(
+    rows: &Partition,
+    diagonal: impl Iterator<Item = D>,
+    weights: &mut [W],
+) -> Result<()> {
+    for (at, (weight, entry)) in weights.iter_mut().zip(diagonal).enumerate() {
+        let inverse = W::from_c64(D::one().divide(entry).to_c64());
+        if inverse.is_finite() && !inverse.is_zero() {
+            *weight = inverse;
+            continue;
+        }
+        let (row, size) = (rows.to_global(at), entry.modulus());
         let place = format!("row {row} (counting from 0)");
         ensure!(
             !entry.is_zero(),
@@ -111,5 +109,5 @@ fn invert<D: WideScalar, W: Scalar>(rows: &Partition, diagonal: &[D]) -> Result<
             W::KIND
         ));
     }
-    Block::from_slice(rows.context().device(), &weights)
+    Ok(())
 }

@@ -24,11 +24,11 @@ mod rescaled;
 mod schwarz;
 mod scratch;
 mod settings;
+mod standalone;
 
 use std::any::Any;
-use std::sync::Arc;
 
-use biloba_core::{C64, Deadline, LinOp, Precision, Result, Scalar, WideScalar, ensure};
+use biloba_core::{C64, Deadline, LinOp, Precision, Result, WideScalar, ensure};
 
 pub use self::amg::{Coarsening, Smoother};
 pub(crate) use self::config::Kind;
@@ -38,7 +38,8 @@ pub(crate) use self::field_split::constraint_rows;
 pub use self::field_split::{Schur, Split};
 use self::nested::Rebuilt;
 pub(crate) use self::pivots::Pivots;
-use crate::{Matrix, Method, Operator, View};
+pub(crate) use self::standalone::Standalone;
+use crate::{Matrix, View};
 
 /// An approximate inverse of a square matrix. It takes vectors of the precision that it was built
 /// [for](Purpose), with any number of columns, on the matrix's device. Applying it again allocates
@@ -92,36 +93,6 @@ impl Purpose {
     /// `precision`, unless the vectors are narrower.
     fn at_most(self, precision: Precision) -> Precision {
         if precision.bytes() > self.vectors.bytes() { self.vectors } else { precision }
-    }
-}
-
-impl Precond {
-    /// The preconditioner of `a` on its own, for a solver of some other operator. Collective.
-    ///
-    /// It may compute in f32, and is linear over the whole range of `T` all the same.
-    pub fn build<T: Scalar>(&self, a: &Matrix<T>) -> Result<Operator<T>> {
-        let _guard = a.context().comm().guard();
-        Method::auto().precond(self.clone()).check_on(a.context().comm())?;
-        a.expect_square("a preconditioner")?;
-        a.expect_same_hints()?;
-        // The method is unknown, and additive Schwarz suits any.
-        let mut config = self.clone();
-        config.make_schwarz_additive();
-        let purpose = Purpose {
-            vectors: T::KIND.precision,
-            symmetric: false,
-            refined: false,
-            is_in_split: false,
-            deadline: Deadline::default(),
-        };
-        Ok(match build(&config, &a.convert::<T::Wide>()?, purpose)? {
-            Some(built) => {
-                let bare: Arc<dyn LinOp> = Arc::from(built as Box<dyn LinOp>);
-                let scaled = Arc::new(rescaled::Rescaled::new(a.row_partition(), bare.clone()));
-                Operator { bare: Some(bare), ..Operator::of(a.row_partition(), scaled) }
-            }
-            None => Operator::from_fn(a.row_partition(), |x, y| y.copy_from(x)),
-        })
     }
 }
 

@@ -150,7 +150,7 @@ impl Precond {
             ensure!(
                 !method.has_outer_settings(),
                 InvalidInput,
-                "an inner solver cannot have a time limit or an order of its own"
+                "an inner solver cannot have a time limit, a guess or an order of its own"
             );
             method.check()?;
         }

@@ -3,14 +3,17 @@
 use std::sync::Mutex;
 
 use biloba_core::krylov::{Cause, Reason, Report, Stop, System};
-use biloba_core::{Block, LinOp, Result, WideScalar};
+use biloba_core::{Block, ErrorKind, LinOp, Result, WideScalar};
 
 use super::View;
 use super::diagnosis::Diagnosis;
+use super::forecast::Model;
+use super::guess::Projection;
 use super::lone_rows::LoneRows;
 use super::method::{Algorithm, Method};
 use super::penalty::{Penalties, Weighted};
 use super::planner::{Planner, is_passable};
+use super::policy::{Policy, Update};
 use super::problem::Problem;
 use super::stage::Stage;
 use super::watch::{NARROW_PATIENCE, PATIENCE, Watch};
@@ -24,6 +27,9 @@ const PENALTY_SHARE: f64 = 0.25;
 pub(super) struct Driver<W: WideScalar> {
     pub problem: Problem<W>,
     pub watch: Watch,
+    pub policy: Policy,
+    /// As it was given.
+    method: Method,
     stop: Stop,
     planner: Planner<W>,
     /// One that was reached stays for later solves.
@@ -32,7 +38,9 @@ pub(super) struct Driver<W: WideScalar> {
     chooses: [bool; 2],
     /// Those to solve before iterating, once their signs have been in the way.
     lone_rows: Option<LoneRows>,
+    /// They are taken out during a solve.
     penalties: Option<Penalties>,
+    projection: Option<Projection>,
     diagnosis: Option<Diagnosis>,
     projected: Mutex<Option<Block>>,
 }
@@ -52,7 +60,12 @@ impl<W: WideScalar> Driver<W> {
     pub fn new(method: &Method, problem: Problem<W>) -> Result<Self> {
         let (planner, stage) = Planner::start(method, &problem, true)?;
         let stop = method.stop(problem.vectors);
+        let mut penalties = Penalties::new(problem.rows.context());
+        penalties.find(problem.matrix.as_ref())?;
         Ok(Self {
+            policy: Policy::default(),
+            method: method.clone(),
+            projection: None,
             watch: Watch::new(
                 problem.rows.context().comm(),
                 method.max_seconds,
@@ -63,7 +76,7 @@ impl<W: WideScalar> Driver<W> {
             stage,
             chooses: [method.solver == Algorithm::Auto, method.precond.kind == Kind::Auto],
             lone_rows: None,
-            penalties: problem.matrix.as_ref().map_or(Ok(None), Penalties::of)?,
+            penalties: Some(penalties),
             diagnosis: None,
             projected: Mutex::default(),
             problem,
@@ -74,7 +87,18 @@ impl<W: WideScalar> Driver<W> {
     pub fn solve(&mut self, exact: Option<&dyn LinOp>, b: &Block, x: &mut Block) -> Result<Report> {
         self.watch.begin_solve()?;
         x.expect_columns(b)?;
-        let (a, mut penalties) = (self.problem.a.clone(), self.penalties.take());
+        let (a, solutions) = (self.problem.a.clone(), self.method.projected_guess.unwrap_or(0));
+        if self.projection.is_none() && solutions > 0 && b.columns() == 1 {
+            self.projection = Some(Projection::new(self.problem.rows.context(), x, solutions)?);
+        }
+        let is_definite = self.stage.method.solver.needs_symmetry()
+            && self.stage.method.solver != Algorithm::Minres;
+        let is_single = |_: &&mut Projection| b.columns() == 1;
+        self.projection
+            .iter_mut()
+            .filter(is_single)
+            .try_for_each(|it| it.guess(&*a, is_definite, b, x))?;
+        let mut penalties = self.penalties.take();
         let goal = Goal { exact: exact.unwrap_or(&*a), b, stop: self.stop, is_weighted: false };
         let report = match &mut penalties {
             Some(penalties) => self.reach_beside(penalties, goal, x),
@@ -82,6 +106,9 @@ impl<W: WideScalar> Driver<W> {
         };
         self.penalties = penalties;
         self.planner.end_solve();
+        if report.as_ref().is_ok_and(Report::converged) {
+            self.projection.iter_mut().filter(is_single).try_for_each(|it| it.record(b, x))?;
+        }
         report
     }
 
@@ -132,8 +159,18 @@ impl<W: WideScalar> Driver<W> {
             let own = report.iterations;
             spent += own;
             report.iterations = spent;
+            if report.converged() {
+                let gain =
+                    self.stage.engine.first_residual / report.true_residual.max(f64::EPSILON);
+                self.policy.observe(own, gain.log10());
+            }
             if report.converged() || self.watch.ended.is_some() {
                 return Ok(report);
+            }
+            let is_lost = report.cause.is_some() || report.reason == Reason::MaxIterations;
+            if let Some(update) = self.policy.next().filter(|_| !is_lost) {
+                self.renew(update)?;
+                continue;
             }
             report.cause = self.obstruction(goal)?.or(report.cause);
             if report.cause.is_some() {
@@ -189,7 +226,10 @@ impl<W: WideScalar> Driver<W> {
             self.planner.notes.push(ending);
         }
         match self.planner.next_stage(&self.problem, self.watch.deadline) {
-            Ok(stage) => self.stage = stage,
+            Ok(stage) => {
+                self.stage = stage;
+                self.policy.forget();
+            }
             Err(error) if !is_passable(error.kind()) => return Err(error),
             Err(_) if self.problem.has_passed(self.watch.deadline) => {
                 report.reason = Reason::TimeLimit
@@ -219,11 +259,12 @@ impl<W: WideScalar> Driver<W> {
         };
         narrow.widen(source)?;
         stage.engine.forget();
+        self.policy.forget();
         Ok(Some("the preconditioner was rebuilt in f64"))
     }
 
     fn run_stage(&mut self, goal: Goal<'_>, spent: usize, x: &mut Block) -> Result<Report> {
-        let Self { problem, stage, watch, planner, .. } = self;
+        let Self { problem, stage, watch, planner, policy, .. } = self;
         let Stage { method, preconditioner, values, engine } = stage;
         if let Some(rows) = self.lone_rows.as_ref().filter(|_| !goal.is_weighted) {
             problem.rows.context().agree_on_kernel(rows.solve(goal.b, x))?;
@@ -247,6 +288,11 @@ impl<W: WideScalar> Driver<W> {
 
         let observe = &mut |iteration, residual| {
             watch.observe(spent + iteration, residual).or_else(|| {
+                if policy.next().is_some() {
+                    let run = watch.latest_run();
+                    let digits = (run[0] / residual).log10();
+                    return policy.is_overdue(run.len(), digits).then_some(Reason::Stagnated);
+                }
                 let progress = (spent + iteration, watch.latest_run());
                 let gives_way = planner.review(
                     (problem, method),
@@ -262,21 +308,53 @@ impl<W: WideScalar> Driver<W> {
         engine.solve(system, stop, observe, goal.b, x)
     }
 
-    /// Follows a change of `problem`. Collective.
-    pub fn update(&mut self, refresh: bool) -> Result<()> {
+    /// Follows a change of `problem`, as `chosen` or else as the policy chooses. Collective.
+    pub fn update(&mut self, chosen: Option<Update>) -> Result<Update> {
         // What was learnt of the spectrum and of the values is out of date.
         self.stage.engine.forget();
         self.planner.end_solve();
         self.diagnosis = None;
         let a = self.problem.matrix.as_ref();
-        self.penalties = a.map_or(Ok(None), Penalties::of)?;
+        self.penalties.iter_mut().try_for_each(|penalties| penalties.find(a))?;
         if self.lone_rows.is_some() {
             self.lone_rows = a.map_or(Ok(None), LoneRows::of_another_sign)?;
         }
-        match (&mut self.stage.preconditioner, self.problem.source()) {
-            (Some(built), Some(source)) if refresh => built.refresh(source),
-            _ => Ok(()),
+        let Stage { method, preconditioner, values, .. } = &self.stage;
+        let model = a.filter(|_| chosen.is_none() && preconditioner.is_some()).map(Model::of);
+        let prices = model.transpose()?.map(|model| model.prices(method, *values));
+        self.policy.age(prices);
+        self.renew(chosen.or(prices.map(|it| self.policy.choose(it))).unwrap_or(Update::Kept))
+    }
+
+    /// Does this with the preconditioner, or more if it must and may. Collective.
+    fn renew(&mut self, update: Update) -> Result<Update> {
+        let (problem, stage) = (&self.problem, &mut self.stage);
+        match (update, &mut stage.preconditioner, problem.source()) {
+            (Update::Refreshed, Some(built), Some(source)) => {
+                stage.engine.forget();
+                let may_replan = self.chooses[1] && self.policy.next().is_some();
+                match built.refresh(source) {
+                    Err(error) if may_replan && error.kind() == ErrorKind::Numerical => {
+                        return self.renew(Update::Rebuilt);
+                    }
+                    outcome => outcome?,
+                }
+            }
+            (Update::Rebuilt, ..) => {
+                (self.planner, *stage) = Planner::start(&self.method, problem, true)?
+            }
+            _ => {}
         }
+        self.policy.note(update);
+        Ok(update)
+    }
+
+    /// Collective.
+    pub fn set_tolerances(&mut self, rtol: f64, atol: f64, max_iters: usize) -> Result<()> {
+        let method = self.method.clone().rtol(rtol).atol(atol).max_iters(max_iters);
+        method.check_on(self.problem.rows.context().comm())?;
+        (self.stop, self.method) = (method.stop(self.problem.vectors), method);
+        Ok(())
     }
 
     pub fn pivots(&self) -> Pivots {
@@ -284,11 +362,14 @@ impl<W: WideScalar> Driver<W> {
     }
 
     pub fn view(&self) -> View {
-        let mut view = self.stage.method.view(self.problem.vectors);
+        let Method { rtol, atol, max_iters, .. } = self.method;
+        let mut view = Method { rtol, atol, max_iters, ..self.stage.method.clone() }
+            .view(self.problem.vectors);
         view.notes.extend(self.planner.notes.iter().cloned());
         let null_vectors = self.problem.null_space.iter().map(|basis| basis.vectors.columns());
         view.notes.extend(null_vectors.map(|count| format!("a null space of dimension {count}")));
-        let penalties = self.penalties.iter();
+        view.notes.extend(self.policy.has_acted().then(|| self.policy.to_string()));
+        let penalties = self.penalties.iter().filter(|it| it.exist());
         view.notes.extend(
             penalties.map(|_| "penalty rows, without which the tolerance must be met too".into()),
         );

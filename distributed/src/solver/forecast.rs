@@ -5,6 +5,7 @@ use biloba_core::factor::Cost;
 use biloba_core::{Precision, Result, WideScalar};
 
 use super::method::{Algorithm, Method};
+use super::policy::Prices;
 use crate::comm::ReduceOp;
 use crate::context::ROOT;
 use crate::precond::Kind;
@@ -22,6 +23,10 @@ const VALUE: f64 = 1.5e-9;
 const MULTIGRID_ENTRY: f64 = 80e-9;
 const ILUT_ENTRY: f64 = 1e-6;
 const ANALYSIS_ENTRY: f64 = 200e-9;
+
+/// Likewise in factoring with no fill, and the share of multigrid's set-up that a refresh repeats.
+const FACTOR_ENTRY: f64 = 15e-9;
+const REFRESH_SHARE: f64 = 0.35;
 
 /// Of dense products in f64, and for each byte of the factors in making and applying them.
 const FLOP: f64 = 35e-12;
@@ -83,6 +88,27 @@ impl Model {
             _ => MULTIGRID_ENTRY,
         };
         entry * self.entries / self.cores
+    }
+
+    /// Of bringing up to date a preconditioner that stores so many `values`.
+    pub fn prices(self, method: &Method, values: u64) -> Prices {
+        let (precond, each) = (&method.precond, self.iteration(method, values));
+        let is_complete = precond.any(&|part| part.kind.is_gathered() || part.kind == Kind::Mumps);
+        let has_levels = precond.has(&[Kind::Amg, Kind::Ams, Kind::FieldSplit]);
+        let refresh = match precond.kind {
+            Kind::None | Kind::Jacobi => ROW * self.rows / self.cores,
+            // The flops of a mesh's factors are a few times the square of their mean row, for each row.
+            _ if is_complete => {
+                let values = values as f64;
+                FLOP * 2.0 * values * values / self.rows / self.node_cores
+                    + 4.0 * FACTOR_BYTE * values
+            }
+            _ if precond.has(&[Kind::Ilut]) => self.set_up(Kind::Ilut),
+            _ if has_levels => REFRESH_SHARE * self.set_up(Kind::Amg),
+            _ => FACTOR_ENTRY * self.entries / self.cores,
+        };
+        let rebuild = has_levels.then(|| refresh + (1.0 - REFRESH_SHARE) * self.set_up(Kind::Amg));
+        Prices { refresh: refresh / each, rebuild: rebuild.map(|seconds| seconds / each) }
     }
 
     pub fn analysis(self) -> f64 {

@@ -8,6 +8,7 @@ use biloba_core::{Error, Precision, Result, Scalar, ensure, parse_name};
 use serde::{Deserialize, Serialize};
 use strum::VariantArray;
 
+use super::guess::MOST_SOLUTIONS;
 use super::{Solver, config};
 use crate::{Matrix, Operator, Precond};
 
@@ -27,6 +28,7 @@ pub struct Method {
     pub(crate) max_iters: Option<usize>,
     pub(super) max_seconds: Option<f64>,
     pub(super) reorder: Option<bool>,
+    pub(super) projected_guess: Option<usize>,
     pub(super) restart: Option<usize>,
     #[serde(deserialize_with = "config::some_in_any_case")]
     pub(super) basis_precision: Option<Precision>,
@@ -146,6 +148,14 @@ impl Method {
         Self { reorder: Some(reorder), ..self }
     }
 
+    /// Starts each solve from the best combination of the last so many `solutions`,
+    /// in place of the `x` given. It suits systems that change smoothly, and applies to one
+    /// right-hand side at a time. Each solution, of at most 30, costs two vectors and a product. The
+    /// default is 0.
+    pub fn projected_guess(self, solutions: usize) -> Self {
+        Self { projected_guess: Some(config::storable(solutions)), ..self }
+    }
+
     /// The iterations between restarts of GMRES, FGMRES or GCR. The default is 30, and 100 around a
     /// field split.
     pub fn restart(self, iterations: usize) -> Self {
@@ -208,12 +218,26 @@ impl Method {
     /// An error for a setting that is out of range or out of place, at any depth. Building checks
     /// this too. Not collective.
     pub fn check(&self) -> Result<()> {
-        const COMMON: &[&str] =
-            &["solver", "rtol", "atol", "max_iters", "max_seconds", "reorder", "precond"];
+        const COMMON: &[&str] = &[
+            "solver",
+            "rtol",
+            "atol",
+            "max_iters",
+            "max_seconds",
+            "reorder",
+            "projected_guess",
+            "precond",
+        ];
         config::expect_only(self, self.solver, &[COMMON, self.solver.settings()])?;
         let sizes = [("rtol", self.rtol), ("atol", self.atol), ("max_seconds", self.max_seconds)];
         config::expect_sizes(&sizes)?;
         config::expect_counts(&[("restart", self.restart), ("shadows", self.shadows)], 1000)?;
+        let solutions = self.projected_guess.unwrap_or(0);
+        ensure!(
+            solutions <= MOST_SOLUTIONS,
+            InvalidInput,
+            "projected_guess must be from 0 to {MOST_SOLUTIONS}, but is {solutions}"
+        );
         if let Some([least, greatest]) = self.spectrum {
             ensure!(
                 least <= greatest

@@ -5,12 +5,14 @@ mod diagnosis;
 mod driver;
 mod facts;
 mod forecast;
+mod guess;
 mod iteration;
 mod lone_rows;
 mod method;
 mod penalty;
 mod plan;
 mod planner;
+mod policy;
 mod problem;
 mod ranks;
 mod reordered;
@@ -30,12 +32,14 @@ use biloba_core::{Block, LinOp, Result, Scalar, ensure, error};
 use self::driver::Driver;
 pub(crate) use self::method::Algorithm;
 pub use self::method::Method;
+pub use self::policy::Update;
 use self::problem::Problem;
 use self::reordered::Reordered;
 pub(crate) use self::stage::{first_stage, first_that_builds};
 pub use self::view::View;
 pub use self::watch::Progress;
 use crate::null_space::Basis;
+use crate::vector::with_slices;
 use crate::{Matrix, NullSpace, Operator, Partition, Vector};
 
 const OTHER_PATTERN: &str = "the new matrix lacks the pattern that the solver was built for";
@@ -56,6 +60,13 @@ pub struct Solver<T: Scalar> {
 pub struct Attempt {
     /// How it ended.
     pub report: Report,
+}
+
+impl Attempt {
+    fn converged(self) -> Result<Report> {
+        ensure!(self.report.converged(), NotConverged, "{}", self.report);
+        Ok(self.report)
+    }
 }
 
 impl<T: Scalar> Solver<T> {
@@ -83,7 +94,7 @@ impl<T: Scalar> Solver<T> {
                 ));
             }
         };
-        let (mut a, mut preconditioner) = (a, preconditioner.map(|it| it.bare.unwrap_or(it.op)));
+        let (mut a, mut preconditioner) = (a, preconditioner.map(Operator::into_bare));
         if let Some(order) = &reordered {
             a = Operator::from(&order.matrix(&order.original)?);
             preconditioner =
@@ -110,15 +121,30 @@ impl<T: Scalar> Solver<T> {
     /// `x` is then finite. Unless a limit or the callback ended the solve, it is no worse than the
     /// guess.
     pub fn solve(&mut self, b: &Vector<T>, x: &mut Vector<T>) -> Result<Report> {
-        let Attempt { report } = self.try_solve(b, x)?;
-        ensure!(report.converged(), NotConverged, "{report}");
-        Ok(report)
+        self.try_solve(b, x)?.converged()
     }
 
     /// As [`solve`](Self::solve), but only the report says whether it converged. Collective.
     pub fn try_solve(&mut self, b: &Vector<T>, x: &mut Vector<T>) -> Result<Attempt> {
         self.partition().expect(b.partition(), "the right-hand side")?;
         self.run(None, &b.block, x)
+    }
+
+    /// As [`solve`](Self::solve), from and into this rank's part of the application's own arrays, of
+    /// one column each. On the CPU they are not copied. Collective.
+    pub fn solve_slices(&mut self, b: &[T], x: &mut [T]) -> Result<Report> {
+        self.try_solve_slices(b, x)?.converged()
+    }
+
+    /// As [`solve_slices`](Self::solve_slices), but only the report says whether it converged.
+    /// Collective.
+    pub fn try_solve_slices(&mut self, b: &[T], x: &mut [T]) -> Result<Attempt> {
+        with_slices(
+            &self.partition().clone(),
+            ["the right-hand side", "the solution"],
+            (b, x),
+            |b, x| self.try_solve(b, x),
+        )
     }
 
     /// As [`try_solve`](Self::try_solve), where this solver's matrix is a rounded copy of `exact`:
@@ -132,11 +158,11 @@ impl<T: Scalar> Solver<T> {
         exact.expect_square("a solver")?;
         self.partition().expect(exact.row_partition(), "the exact matrix")?;
         self.partition().expect(b.partition(), "the right-hand side")?;
-        let op = crate::matrix::MatrixOp(exact.clone());
+        let op = exact.operator();
         match &self.reordered {
-            None => self.run(Some(&op), &b.block, x),
+            None => self.run(Some(&*op), &b.block, x),
             Some(order) if order.is_original(exact) => self.run(None, &b.block, x),
-            Some(order) => self.run(Some(&order.operator(&op)), &b.block, x),
+            Some(order) => self.run(Some(&order.operator(&*op)), &b.block, x),
         }
     }
 
@@ -168,27 +194,48 @@ impl<T: Scalar> Solver<T> {
             a.matrix.as_ref().map(|a| a.storage().and_then(|_| a.convert())).transpose()?;
         (problem.separate, problem.matrix, problem.a) = (Some(separate), matrix, a.op);
         problem.null_space = null_space_of(a.null_space, Some(source));
-        self.driver.update(true)
+        self.driver.update(Some(Update::Refreshed)).map(drop)
     }
 
     /// Solves with `a` from now on, and keeps the preconditioner as it is. `a` has the pattern of
     /// the matrix before it, and brings its own null space, if any. Collective.
     pub fn set_matrix(&mut self, a: &Matrix<T>) -> Result<()> {
-        self.replace(a, false)
+        self.replace(a, Some(Update::Kept)).map(drop)
     }
 
     /// As [`set_matrix`](Self::set_matrix), and brings the preconditioner up to date, reusing all
     /// that depends on the pattern alone. After a failure, refresh again before solving, since the
     /// old preconditioner may have made room for the new. Collective.
     pub fn refresh(&mut self, a: &Matrix<T>) -> Result<()> {
-        self.replace(a, true)
+        self.replace(a, Some(Update::Refreshed)).map(drop)
     }
 
-    fn replace(&mut self, a: &Matrix<T>, refresh: bool) -> Result<()> {
+    /// As [`set_matrix`](Self::set_matrix), and builds the preconditioner anew, with all that `auto`
+    /// chose. After a failure the old one stays. Collective.
+    pub fn rebuild(&mut self, a: &Matrix<T>) -> Result<()> {
+        self.replace(a, Some(Update::Rebuilt)).map(drop)
+    }
+
+    /// As [`set_matrix`](Self::set_matrix), and keeps, refreshes or rebuilds the preconditioner,
+    /// whichever the iterations of earlier solves say is cheapest. Collective.
+    ///
+    /// A solve that then falls far behind renews the preconditioner on its way, as
+    /// [`last_update`](Self::last_update) tells.
+    pub fn update(&mut self, a: &Matrix<T>) -> Result<Update> {
+        self.replace(a, None)
+    }
+
+    /// What became of the preconditioner in the last [`update`](Self::update) and the solves since,
+    /// if that is how the matrix was given. Not collective.
+    pub fn last_update(&self) -> Option<Update> {
+        self.driver.policy.latest
+    }
+
+    fn replace(&mut self, a: &Matrix<T>, chosen: Option<Update>) -> Result<Update> {
         let _event = a.context().begin(Activity::SetUp);
         let problem = &mut self.driver.problem;
         ensure!(
-            !refresh || problem.separate.is_none(),
+            chosen == Some(Update::Kept) || problem.separate.is_none(),
             InvalidInput,
             "the preconditioner is built from a separate matrix: use `refresh_from`"
         );
@@ -207,7 +254,14 @@ impl<T: Scalar> Solver<T> {
         self.reordered.iter_mut().for_each(|order| order.original = given.clone());
         problem.null_space = a.null_space().map(|null_space| null_space.0);
         (problem.a, problem.matrix) = (a.operator(), Some(wide));
-        self.driver.update(refresh)
+        self.driver.update(chosen)
+    }
+
+    /// From now on it stops as if the method had been given these [`rtol`](Method::rtol),
+    /// [`atol`](Method::atol) and [`max_iters`](Method::max_iters), as an inexact Newton method
+    /// needs. Collective.
+    pub fn set_tolerances(&mut self, rtol: f64, atol: f64, max_iters: usize) -> Result<()> {
+        self.driver.set_tolerances(rtol, atol, max_iters)
     }
 
     /// Calls `callback` after each iteration. If it breaks on any rank, the solve ends on all, as

@@ -3,8 +3,8 @@
 //! They swell `|b|` until any residual of the other rows passes the tolerance. So the tolerance must
 //! also be met with those rows scaled down to the size of the rest.
 
-use biloba_core::sparse::is_lone;
-use biloba_core::{Block, Column, LinOp, Operand, Result, ScaledSquares, Step, WideScalar};
+use arrayvec::ArrayVec;
+use biloba_core::{Block, Column, LinOp, Operand, Result, ScaledSquares, Step, WideScalar, memory};
 
 use crate::comm::ReduceOp;
 use crate::{Context, Matrix};
@@ -16,73 +16,109 @@ const GAP: usize = 10;
 const HIDDEN: f64 = 0.1;
 
 const EXPONENTS: usize = 1 << 11;
+const MOST_CLASSES: usize = EXPONENTS.div_ceil(GAP);
 
 pub(super) struct Penalties {
     context: Context,
+    /// Of each row's diagonal entry.
+    exponents: Vec<u16>,
     /// The weight of each row. Each scales down one more size of penalty, the last of them all.
     weights: Vec<Block>,
     /// Room for a weighted `b`.
     room: Option<Block>,
 }
 
-fn exponent<W: WideScalar>(value: W) -> usize {
-    (value.modulus().to_bits() >> 52) as usize % EXPONENTS
-}
-
 impl Penalties {
-    /// `None` if there are none. Collective.
-    pub fn of<W: WideScalar>(a: &Matrix<W>) -> Result<Option<Self>> {
-        let (context, comm) = (a.context(), a.context().comm());
-        let diagonal = comm.agree(a.local_diagonal())?;
-        let mut seen = [false; EXPONENTS];
-        diagonal.iter().for_each(|&entry| seen[exponent(entry)] = true);
-        comm.all_reduce_in_place(&mut seen, ReduceOp::Max)?;
-        let seen: Vec<_> = (1..EXPONENTS - 1).filter(|&exponent| seen[exponent]).collect();
+    /// None so far.
+    pub fn new(context: &Context) -> Self {
+        Self { context: context.clone(), exponents: Vec::new(), weights: Vec::new(), room: None }
+    }
+
+    pub fn exist(&self) -> bool {
+        !self.weights.is_empty()
+    }
+
+    /// Finds those of `a`, in the memory that it has for those of the matrix before. Collective.
+    pub fn find<W: WideScalar>(&mut self, a: Option<&Matrix<W>>) -> Result<()> {
+        let Some(a) = a else {
+            self.weights.clear();
+            return Ok(());
+        };
+        let (context, comm, height) =
+            (a.context(), a.context().comm(), a.row_partition().local_len());
+        self.exponents.clear();
+        comm.agree(memory::reserve(&mut self.exponents, height))?;
+        let exponent = |entry: W| ((entry.modulus().to_bits() >> 52) as usize % EXPONENTS) as u16;
+        self.exponents.extend(a.diagonal_entries().map(exponent));
+        let exponents = || self.exponents.iter().map(|&exponent| usize::from(exponent));
+        // For each exponent, whether a row has it, and whether one that couples to others.
+        let mut seen = [[false; 2]; EXPONENTS];
+        for (row, exponent) in exponents().enumerate() {
+            if exponent > 0 && !seen[exponent][1] {
+                seen[exponent] =
+                    [true, a.slots(row).any(|(slot, value)| slot != row && !value.is_zero())];
+            }
+        }
+        comm.all_reduce_in_place(seen.as_flattened_mut(), ReduceOp::Max)?;
         // The greatest exponent of each class of rows.
-        let tops: Vec<_> = seen
-            .chunk_by(|low, high| high - low < GAP)
-            .map(|class| class[class.len() - 1])
-            .collect();
-        if tops.len() < 2 {
-            return Ok(None);
+        let mut tops = ArrayVec::<usize, MOST_CLASSES>::new();
+        for exponent in (1..EXPONENTS - 1).filter(|&exponent| seen[exponent][0]) {
+            match tops.last_mut() {
+                Some(top) if exponent - *top < GAP => *top = exponent,
+                _ => tops.push(exponent),
+            }
         }
         let class_of =
-            |entry: W| tops.partition_point(|&top| top < exponent(entry)).min(tops.len() - 1);
+            |exponent: usize| tops.partition_point(|&top| top < exponent).min(tops.len() - 1);
+        let lightest = (1..EXPONENTS - 1).find(|&exponent| seen[exponent][1]).map(class_of);
+        let Some(lightest) = lightest.filter(|&class| class + 1 < tops.len()) else {
+            self.weights.clear();
+            return Ok(());
+        };
 
         // A field in other units, or a stiff inclusion, has rows that add up to about nothing.
-        let (rows, mut counts) = (a.own_rows()?.rows, vec![[0u64; 3]; tops.len()]);
-        for (row, &entry) in diagonal.iter().enumerate().filter(|(_, entry)| !entry.is_zero()) {
-            let sum: W = rows.row(row).1.iter().copied().sum();
-            let traits =
-                [true, !is_lone(row, rows.row(row)), sum.modulus() >= 0.5 * entry.modulus()];
-            counts[class_of(entry)]
-                .iter_mut()
-                .zip(traits)
-                .for_each(|(count, holds)| *count += u64::from(holds));
+        let mut counts = [[0u64; 2]; MOST_CLASSES];
+        for (row, exponent) in
+            exponents().enumerate().filter(|&(_, exponent)| exponent > tops[lightest])
+        {
+            let entry = a
+                .slots(row)
+                .find(|&(slot, _)| slot == row)
+                .map_or(0.0, |(_, entry)| entry.modulus());
+            let sum = context.total(a.slots(row).map(|(_, value)| value));
+            let [rows, heavy] = &mut counts[class_of(exponent)];
+            (*rows, *heavy) = (*rows + 1, *heavy + u64::from(sum.modulus() >= 0.5 * entry));
         }
-        comm.all_reduce_in_place(counts.as_flattened_mut(), ReduceOp::Sum)?;
-        let lightest = counts.iter().position(|&[_, coupled, _]| coupled > 0).unwrap_or(tops.len());
-        let is_penalty =
-            |&class: &usize| class > lightest && 2 * counts[class][2] > counts[class][0];
-        let first = (0..tops.len()).rev().take_while(is_penalty).last().unwrap_or(tops.len());
+        comm.all_reduce_in_place(counts[..tops.len()].as_flattened_mut(), ReduceOp::Sum)?;
+        let is_penalty = |&class: &usize| 2 * counts[class][1] > counts[class][0];
+        let levels = (lightest + 1..tops.len()).rev().take_while(is_penalty).count();
 
-        let down_to = |class: usize| {
-            let factor = |&top: &usize| {
-                W::from_real(2f64.powi((tops[class] as i32 - top as i32).clamp(-1000, 0)))
-            };
-            let factors: Vec<_> = tops.iter().map(factor).collect();
-            let weights: Vec<_> = diagonal.iter().map(|&entry| factors[class_of(entry)]).collect();
-            Block::from_slice(context.device(), &weights)
-        };
-        let weights: Vec<_> =
-            comm.agree((first - 1..tops.len() - 1).rev().map(down_to).collect())?;
-        Ok((!weights.is_empty()).then(|| Self { context: context.clone(), weights, room: None }))
+        self.weights.truncate(levels);
+        let weigh = (0..levels).try_for_each(|level| {
+            if self.weights.len() == level {
+                self.weights.push(Block::zeros(context.device(), W::KIND, height, 1)?);
+            }
+            let down_to = tops[tops.len() - 2 - level];
+            let factor =
+                |top: usize| W::from_real(2f64.powi((down_to as i32 - top as i32).clamp(-1000, 0)));
+            let factors: ArrayVec<_, MOST_CLASSES> = tops.iter().copied().map(factor).collect();
+            self.weights[level].edit(|weights| {
+                weights
+                    .iter_mut()
+                    .zip(exponents())
+                    .for_each(|(weight, it)| *weight = factors[class_of(it)]);
+            })
+        });
+        comm.agree(weigh).inspect_err(|_| self.weights.clear())
     }
 
     /// How many sizes of penalty there are, if they dominate some column of `b`, or else zero.
     /// Collective.
     pub fn levels_hiding(&mut self, b: &Block) -> Result<usize> {
         let (levels, context) = (self.weights.len(), self.context.clone());
+        if levels == 0 {
+            return Ok(0);
+        }
         let (_, weighted) = self.weigh(levels - 1, b)?;
         let mut hides = false;
         for j in 0..b.columns() {

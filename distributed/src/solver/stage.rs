@@ -82,6 +82,7 @@ impl Method {
             (stop.atol > 0.0).then(|| format!("atol {:e}", stop.atol)),
             Some(format!("at most {} iterations", stop.max_iterations)),
             self.max_seconds.map(|seconds| format!("at most {seconds} s")),
+            self.projected_guess.map(|count| format!("a guess from {count} solutions")),
             self.restart.map(|restart| format!("restart {restart}")),
             self.basis_precision.map(|precision| format!("basis in {precision}")),
             self.shadows.map(|shadows| format!("{shadows} shadow vectors")),
@@ -92,6 +93,6 @@ impl Method {
     }
 
     pub(crate) fn has_outer_settings(&self) -> bool {
-        self.max_seconds.is_some() || self.reorder.is_some()
+        self.max_seconds.is_some() || self.reorder.is_some() || self.projected_guess.is_some()
     }
 }

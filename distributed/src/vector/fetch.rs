@@ -76,6 +76,26 @@ impl Fetch {
         Ok(self.arrivals.iter().map(|&at| arrived[at as usize]).collect())
     }
 
+    /// As [`get`](Self::get), into as many `values` as there is room for. `room` has a place for each
+    /// export and each wanted row. Collective, and it allocates nothing.
+    pub fn get_into<V: Pod>(&mut self, own: &[V], room: &mut [V], values: &mut [V]) -> Result<()> {
+        let (outgoing, arrived) = room.split_at_mut(self.exports.len());
+        outgoing.iter_mut().zip(&self.exports).for_each(|(value, &row)| *value = own[row as usize]);
+        let (comm, bytes) = (self.context.comm(), size_of::<V>());
+        self.outward.exchange(
+            comm,
+            bytes,
+            memory::cast(outgoing),
+            memory::cast_mut(arrived),
+            || (),
+        )?;
+        values
+            .iter_mut()
+            .zip(&self.arrivals)
+            .for_each(|(value, &at)| *value = arrived[at as usize]);
+        Ok(())
+    }
+
     /// Sends a value for each wanted row to its owner, and returns one for each of the
     /// [`exports`](Self::exports). Collective.
     pub fn put<V: Pod>(&self, values: impl IntoIterator<Item = V>) -> Result<Vec<V>> {

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::fmt;
 
-use biloba_core::{Result, Scalar, ensure};
+use biloba_core::{Result, Scalar, ensure, memory};
 
 use super::{Fetch, Vector};
 use crate::{Partition, narrow};
@@ -18,6 +18,8 @@ pub struct Ghosts {
     plan: Fetch,
     /// The positions of the plan's exports, by ascending row.
     by_row: Vec<usize>,
+    /// For the messages of `fetch_into`, aligned for any scalar.
+    room: Vec<u64>,
 }
 
 impl Ghosts {
@@ -26,7 +28,7 @@ impl Ghosts {
         let plan = Fetch::new(partition, rows, "row")?;
         let mut by_row: Vec<_> = (0..plan.exports().len()).collect();
         by_row.sort_by_key(|&at| plan.exports()[at]);
-        Ok(Self { partition: partition.clone(), plan, by_row })
+        Ok(Self { partition: partition.clone(), plan, by_row, room: Vec::new() })
     }
 
     /// The values of `vector` at the rows. Collective.
@@ -38,6 +40,33 @@ impl Ghosts {
             values.extend(self.plan.get(|row| own[column * height + row])?);
         }
         Ok(values)
+    }
+
+    /// As [`fetch`](Self::fetch), into `values`. On the CPU it allocates only the first time.
+    /// Collective.
+    pub fn fetch_into<T: Scalar>(&mut self, vector: &Vector<T>, values: &mut [T]) -> Result<()> {
+        self.partition.expect(vector.partition(), "the vector")?;
+        let (len, height) = (self.plan.len(), self.partition.local_len());
+        let bytes = (len + self.plan.exports().len()) * size_of::<T>();
+        let mut prepare = || {
+            let (given, wanted) = (values.len(), len * vector.columns());
+            ensure!(
+                given == wanted,
+                InvalidInput,
+                "there is room for {given} values of {wanted} ghosts"
+            );
+            if size_of_val(&self.room[..]) < bytes {
+                self.room = memory::zeros(bytes.div_ceil(size_of::<u64>()))?;
+            }
+            Ok(())
+        };
+        self.partition.context().comm().agree(prepare())?;
+        let (own, room) =
+            (vector.on_host()?, &mut memory::cast_mut::<_, u8>(&mut self.room)[..bytes]);
+        (0..vector.columns()).try_for_each(|column| {
+            let (own, values) = (&own[column * height..], &mut values[column * len..][..len]);
+            self.plan.get_into(own, memory::cast_mut(room), values)
+        })
     }
 
     /// Adds `values` to `vector` at the rows. What meets at one entry is summed wide and rounded

@@ -1,9 +1,11 @@
 //! Distributed vectors.
 
+mod dense;
 mod exchange;
 mod fetch;
 mod ghosts;
 mod reductions;
+mod view;
 
 use std::fmt;
 use std::marker::PhantomData;
@@ -13,6 +15,8 @@ use biloba_core::{Block, C64, Result, Scalar, ensure};
 pub(crate) use self::fetch::{Fetch, values_at};
 pub use self::ghosts::Ghosts;
 pub use self::reductions::Norm;
+pub(crate) use self::view::with_slices;
+pub use self::view::{ColumnView, ColumnViewMut};
 use crate::comm::ReduceOp;
 use crate::{Context, Partition, narrow};
 
@@ -76,8 +80,11 @@ impl<T: Scalar> Vector<T> {
     }
 
     fn agreed(partition: &Partition, block: Result<Block>) -> Result<Self> {
-        let block = partition.context().comm().agree(block)?;
-        Ok(Self { partition: partition.clone(), block, scalar: PhantomData })
+        partition.context().comm().agree(block).map(|block| Self::of(partition, block))
+    }
+
+    fn of(partition: &Partition, block: Block) -> Self {
+        Self { partition: partition.clone(), block, scalar: PhantomData }
     }
 
     /// How the rows are divided. Not collective.
@@ -110,6 +117,17 @@ impl<T: Scalar> Vector<T> {
     /// Overwrites this rank's entries, column after column, on any device. Not collective.
     pub fn set_local(&mut self, values: &[T]) -> Result<()> {
         self.block.upload(values)
+    }
+
+    /// Lets `work` change this rank's entries, on any device, and spreads its error. Collective.
+    pub(crate) fn edit(&mut self, work: impl FnOnce(&mut [T]) -> Result<()>) -> Result<()> {
+        if let Ok(values) = self.block.values_mut() {
+            return self.partition.context().comm().agree(work(values));
+        }
+        // `work` may communicate, so all ranks call it or none.
+        let mut values = self.context().comm().agree(self.to_local_vec())?;
+        let outcome = work(&mut values).and_then(|()| self.set_local(&values));
+        self.context().comm().agree(outcome)
     }
 
     /// Sets every entry. Not collective.

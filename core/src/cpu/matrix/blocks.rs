@@ -9,7 +9,7 @@ use super::block_layout::{BlockLayout, Index, Span, with_block_size};
 use super::multiply::{Call, Operands};
 use super::strays::Collector;
 use super::strip::{Bits, Strip};
-use super::{Format, PREFETCH};
+use super::{Format, Layout, PREFETCH, with_bits};
 use crate::Result;
 use crate::cpu::field::{Field, Stored, with_pair};
 use crate::cpu::simd::{Isa, LANES, QUAD, vectorize};
@@ -26,24 +26,38 @@ pub(super) struct Blocks {
     /// Each block's values by row, and a spare block: the kernel reads a register for each row.
     values: Buffer,
     symmetric: bool,
+    /// While filling, an upper block is stored where its image will be, which is then compared with
+    /// it. This is the next such place of each node.
+    next_image: Vec<u32>,
+    /// Room for the blocks of a node that lacks some of their entries.
+    spread: Vec<u8>,
 }
 
 impl Blocks {
     pub(super) fn new<W: Bits>(
-        strip: &mut Strip<'_, W>,
+        strip: &mut Strip<'_>,
         layout: &BlockLayout,
         strays: &mut Collector<W>,
     ) -> Result<Self> {
-        let fill = with_block_size!(layout.size, |B| fill::<W, B>);
         let mut with = |index: &Arc<Index>, symmetric| {
-            let values = fill(strip, layout, index, strays).transpose()?;
-            Some(values.map(|values| (index.clone(), values, symmetric)))
+            let blocks = index.columns.len() + 1;
+            let mut this = Self {
+                size: layout.size,
+                first_row: strip.rows.first,
+                covered: layout.rows.clone(),
+                index: index.clone(),
+                values: Buffer::zeros(blocks, layout.size * layout.size * size_of::<W>())?,
+                symmetric,
+                next_image: memory::zeros(index.spans.len())?,
+                spread: Vec::new(),
+            };
+            *strays = Collector::default();
+            let suits =
+                with_block_size!(layout.size, |B| fill::<W, B>(&mut this, strip, layout, strays));
+            Ok(suits?.then_some(this))
         };
-        let halved = layout.lower.as_ref().and_then(|lower| with(lower, true));
-        let (index, values, symmetric) =
-            halved.or_else(|| with(&layout.all, false)).expect("nothing is mirrored")?;
-        let (size, first_row, covered) = (layout.size, strip.rows.first, layout.rows.clone());
-        Ok(Self { size, first_row, covered, index, values, symmetric })
+        let halved = layout.lower.as_ref().and_then(|lower| with(lower, true).transpose());
+        halved.or_else(|| with(&layout.all, false).transpose()).expect("nothing is mirrored")
     }
 
     /// A row of a block is held in `N` lanes, of which those past `B` mean nothing.
@@ -99,24 +113,20 @@ impl Blocks {
     }
 }
 
-/// The values of `index`'s blocks, or `None` if one that it mirrors differs from its image.
+/// Gives up, and says so, at the first block that it mirrors and that differs from its image.
 fn fill<W: Bits, const B: usize>(
-    strip: &mut Strip<'_, W>,
+    Blocks { index, values: buffer, next_image, spread, .. }: &mut Blocks,
+    strip: &mut Strip<'_>,
     layout: &BlockLayout,
-    index: &Index,
     strays: &mut Collector<W>,
-) -> Result<Option<Buffer>> {
-    let (rows, covered) = (strip.rows, &layout.rows);
-    let mut buffer = Buffer::zeros(index.columns.len() + 1, size_of::<[[W; B]; B]>())?;
-    let stored = buffer.view_mut::<[[W; B]; B]>();
-    // An upper block is stored where its image will be, which is then compared with it.
-    let mut next_image = memory::collect(index.spans.iter().map(|span| span.mirrored.start))?;
-    let mut spread = Vec::new();
-    *strays = Collector::default();
+) -> Result<bool> {
+    let (rows, covered, index) = (strip.rows, &layout.rows, &**index);
+    let (stored, next_image) = (buffer.view_mut::<[[W; B]; B]>(), &mut next_image[..]);
+    next_image.iter_mut().zip(&index.spans).for_each(|(next, span)| *next = span.mirrored.start);
     strays.push_rows(strip, 0..covered.start)?;
     for first in covered.clone().step_by(NODES * B) {
         let window = first..covered.end.min(first + NODES * B);
-        let mut values = strip.values(window.clone())?;
+        let mut values = strip.values::<W>(window.clone())?;
         for top in window.step_by(B) {
             let node = (top - covered.start) / B;
             let lefts = &layout.all.columns[layout.all.span(node)];
@@ -125,7 +135,8 @@ fn fill<W: Bits, const B: usize>(
                 .expect("the node's values");
             if !layout.is_dense[node] {
                 spread.clear();
-                spread.resize(B * B * lefts.len(), W::default());
+                spread.resize(B * B * lefts.len() * size_of::<W>(), 0);
+                let spread = memory::cast_mut::<_, W>(spread);
                 let entries = (0..B)
                     .flat_map(|i| rows.columns(top + i).iter().map(move |&column| (i, column)));
                 for ((i, column), &value) in entries.zip(given) {
@@ -136,7 +147,7 @@ fn fill<W: Bits, const B: usize>(
                         strays.push(top + i, column, value);
                     }
                 }
-                given = &spread;
+                given = spread;
             }
             let given: [_; B] = std::array::from_fn(|i| {
                 &given.as_chunks::<B>().0[i * lefts.len()..][..lefts.len()]
@@ -162,18 +173,18 @@ fn fill<W: Bits, const B: usize>(
                 if next_image[other] == index.spans[other].mirrored.end
                     || index.columns[place] != own
                 {
-                    return Ok(None);
+                    return Ok(false);
                 }
                 stored[place] = std::array::from_fn(|j| given.map(|row| row[at][j]));
                 next_image[other] += 1;
             }
             if !agrees {
-                return Ok(None);
+                return Ok(false);
             }
         }
     }
     strays.push_rows(strip, covered.end..rows.height)?;
-    Ok(Some(buffer))
+    Ok(true)
 }
 
 /// Adds each row's products with `x` to its sums, and returns the rows.
@@ -212,6 +223,13 @@ impl Format for Blocks {
             const N: usize = if B <= QUAD { QUAD } else { LANES };
             vectorize!(call.simd, |isa| self.kernel::<V, X, B, N>(isa, call.typed()))
         }));
+    }
+
+    fn refill(&mut self, strip: &mut Strip<'_>, layout: &Layout) -> Result<bool> {
+        let Layout::Blocks(layout) = layout else { unreachable!("the layout is its own") };
+        with_bits!(strip.kind(), |W| with_block_size!(self.size, |B| {
+            fill::<W, B>(self, strip, layout, &mut Collector::deaf())
+        }))
     }
 
     fn revisits_rows(&self) -> bool {

@@ -1,11 +1,8 @@
 //! Several columns of `x` side by side, so that one load serves an entry's product with all of them.
 
-use std::sync::Mutex;
-
 use crate::cpu::Cpu;
 use crate::cpu::simd::vectorize;
 use crate::memory::{Buffer, cast};
-use crate::parallel::lock;
 use crate::{Precision, Result, Scalar, ScalarKind};
 
 /// The columns of a bundle.
@@ -44,19 +41,13 @@ impl Bundles {
 /// The last column also stands in for those that are missing.
 fn interleave<X: Scalar>((cpu, threads): (&Cpu, usize), x: &[X], bundles: &mut [[X; BUNDLE]]) {
     let rows = bundles.len();
-    let pieces = Mutex::new(bundles.chunks_mut(PIECE).enumerate());
-    let next = || lock(&pieces).next();
-    let job = |_, _: &mut _| {
-        while let Some((piece, bundles)) = next() {
-            let start = |column: usize| (column * rows).min(x.len() - rows) + piece * PIECE;
-            vectorize!(cpu.simd, |_isa| {
-                let [a, b, c, d] =
-                    std::array::from_fn(|column| &x[start(column)..][..bundles.len()]);
-                for row in 0..bundles.len() {
-                    bundles[row] = [a[row], b[row], c[row], d[row]];
-                }
-            });
-        }
-    };
-    cpu.team.run(threads, &job, |_| ());
+    cpu.share(threads, bundles.chunks_mut(PIECE).enumerate(), |(piece, bundles)| {
+        let start = |column: usize| (column * rows).min(x.len() - rows) + piece * PIECE;
+        vectorize!(cpu.simd, |_isa| {
+            let [a, b, c, d] = std::array::from_fn(|column| &x[start(column)..][..bundles.len()]);
+            for row in 0..bundles.len() {
+                bundles[row] = [a[row], b[row], c[row], d[row]];
+            }
+        });
+    });
 }

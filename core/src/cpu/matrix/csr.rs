@@ -3,9 +3,9 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::Format;
 use super::multiply::{Call, Operands};
-use super::strip::{Bits, Strip, StripPattern};
+use super::strip::{Strip, StripPattern};
+use super::{Format, Layout};
 use crate::Result;
 use crate::cpu::field::{Field, Stored, with_pair};
 use crate::cpu::simd::{Isa, LANES, vectorize};
@@ -20,7 +20,7 @@ pub(super) struct Csr {
 }
 
 impl Csr {
-    pub(super) fn new<W: Bits>(strip: &mut Strip<'_, W>) -> Result<Self> {
+    pub(super) fn new(strip: &mut Strip<'_>) -> Result<Self> {
         let StripPattern { pattern, first, height } = strip.rows;
         let (offsets, columns) = (pattern.offsets.clone(), pattern.columns.clone());
         Ok(Self { offsets, columns, rows: first..first + height, values: strip.copy_values()? })
@@ -61,6 +61,10 @@ impl Format for Csr {
         with_pair!(call.stored, call.kind, |V, X| {
             vectorize!(call.simd, |isa| self.kernel::<V, X>(isa, call.typed()))
         });
+    }
+
+    fn refill(&mut self, strip: &mut Strip<'_>, _: &Layout) -> Result<bool> {
+        strip.copy_values_to(&mut self.values).map(|()| true)
     }
 
     fn name(&self) -> String {

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use super::multiply::{Call, Operands};
 use super::strays::Collector;
 use super::strip::{Bits, Strip, StripPattern};
-use super::{Format, WINDOW};
+use super::{Format, Layout, WINDOW, with_bits};
 use crate::Result;
 use crate::cpu::field::{Field, Stored, with_pair};
 use crate::cpu::simd::{Isa, LANES, vectorize};
@@ -107,7 +107,7 @@ fn regular_rows(rows: &StripPattern<'_>, row: usize, offsets: &[isize]) -> usize
 
 impl Diagonals {
     pub(super) fn new<W: Bits>(
-        strip: &mut Strip<'_, W>,
+        strip: &mut Strip<'_>,
         layout: &DiagonalLayout,
         strays: &mut Collector<W>,
     ) -> Result<Self> {
@@ -117,18 +117,18 @@ impl Diagonals {
             this = Self::zeros::<W>(&strip.rows, &layout.offsets, false)?;
             this.fill(strip, &layout.irregular, strays)?;
         }
-        let (stored, height) = (this.values.view::<W>(), strip.rows.height);
-        for diagonal in &mut this.diagonals {
-            let values = &stored[diagonal.start..][..height];
-            if diagonal.column == strip.rows.first as isize
-                && height >= GROUP
-                && cast::<_, u8>(&values[1..]) == cast::<_, u8>(&values[..height - 1])
-            {
-                diagonal.mask = 0;
-                this.unread = size_of_val(values);
-            }
-        }
+        this.skip_constant_diagonal::<W>(&strip.rows);
         Ok(this)
+    }
+
+    fn skip_constant_diagonal<W: Bits>(&mut self, rows: &StripPattern<'_>) {
+        let is_main = |diagonal: &&mut Diagonal| diagonal.column == rows.first as isize;
+        let Some(main) = self.diagonals.iter_mut().find(is_main) else { return };
+        let values = &self.values.view::<W>()[main.start..][..rows.height];
+        let is_constant = rows.height >= GROUP
+            && cast::<_, u8>(&values[1..]) == cast::<_, u8>(&values[..rows.height - 1]);
+        (main.mask, self.unread) =
+            if is_constant { (0, size_of_val(values)) } else { (usize::MAX, 0) };
     }
 
     fn zeros<W>(rows: &StripPattern<'_>, offsets: &[isize], symmetric: bool) -> Result<Self> {
@@ -156,14 +156,14 @@ impl Diagonals {
     /// Gives up, and says so, at the first value that differs from its mirror image.
     fn fill<W: Bits>(
         &mut self,
-        strip: &mut Strip<'_, W>,
+        strip: &mut Strip<'_>,
         irregular: &[u32],
         strays: &mut Collector<W>,
     ) -> Result<bool> {
         let (rows, count) = (strip.rows, self.diagonals.len());
         let mut irregular = irregular.iter().map(|&row| row as usize).peekable();
         for window in rows.windows() {
-            let (mut values, mut row) = (strip.values(window.clone())?, window.start);
+            let (mut values, mut row) = (strip.values::<W>(window.clone())?, window.start);
             while row < window.end {
                 let mut spread = [W::default(); MAX_DIAGONALS];
                 let mut take = |len| values.split_off(..len).expect("the rows' values");
@@ -260,6 +260,15 @@ impl Format for Diagonals {
         with_pair!(call.stored, call.kind, |V, X| {
             vectorize!(call.simd, |isa| self.kernel::<V, X>(isa, call.typed()))
         });
+    }
+
+    fn refill(&mut self, strip: &mut Strip<'_>, layout: &Layout) -> Result<bool> {
+        let Layout::Diagonals(layout) = layout else { unreachable!("the layout is its own") };
+        with_bits!(strip.kind(), |W| {
+            let suits = self.fill::<W>(strip, &layout.irregular, &mut Collector::deaf())?;
+            self.skip_constant_diagonal::<W>(&strip.rows);
+            Ok(suits)
+        })
     }
 
     fn name(&self) -> String {

@@ -2,18 +2,19 @@
 
 use bytemuck::Pod;
 
-use super::Values;
 use super::multiply::Call;
 use super::strays::Strays;
+use super::{Scratch, Strip, StripPattern, Values};
 use crate::cpu::Simd;
 use crate::memory::{Buffer, cast, cast_mut};
-use crate::{Block, C64, DeviceHalo, FusedDot, HaloView, Precision, Result};
+use crate::{Block, C64, CsrView, DeviceHalo, FusedDot, HaloView, Precision, Result};
 
 pub(in crate::cpu) struct CpuHalo {
     simd: Simd,
     stored: Precision,
     exports: Vec<u32>,
     entries: Strays,
+    scratch: Scratch,
 }
 
 impl CpuHalo {
@@ -26,7 +27,13 @@ impl CpuHalo {
             columns: pattern.columns().to_vec(),
             values: Buffer::from_slice(values.all()?)?,
         };
-        Ok(Self { simd, stored, exports: halo.exports.to_vec(), entries })
+        Ok(Self {
+            simd,
+            stored,
+            exports: halo.exports.to_vec(),
+            entries,
+            scratch: Scratch::default(),
+        })
     }
 
     fn pack_as<W: Pod>(&self, x: &[W], rows: usize, columns: usize, packed: &mut [W]) {
@@ -39,6 +46,16 @@ impl CpuHalo {
 }
 
 impl DeviceHalo for CpuHalo {
+    fn reload(&mut self, entries: CsrView<'_>) -> Result<bool> {
+        let (stored, scratch) =
+            (entries.kind().with(self.stored), std::mem::take(&mut self.scratch));
+        let rows = StripPattern::new(entries.pattern(), &(0..entries.pattern().height()));
+        let mut strip = Strip::new(rows, Values::with(self.simd, entries, stored, scratch));
+        strip.copy_values_to(&mut self.entries.values)?;
+        self.scratch = strip.into_scratch();
+        Ok(true)
+    }
+
     fn pack(&self, x: &Block, packed: &mut Block) -> Result<()> {
         let (rows, columns, bytes) = (x.rows(), x.columns(), x.kind().bytes());
         let (x, packed) = (x.bytes()?, packed.bytes_mut()?);

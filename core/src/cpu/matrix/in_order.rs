@@ -1,8 +1,8 @@
 //! Rows summed by ascending global column, with fused multiply-adds, for reproducible products.
 
 use super::multiply::{Call, Operands};
-use super::strip::{Bits, Strip};
-use super::{Format, Values};
+use super::strip::Strip;
+use super::{Format, Layout, Values};
 use crate::cpu::field::{Field, Stored, with_pair};
 use crate::cpu::simd::{Fused, Isa, vectorize};
 use crate::cpu::{Cpu, Simd};
@@ -18,7 +18,7 @@ pub(super) struct InOrder {
 }
 
 impl InOrder {
-    pub(super) fn new<W: Bits>(strip: &mut Strip<'_, W>) -> Result<Self> {
+    pub(super) fn new(strip: &mut Strip<'_>) -> Result<Self> {
         let (offsets, slots) = strip.rows.to_csr()?;
         let rows = memory::collect(0..strip.rows.height as u32)?;
         Ok(Self { rows, offsets, slots, values: strip.copy_values()? })
@@ -59,6 +59,10 @@ impl InOrder {
 impl Format for InOrder {
     fn multiply(&self, call: Call<'_>) {
         self.multiply_with(call, &[], 0);
+    }
+
+    fn refill(&mut self, strip: &mut Strip<'_>, _: &Layout) -> Result<bool> {
+        strip.copy_values_to(&mut self.values).map(|()| true)
     }
 
     fn name(&self) -> String {

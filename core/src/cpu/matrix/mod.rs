@@ -16,7 +16,7 @@ mod strip;
 mod values;
 
 use std::ops::Range;
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
 use arrayvec::ArrayVec;
 
@@ -32,6 +32,7 @@ use self::plan::{Layout, Plan};
 use self::sliced::Sliced;
 use self::strays::{Collector, Strays};
 use self::strip::{Bits, Strip, StripPattern};
+use self::values::Scratch;
 pub use self::values::{Values, narrowest};
 use super::Cpu;
 use crate::{CsrView, Precision, Result, ScalarKind, parallel};
@@ -47,6 +48,9 @@ pub(super) struct CpuMatrix {
     shape: (usize, usize),
     entries: usize,
     stored: ScalarKind,
+    /// What was asked for. `stored` is narrower if that changed no value.
+    precision: Precision,
+    plan: Arc<Plan>,
     parts: Vec<Part>,
     bundles: Mutex<Bundles>,
 }
@@ -56,12 +60,34 @@ struct Part {
     format: Box<dyn Format>,
     /// The few entries that do not fit the format.
     strays: Strays,
+    scratch: Scratch,
 }
+
+/// Evaluates the body with the type `$W` set to the [`Bits`] of a value of this kind.
+macro_rules! with_bits {
+    ($kind:expr, |$W:ident| $body:expr) => {
+        with_bits!(@among 2 4 8 16; $kind, $W, $body)
+    };
+    (@among $($each:literal)+; $kind:expr, $W:ident, $body:expr) => {
+        match $kind.bytes() {
+            $($each => {
+                type $W = [u8; $each];
+                $body
+            })+
+            bytes => unreachable!("no scalar has {bytes} bytes"),
+        }
+    };
+}
+use with_bits;
 
 /// A way to store a strip of rows.
 trait Format: Send + Sync {
     /// Computes `call.rows` of the product. Calls for one product ascend and cover the strip.
     fn multiply(&self, call: Call<'_>);
+
+    /// Overwrites the values, but not the strays. It answers `false` if they lack a symmetry that
+    /// it relies on.
+    fn refill(&mut self, strip: &mut Strip<'_>, layout: &Layout) -> Result<bool>;
 
     /// Whether it has [`multiply_bundles`](Self::multiply_bundles), and leaves no strays.
     fn takes_bundles(&self) -> bool {
@@ -89,13 +115,9 @@ impl CpuMatrix {
         let pattern = matrix.pattern();
         let stored = matrix.kind().with(narrowest(cpu.simd, matrix, precision)?);
         let build = |(rows, layout): &(Range<usize>, Layout)| {
-            let part = match stored.bytes() {
-                2 => Part::new::<[u8; 2]>,
-                4 => Part::new::<[u8; 4]>,
-                8 => Part::new::<[u8; 8]>,
-                _ => Part::new::<[u8; 16]>,
-            };
-            part(StripPattern::new(pattern, rows), layout, Values::new(cpu.simd, matrix, stored))
+            let values = Values::new(cpu.simd, matrix, stored);
+            let strip = Strip::new(StripPattern::new(pattern, rows), values);
+            with_bits!(stored, |W| Part::new::<W>(strip, layout))
         };
         let plan = Plan::of(cpu, pattern, stored.complex)?;
         let parts = parallel::try_map(&plan.strips, build)?;
@@ -104,15 +126,42 @@ impl CpuMatrix {
             shape: (pattern.height(), pattern.width()),
             entries: pattern.columns().len(),
             stored,
+            precision,
+            plan,
             parts,
             bundles: Mutex::default(),
         })
     }
+
+    /// See [`DeviceMatrix::reload`](crate::DeviceMatrix::reload). It allocates only the first time.
+    fn refill(&mut self, matrix: CsrView<'_>) -> Result<bool> {
+        let (simd, stored, own) = (self.cpu.simd, self.stored, matrix.kind().with(self.precision));
+        let is_narrowed = stored.bytes() < own.bytes().min(matrix.kind().bytes());
+        let (outcome, threads) = (Mutex::new(Ok(true)), self.parts.len());
+        let refill = |part: &mut Part, layout: &Layout| {
+            let mut values = Values::with(simd, matrix, own, std::mem::take(&mut part.scratch));
+            if is_narrowed && !values.fit_in(stored, part.rows.clone())? {
+                return Ok(false);
+            }
+            let values = Values::with(simd, matrix, stored, values.scratch);
+            let mut strip = Strip::new(StripPattern::new(matrix.pattern(), &part.rows), values);
+            let suits = part.format.refill(&mut strip, layout)?;
+            with_bits!(stored, |W| part.strays.refill::<W>(&mut strip))?;
+            part.scratch = strip.into_scratch();
+            Ok(suits)
+        };
+        let parts = self.parts.iter_mut().zip(&self.plan.strips);
+        self.cpu.share(threads, parts, |(part, (_, layout))| match refill(part, layout) {
+            Ok(true) => {}
+            other => *parallel::lock(&outcome) = other,
+        });
+        parallel::lock(&outcome).clone()
+    }
 }
 
 impl Part {
-    fn new<W: Bits>(rows: StripPattern<'_>, layout: &Layout, values: Values<'_>) -> Result<Self> {
-        let (strip, mut strays) = (&mut Strip::<W>::new(rows, values), Collector::default());
+    fn new<W: Bits>(mut strip: Strip<'_>, layout: &Layout) -> Result<Self> {
+        let (rows, strip, mut strays) = (strip.rows, &mut strip, Collector::<W>::default());
         let format: Box<dyn Format> = match layout {
             Layout::Blocks(layout) => Box::new(Blocks::new(strip, layout, &mut strays)?),
             Layout::Diagonals(layout) => Box::new(Diagonals::new(strip, layout, &mut strays)?),
@@ -120,6 +169,7 @@ impl Part {
             Layout::Csr => Box::new(Csr::new(strip)?),
             Layout::InOrder => Box::new(InOrder::new(strip)?),
         };
-        Ok(Self { rows: rows.first..rows.first + rows.height, format, strays: strays.finish()? })
+        let (rows, strays) = (rows.first..rows.first + rows.height, strays.finish()?);
+        Ok(Self { rows, format, strays, scratch: Scratch::default() })
     }
 }

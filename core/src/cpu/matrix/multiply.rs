@@ -16,7 +16,8 @@ use crate::faults::{self, Fault};
 use crate::memory::{cast, cast_mut};
 use crate::parallel::lock;
 use crate::{
-    C64, DeviceMatrix, FusedDot, MAX_STEPS, Precision, Product, Result, ScalarKind, Storage,
+    C64, CsrView, DeviceMatrix, FusedDot, MAX_STEPS, Precision, Product, Result, ScalarKind,
+    Storage,
 };
 
 /// The rows done at a time, so that a second column, or the dot, finds them in cache.
@@ -192,6 +193,10 @@ impl DeviceMatrix for CpuMatrix {
             });
         }
         Ok(())
+    }
+
+    fn reload(&mut self, matrix: CsrView<'_>) -> Result<bool> {
+        self.refill(matrix)
     }
 
     fn storage(&self) -> Storage {

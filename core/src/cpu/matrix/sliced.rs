@@ -9,7 +9,7 @@ use super::bundles::BUNDLE;
 use super::multiply::{Call, Operands, Output};
 use super::slice_layout::{SliceLayout, Window};
 use super::strip::{Bits, Strip};
-use super::{Format, PREFETCH, WINDOW};
+use super::{Format, Layout, PREFETCH, WINDOW, with_bits};
 use crate::Result;
 use crate::cpu::field::{Field, Stored, with_pair};
 use crate::cpu::simd::{Isa, LANES, vectorize};
@@ -21,14 +21,19 @@ pub(super) struct Sliced {
 }
 
 impl Sliced {
-    pub(super) fn new<W: Bits>(strip: &mut Strip<'_, W>, layout: Arc<SliceLayout>) -> Result<Self> {
-        let mut values = Buffer::zeros(layout.len * LANES, size_of::<W>())?;
-        for (window, rows) in layout.windows.iter().zip(strip.rows.windows()) {
+    pub(super) fn new(strip: &mut Strip<'_>, layout: Arc<SliceLayout>) -> Result<Self> {
+        let values = Buffer::zeros(layout.len * LANES, strip.kind().bytes())?;
+        let mut this = Self { layout, values };
+        with_bits!(strip.kind(), |W| this.fill::<W>(strip)).map(|()| this)
+    }
+
+    fn fill<W: Bits>(&mut self, strip: &mut Strip<'_>) -> Result<()> {
+        for (window, rows) in self.layout.windows.iter().zip(strip.rows.windows()) {
             let (offsets, slices) =
-                (strip.rows.of_rows(&rows).0, &mut values.view_mut()[window.starts.0..]);
-            window.interleave(offsets, strip.values(rows)?, slices, |value| value);
+                (strip.rows.of_rows(&rows).0, &mut self.values.view_mut()[window.starts.0..]);
+            window.interleave(offsets, strip.values::<W>(rows)?, slices, |value| value);
         }
-        Ok(Self { layout, values })
+        Ok(())
     }
 
     #[inline(always)]
@@ -191,6 +196,10 @@ impl Format for Sliced {
         with_pair!(call.stored, call.kind, |V, X| {
             vectorize!(call.simd, |isa| self.kernel::<V, X>(isa, call.typed()))
         });
+    }
+
+    fn refill(&mut self, strip: &mut Strip<'_>, _: &Layout) -> Result<bool> {
+        with_bits!(strip.kind(), |W| self.fill::<W>(strip)).map(|()| true)
     }
 
     fn takes_bundles(&self) -> bool {

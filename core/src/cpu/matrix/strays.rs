@@ -24,11 +24,20 @@ pub(super) struct Collector<W> {
     offsets: Vec<usize>,
     columns: Vec<u32>,
     values: Vec<W>,
+    is_deaf: bool,
 }
 
 impl<W: Bits> Collector<W> {
+    /// One that keeps nothing, for a format whose strays are known.
+    pub(super) fn deaf() -> Self {
+        Self { is_deaf: true, ..Self::default() }
+    }
+
     #[cold]
     pub(super) fn push(&mut self, row: usize, column: u32, value: W) {
+        if self.is_deaf {
+            return;
+        }
         if self.rows.last() != Some(&(row as u32)) {
             self.rows.push(row as u32);
             self.offsets.push(self.columns.len());
@@ -38,7 +47,7 @@ impl<W: Bits> Collector<W> {
     }
 
     /// Takes whole rows.
-    pub(super) fn push_rows(&mut self, strip: &mut Strip<'_, W>, rows: Range<usize>) -> Result<()> {
+    pub(super) fn push_rows(&mut self, strip: &mut Strip<'_>, rows: Range<usize>) -> Result<()> {
         for row in rows {
             let entries = strip.rows.columns(row).iter().zip(strip.values(row..row + 1)?);
             entries.for_each(|(&column, &value)| self.push(row, column, value));
@@ -47,13 +56,26 @@ impl<W: Bits> Collector<W> {
     }
 
     pub(super) fn finish(self) -> Result<Strays> {
-        let Self { rows, mut offsets, columns, values } = self;
+        let Self { rows, mut offsets, columns, values, .. } = self;
         offsets.push(columns.len());
         Ok(Strays { rows, offsets, columns, values: Buffer::from_slice(&values)? })
     }
 }
 
 impl Strays {
+    /// Takes the strip's values at the same places.
+    pub(super) fn refill<W: Bits>(&mut self, strip: &mut Strip<'_>) -> Result<()> {
+        let stored = self.values.view_mut::<W>();
+        for (&row, ends) in self.rows.iter().zip(self.offsets.windows(2)) {
+            let row = row as usize;
+            let (columns, values) = (strip.rows.columns(row), strip.values::<W>(row..row + 1)?);
+            for at in ends[0]..ends[1] {
+                stored[at] = values[columns.partition_point(|&column| column < self.columns[at])];
+            }
+        }
+        Ok(())
+    }
+
     /// Adds `alpha S x` to `y` in the call's rows, where `x` has a value every `stride` places.
     /// Returns the dot of `with` and what was added.
     pub(super) fn add_product(&self, call: Call<'_>, stride: usize, with: Option<&[u8]>) -> C64 {

@@ -1,13 +1,12 @@
 //! The rows that a format is built from.
 
-use std::marker::PhantomData;
 use std::ops::Range;
 
 use bytemuck::Pod;
 
-use super::{Values, WINDOW};
+use super::{Scratch, Values, WINDOW};
 use crate::memory::{self, Buffer};
-use crate::{Pattern, Result};
+use crate::{Pattern, Result, ScalarKind};
 
 /// The bits of a value. Building a format only moves and compares them, so it compiles once for
 /// each size. All bits clear is zero.
@@ -77,31 +76,43 @@ impl<'a> StripPattern<'a> {
 }
 
 /// A [`StripPattern`] with its values.
-pub(super) struct Strip<'a, W> {
+pub(super) struct Strip<'a> {
     pub(super) rows: StripPattern<'a>,
     values: Values<'a>,
-    bits: PhantomData<W>,
 }
 
-impl<'a, W: Bits> Strip<'a, W> {
-    /// `W` is as large as the type that `values` gives.
+impl<'a> Strip<'a> {
     pub(super) fn new(rows: StripPattern<'a>, values: Values<'a>) -> Self {
-        Self { rows, values, bits: PhantomData }
+        Self { rows, values }
     }
 
-    /// The values of these rows. Ask for about a window at a time.
-    pub(super) fn values(&mut self, rows: Range<usize>) -> Result<&[W]> {
+    /// The type of its values.
+    pub(super) fn kind(&self) -> ScalarKind {
+        self.values.stored
+    }
+
+    /// The values of these rows, as bits of their size or as bytes. Ask for about a window at a time.
+    pub(super) fn values<W: Bits>(&mut self, rows: Range<usize>) -> Result<&[W]> {
         let first = self.rows.first;
         self.values.of_rows(first + rows.start..first + rows.end).map(memory::cast)
     }
 
     /// A copy of all values.
     pub(super) fn copy_values(&mut self) -> Result<Buffer> {
-        let (rows, mut buffer) = (self.rows, Buffer::zeros(self.rows.entries(), size_of::<W>())?);
+        let mut buffer = Buffer::zeros(self.rows.entries(), self.kind().bytes())?;
+        self.copy_values_to(&mut buffer).map(|()| buffer)
+    }
+
+    pub(super) fn copy_values_to(&mut self, buffer: &mut Buffer) -> Result<()> {
+        let (rows, bytes) = (self.rows, self.kind().bytes());
         for window in rows.windows() {
-            let entries = rows.start(window.start)..rows.start(window.end);
-            buffer.view_mut()[entries].copy_from_slice(self.values(window)?);
+            let span = rows.start(window.start) * bytes..rows.start(window.end) * bytes;
+            buffer.view_mut::<u8>()[span].copy_from_slice(self.values(window)?);
         }
-        Ok(buffer)
+        Ok(())
+    }
+
+    pub(super) fn into_scratch(self) -> Scratch {
+        self.values.scratch
     }
 }

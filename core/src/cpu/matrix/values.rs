@@ -10,28 +10,11 @@ use crate::{C32, C64, CsrView, Precision, Result, Scalar, ScalarKind, parallel, 
 
 /// `precision`, or a narrower one that holds the values as well.
 pub fn narrowest(simd: Simd, matrix: CsrView<'_>, precision: Precision) -> Result<Precision> {
-    const CHUNK: usize = 4096;
     if matrix.kind().precision.bytes() < precision.bytes() {
         return Ok(matrix.kind().precision);
     }
     let own = matrix.kind().with(precision);
-    let holds = |narrow: ScalarKind, rows: Range<usize>| {
-        let mut values = Values::new(simd, matrix, own);
-        let (mut narrowed, mut restored) = ([0u64; CHUNK / 8], [0u64; CHUNK / 8]);
-        for first in rows.clone().step_by(WINDOW) {
-            for values in values.of_rows(first..rows.end.min(first + WINDOW))?.chunks(CHUNK) {
-                let narrowed =
-                    &mut cast_mut(&mut narrowed)[..values.len() / own.bytes() * narrow.bytes()];
-                let restored = &mut cast_mut(&mut restored)[..values.len()];
-                convert_bytes(simd, own, values, narrow, narrowed);
-                convert_bytes(simd, narrow, narrowed, own, restored);
-                if restored != values {
-                    return Ok(false);
-                }
-            }
-        }
-        Ok(true)
-    };
+    let holds = |narrow, rows| Values::new(simd, matrix, own).fit_in(narrow, rows);
     for narrow in [Precision::F16, Precision::F32] {
         if narrow.bytes() < precision.bytes() {
             let strips = sparse::strips(matrix.pattern().height());
@@ -47,7 +30,13 @@ pub fn narrowest(simd: Simd, matrix: CsrView<'_>, precision: Precision) -> Resul
 pub struct Values<'a> {
     simd: Simd,
     matrix: CsrView<'a>,
-    stored: ScalarKind,
+    pub(super) stored: ScalarKind,
+    pub(super) scratch: Scratch,
+}
+
+/// Room for the values on their way, which a format keeps from one set of values to the next.
+#[derive(Default)]
+pub(super) struct Scratch {
     scaled: Buffer,
     rounded: Buffer,
 }
@@ -55,7 +44,36 @@ pub struct Values<'a> {
 impl<'a> Values<'a> {
     /// Gives the values of `matrix` as `stored`.
     pub fn new(simd: Simd, matrix: CsrView<'a>, stored: ScalarKind) -> Self {
-        Self { simd, matrix, stored, scaled: Buffer::default(), rounded: Buffer::default() }
+        Self::with(simd, matrix, stored, Scratch::default())
+    }
+
+    pub(super) fn with(
+        simd: Simd,
+        matrix: CsrView<'a>,
+        stored: ScalarKind,
+        scratch: Scratch,
+    ) -> Self {
+        Self { simd, matrix, stored, scratch }
+    }
+
+    /// Whether `narrow` holds those of these rows exactly.
+    pub(super) fn fit_in(&mut self, narrow: ScalarKind, rows: Range<usize>) -> Result<bool> {
+        const CHUNK: usize = 4096;
+        let (simd, own) = (self.simd, self.stored);
+        let (mut narrowed, mut restored) = ([0u64; CHUNK / 8], [0u64; CHUNK / 8]);
+        for first in rows.clone().step_by(WINDOW) {
+            for values in self.of_rows(first..rows.end.min(first + WINDOW))?.chunks(CHUNK) {
+                let narrowed =
+                    &mut cast_mut(&mut narrowed)[..values.len() / own.bytes() * narrow.bytes()];
+                let restored = &mut cast_mut(&mut restored)[..values.len()];
+                convert_bytes(simd, own, values, narrow, narrowed);
+                convert_bytes(simd, narrow, narrowed, own, restored);
+                if restored != values {
+                    return Ok(false);
+                }
+            }
+        }
+        Ok(true)
     }
 
     /// Those of the whole matrix, converted on the threads of the current pool.
@@ -65,7 +83,7 @@ impl<'a> Values<'a> {
             return Ok(matrix.bytes());
         }
         let (offsets, height) = (matrix.pattern().offsets(), matrix.pattern().height());
-        let all = room(&mut self.rounded, offsets[height] * stored.bytes())?;
+        let all = room(&mut self.scratch.rounded, offsets[height] * stored.bytes())?;
         let mut rest = &mut *all;
         let parts = sparse::strips(height).into_iter().filter_map(|rows| {
             let bytes = (offsets[rows.end] - offsets[rows.start]) * stored.bytes();
@@ -91,7 +109,7 @@ impl<'a> Values<'a> {
         let mut values = &matrix.bytes()[entries.start * kind.bytes()..entries.end * kind.bytes()];
         if let Some(factors) = matrix.factors() {
             kind = self.stored.compute();
-            let scaled = room(&mut self.scaled, entries.len() * kind.bytes())?;
+            let scaled = room(&mut self.scratch.scaled, entries.len() * kind.bytes())?;
             let scale = match (kind.precision, kind.complex) {
                 (Precision::F64, false) => scale::<f64>,
                 (Precision::F64, true) => scale::<C64>,
@@ -102,7 +120,7 @@ impl<'a> Values<'a> {
             values = scaled;
         }
         if kind != self.stored {
-            let rounded = room(&mut self.rounded, entries.len() * self.stored.bytes())?;
+            let rounded = room(&mut self.scratch.rounded, entries.len() * self.stored.bytes())?;
             convert_bytes(self.simd, kind, values, self.stored, rounded);
             values = rounded;
         }

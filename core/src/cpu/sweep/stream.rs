@@ -56,7 +56,7 @@ impl Stream {
         let kind = pass.block(column).kind();
         let stride = pass.rows() * kind.bytes();
         let bytes = match pass.block_mut(column).map(Block::memory_mut) {
-            Some(Memory::Host(buffer)) => buffer.as_raw_mut(),
+            Some(Memory::Host(buffer)) => buffer.as_raw(),
             _ => std::ptr::from_ref(pass.block(column).bytes()?).cast_mut(),
         };
         assert!((column.index + 1) * stride <= bytes.len(), "a block's memory has shrunk");

@@ -46,13 +46,41 @@ impl Link {
     }
 
     pub fn wrap(comm: &impl mpi::traits::Communicator) -> Result<Option<Self>> {
+        // SAFETY: `comm` keeps its handle valid.
+        unsafe { Self::wrap_raw(|| comm.as_raw()) }
+    }
+
+    /// # Safety
+    /// `handle` is valid, or that of the null communicator.
+    pub unsafe fn wrap_fortran(handle: c_int) -> Result<Option<Self>> {
+        let mut initialized = 0;
+        // SAFETY: any thread may ask this at any time. The rest is the caller's promise.
+        unsafe {
+            call!(MPI_Initialized(&mut initialized))?;
+            ensure!(
+                initialized != 0,
+                Communication,
+                "the MPI that biloba was built for has not been initialised"
+            );
+            Self::wrap_raw(|| ffi::RSMPI_Comm_f2c(handle))
+        }
+    }
+
+    /// # Safety
+    /// `handle` may be called while MPI runs, and gives a valid one or the null communicator.
+    unsafe fn wrap_raw(handle: impl FnOnce() -> ffi::MPI_Comm) -> Result<Option<Self>> {
         start()?;
-        // SAFETY: `comm` keeps its handle valid, and the permit allows the calls.
+        // SAFETY: the caller's promise, and the permit allows the calls.
         Self::make(Permit::new()?, |new| unsafe {
-            let mut joins_two_groups = 0;
-            call!(MPI_Comm_test_inter(comm.as_raw(), &mut joins_two_groups))?;
+            let (comm, mut joins_two_groups) = (handle(), 0);
+            ensure!(
+                comm != ffi::RSMPI_COMM_NULL,
+                InvalidInput,
+                "cannot wrap the null communicator"
+            );
+            call!(MPI_Comm_test_inter(comm, &mut joins_two_groups))?;
             ensure!(joins_two_groups == 0, InvalidInput, "cannot wrap an inter-communicator");
-            call!(MPI_Comm_dup(comm.as_raw(), new))
+            call!(MPI_Comm_dup(comm, new))
         })
     }
 

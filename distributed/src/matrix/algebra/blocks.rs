@@ -78,8 +78,8 @@ impl<W: WideScalar> Matrix<W> {
         let result = context.comm().agree(result)?;
         let ghosts = rows_of(&third.columns[columns.local_len() / coarse..], coarse);
         match outline {
-            Outline::AtMost(_) => Self::from_csr(rows, columns, result, &ghosts),
-            Outline::Known(structure) => Self::from_csr_on(structure, result, &ghosts),
+            Outline::AtMost(_) => Self::from_slots(rows, columns, result, &ghosts),
+            Outline::Known(structure) => Self::from_slots_on(structure, result, &ghosts),
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use biloba_core::sparse::Csr;
-use biloba_core::{Pattern, Result, Scalar};
+use biloba_core::{Pattern, Result, Scalar, ensure};
 
 use crate::matrix::structure::{Split, Structure};
 use crate::{Matrix, Partition};
@@ -11,7 +11,7 @@ use crate::{Matrix, Partition};
 impl<T: Scalar> Matrix<T> {
     /// Columns are numbered from the rank's own on to `ghosts`, not all of which need be in use.
     /// A row has its own columns first, ascending, and no column twice. Collective.
-    pub(crate) fn from_csr(
+    pub(crate) fn from_slots(
         rows: &Partition,
         columns: &Partition,
         csr: Csr<T>,
@@ -21,8 +21,23 @@ impl<T: Scalar> Matrix<T> {
         Ok(Self::from_parts(Arc::new(Structure::connect(rows, columns, split)?), local, halo))
     }
 
+    /// The same on the pattern of `self`, and with its hints. It is an error if they have another.
+    /// Collective.
+    pub(in crate::matrix) fn with_slots(&self, csr: Csr<T>, ghosts: &[u64]) -> Result<Self> {
+        let structure = &self.structure;
+        let values = split(&structure.columns, csr, ghosts).and_then(|(split, local, halo)| {
+            let same = (&split.local, &split.halo) == (&structure.local, &structure.halo)
+                && split.halo_rows == structure.halo_rows
+                && split.ghosts.iter().map(|(_, ghost)| ghost).eq(&structure.ghosts);
+            ensure!(same, InvalidInput, "the arrays have other entries than the matrix");
+            Ok((local, halo))
+        });
+        let (local, halo) = self.context().comm().agree(values)?;
+        Ok(Self { hints: self.hints.clone(), ..Self::from_parts(structure.clone(), local, halo) })
+    }
+
     /// The same, for rows that are known to have this `structure`. Collective.
-    pub(super) fn from_csr_on(
+    pub(super) fn from_slots_on(
         structure: &Arc<Structure>,
         csr: Csr<T>,
         ghosts: &[u64],

@@ -81,7 +81,7 @@ impl<W: WideScalar> Matrix<W> {
         match outline {
             Outline::AtMost(most_entries) => {
                 let rows = context.install(|| product()?.to_csr(most_entries));
-                Self::from_csr(self.row_partition(), columns, context.comm().agree(rows)?, ghosts)
+                Self::from_slots(self.row_partition(), columns, context.comm().agree(rows)?, ghosts)
             }
             Outline::Known(structure) => {
                 let (mut numbering, Structure { local, halo, halo_rows, .. }) =
@@ -118,16 +118,11 @@ impl<W: WideScalar> Matrix<W> {
         };
         let entries = first.rows.entries() + second.rows.entries();
         let rows = context.install(|| Csr::build(first.rows.height(), entries, merge));
-        Self::from_csr(
+        Self::from_slots(
             self.row_partition(),
             columns,
             context.comm().agree(rows)?,
             &numbering.ghosts,
         )
-    }
-
-    /// All of it but the values.
-    pub(crate) fn structure(&self) -> &Arc<Structure> {
-        &self.structure
     }
 }

@@ -27,7 +27,7 @@ impl<T: Scalar> Matrix<T> {
         let arrived: Vec<_> =
             route(&structure.columns, leaving)?.into_iter().flatten().map(locate).collect();
         let csr = self.context().comm().agree(self.transpose_with(&arrived))?;
-        Self::from_csr(&structure.columns, &structure.rows, csr, &numbering.ghosts)
+        Self::from_slots(&structure.columns, &structure.rows, csr, &numbering.ghosts)
     }
 
     /// The conjugate transpose. Collective.

@@ -37,21 +37,41 @@ pub(crate) struct Groups {
 }
 
 /// Numbers columns as [`WholeRows`] does.
-pub(crate) struct Numbering<'a> {
-    columns: &'a crate::Partition,
+#[derive(Debug)]
+pub(crate) struct Numbering {
+    columns: crate::Partition,
     known: FxHashMap<u64, u32>,
     pub ghosts: Vec<u64>,
 }
 
-impl<'a> Numbering<'a> {
-    pub fn new(columns: &'a crate::Partition, ghosts: &[u64]) -> Self {
+impl Numbering {
+    pub fn new(columns: &crate::Partition, ghosts: &[u64]) -> Self {
         let known = ghosts.iter().copied().zip(columns.local_len() as u32..).collect();
-        Self { columns, known, ghosts: ghosts.to_vec() }
+        Self { columns: columns.clone(), known, ghosts: ghosts.to_vec() }
     }
 
     #[inline(always)]
     pub fn number(&mut self, global: u64) -> u32 {
         self.columns.to_local(global).map_or_else(|| self.ghost(global), |local| local as u32)
+    }
+
+    /// How many numbers there are so far.
+    pub fn len(&self) -> usize {
+        self.columns.local_len() + self.ghosts.len()
+    }
+
+    /// The reverse of [`number`](Self::number).
+    pub fn global(&self, number: usize) -> u64 {
+        match number.checked_sub(self.columns.local_len()) {
+            Some(ghost) => self.ghosts[ghost],
+            None => self.columns.to_global(number),
+        }
+    }
+
+    /// An error if one of those numbered, each of which is a `what`, does not exist.
+    pub fn check(&self, what: &str) -> Result<()> {
+        let stray = self.ghosts.iter().find(|&&ghost| ghost >= self.columns.global_len());
+        stray.map_or(Ok(()), |&stray| Err(self.columns.out_of_range(what, stray)))
     }
 
     #[inline(never)]

@@ -70,6 +70,7 @@ impl Hints {
     /// Takes those of `other` that follow from the mesh, where it has none of its own.
     pub fn inherit(&mut self, other: &Self) {
         self.block_size = self.block_size.or(other.block_size);
+        self.near_null_space = self.near_null_space.take().or(other.near_null_space.clone());
         self.fields = self.fields.take().or(other.fields.clone());
         self.edges = self.edges.take().or(other.edges.clone());
     }

@@ -29,7 +29,7 @@ pub(super) enum Smooth<W: WideScalar> {
     /// A constant in each unknown of a node.
     Constants,
     /// Constants, once the matrix is balanced.
-    Balanced(Balance<W>),
+    Balanced(Box<Balance<W>>),
     Modes(Modes<W>),
 }
 

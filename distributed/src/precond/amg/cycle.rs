@@ -74,7 +74,7 @@ pub(super) struct Cycle {
     weights: [Block; 2],
     /// The product of those units.
     unit: f64,
-    vectors: Vec<Vectors>,
+    pub vectors: Vec<Vectors>,
 }
 
 impl Cycle {

@@ -20,16 +20,27 @@ pub(super) struct Hierarchy<W: WideScalar> {
     pub sizes: Vec<Size>,
     /// The last level's.
     pub scaling: Scaling<W>,
+    /// The levels of an earlier cycle on the same patterns, whose memory the next ones take.
+    old: std::vec::IntoIter<Level>,
+    old_correction: Option<Correction>,
 }
 
 impl<W: WideScalar> Hierarchy<W> {
-    /// The finest level alone. `make_room` is called once `a` is known to be fit. Collective.
-    pub fn new(a: &Matrix<W>, settings: Settings, make_room: impl FnOnce()) -> Result<Self> {
+    /// The finest level alone. Once `a` is known to be fit, it asks for an `earlier` cycle.
+    /// Collective.
+    pub fn new(
+        a: &Matrix<W>,
+        settings: Settings,
+        earlier: impl FnOnce() -> Option<Cycle>,
+    ) -> Result<Self> {
         let scaling = Scaling::new(a, settings.smoother.share_of_row_sum(), &[])?;
-        make_room();
         let kind = W::KIND.with(settings.precision).compute();
-        let cycle = a.context().comm().agree(Cycle::new(a.context(), &scaling, kind))?;
-        let mut hierarchy = Self { settings, cycle, sizes: Vec::new(), scaling };
+        let earlier = earlier().filter(|cycle| cycle.kind == kind);
+        let (old, vectors) = earlier.map(|cycle| (cycle.levels, cycle.vectors)).unwrap_or_default();
+        let mut cycle = a.context().comm().agree(Cycle::new(a.context(), &scaling, kind))?;
+        cycle.vectors = vectors;
+        let (old, sizes) = (old.into_iter(), Vec::new());
+        let mut hierarchy = Self { settings, cycle, sizes, scaling, old, old_correction: None };
         hierarchy.add_level(a, 0, 0).map(|()| hierarchy)
     }
 
@@ -50,7 +61,8 @@ impl<W: WideScalar> Hierarchy<W> {
             [&transfer.restriction, &transfer.interpolation],
             [scaling.left(), scaling.own_right()],
         );
-        let [restriction, interpolation] = scaled_transfer(matrices, finer, factors, precision)?;
+        let [restriction, interpolation] =
+            scaled_transfer(self.old_correction.take(), matrices, finer, factors, precision)?;
         let bytes = restriction.storage().bytes + interpolation.storage().bytes;
         let (level, before) = (self.sizes.len(), self.sizes[self.sizes.len() - 1].entries);
         let visits =
@@ -67,7 +79,7 @@ impl<W: WideScalar> Hierarchy<W> {
         let rows = interpolation.column_partition().local_len();
         let (matrices, ones) = ([&interpolation.adjoint()?, interpolation], vec![W::one(); rows]);
         let [restriction, interpolation] =
-            scaled_transfer(matrices, &self.scaling, [&ones; 2], self.settings.precision)?;
+            scaled_transfer(None, matrices, &self.scaling, [&ones; 2], self.settings.precision)?;
         let last = self.cycle.levels.last_mut().expect("there is a level");
         last.correction = Some(Correction { restriction, interpolation, visits: 1, factor: 1.0 });
         self.cycle.levels.push(Level { rows, solve: Solve::Given, correction: None });
@@ -77,12 +89,16 @@ impl<W: WideScalar> Hierarchy<W> {
     /// `values` and `bytes` are those of the transfer that leads to `a`.
     fn add_level(&mut self, a: &Matrix<W>, values: u64, bytes: usize) -> Result<()> {
         let (Settings { precision, smoother, sweeps, .. }, kind) = (self.settings, self.cycle.kind);
+        let (old, correction) = self.old.next().map(|old| (old.solve, old.correction)).unzip();
+        self.old_correction = correction.flatten();
         let (Storage { precision, bytes: own, .. }, solve) = if coarsest::suits(a) {
             let inverse = Inverse::new(a, &self.scaling, kind)?;
             (inverse.storage(), Solve::Direct(inverse))
         } else {
             let (method, finest) = ((smoother, sweeps), self.sizes.is_empty());
-            let relaxation = Relaxation::new(a, &self.scaling, method, (precision, kind), finest)?;
+            let old = if let Some(Solve::Relax(old)) = old { Some(old) } else { None };
+            let relaxation =
+                Relaxation::new(old, a, &self.scaling, method, (precision, kind), finest)?;
             (relaxation.a.storage(), Solve::Relax(relaxation))
         };
         let (rows, entries, mut total) = (a.shape().0, a.entries(), [(bytes + own) as u64]);
@@ -105,18 +121,20 @@ impl<W: WideScalar> Hierarchy<W> {
 
 /// The restriction and the interpolation between the scaled levels. Collective.
 fn scaled_transfer<W: WideScalar>(
+    old: Option<Correction>,
     [restriction, interpolation]: [&Matrix<W>; 2],
     fine: &Scaling<W>,
     [coarse_left, coarse_right]: [&[W]; 2],
     precision: Precision,
 ) -> Result<[Multiplier; 2]> {
     let comm = restriction.context().comm();
+    let (old_down, old_up) = old.map(|old| (old.restriction, old.interpolation)).unzip();
     let reciprocal = |factor: W| if factor.is_zero() { factor } else { W::one().divide(factor) };
     let mut fine_factors =
         comm.agree(memory::with_capacity(fine.diagonal.len() + restriction.ghost_columns().len()))?;
     fine_factors.extend(fine.left().iter().map(|&factor| reciprocal(factor)));
     let mut fine_factors = restriction.structure().with_ghosts(fine_factors)?;
-    let down = restriction.scaled_multiplier(coarse_left, &fine_factors, precision)?;
+    let down = restriction.scaled_multiplier(old_down, coarse_left, &fine_factors, precision)?;
     fine_factors.truncate(fine.diagonal.len());
     if !fine.is_even() {
         fine_factors
@@ -125,5 +143,5 @@ fn scaled_transfer<W: WideScalar>(
             .for_each(|(left, &factor)| *left = reciprocal(factor));
     }
     let right = interpolation.structure().with_ghosts(coarse_right.to_vec())?;
-    Ok([down, interpolation.scaled_multiplier(&fine_factors, &right, precision)?])
+    Ok([down, interpolation.scaled_multiplier(old_up, &fine_factors, &right, precision)?])
 }

@@ -77,7 +77,7 @@ impl<W: WideScalar> Amg<W> {
         choices.push(strategy.note.clone());
 
         let (settings, mut transfers) = (strategy.settings, Vec::new());
-        let mut hierarchy = Hierarchy::new(a, settings, || ())?;
+        let mut hierarchy = Hierarchy::new(a, settings, || None)?;
         while !hierarchy.is_complete()
             && let Some((transfer, coarse)) =
                 grid.coarsen(hierarchy.scaling.signs(), strategy.rules(transfers.len()))?
@@ -110,7 +110,7 @@ fn finest_grid<W: WideScalar>(
                 let balance =
                     Balance::new(a, survey.symmetric || purpose.symmetric, survey.is_balanced)?;
                 survey = Survey::of(&balance.matrix)?;
-                Smooth::Balanced(balance)
+                Smooth::Balanced(Box::new(balance))
             }
             _ => Smooth::Constants,
         },
@@ -129,7 +129,7 @@ impl<W: WideScalar> LinOp for Amg<W> {
 
 impl<W: WideScalar> Preconditioner<W> for Amg<W> {
     fn refresh(&mut self, a: &Matrix<W>) -> Result<()> {
-        let mut hierarchy = Hierarchy::new(a, self.settings, || self.cycle = Mutex::new(None))?;
+        let mut hierarchy = Hierarchy::new(a, self.settings, || lock(&self.cycle).take())?;
         let mut a = a.clone();
         for (transfer, structure) in &self.transfers {
             a = transfer.coarse_matrix(&a, Outline::Known(structure))?;

@@ -80,6 +80,6 @@ impl<'a, W: WideScalar> Nodes<'a, W> {
         };
         let graph =
             context.comm().agree(context.install(|| Csr::build(own, blocks.blocks(), condense)))?;
-        Matrix::from_csr(&self.partition, &self.partition, graph, &numbering.ghosts)
+        Matrix::from_slots(&self.partition, &self.partition, graph, &numbering.ghosts)
     }
 }

@@ -79,8 +79,9 @@ enum Method {
 }
 
 impl Relaxation {
-    /// Stored in `precision`, for vectors of `kind`. Collective.
+    /// Stored in `precision`, for vectors of `kind`, in the place of an `old` one. Collective.
     pub fn new<W: WideScalar>(
+        old: Option<Self>,
         a: &Matrix<W>,
         scaling: &Scaling<W>,
         (smoother, sweeps): (Smoother, usize),
@@ -89,7 +90,7 @@ impl Relaxation {
     ) -> Result<Self> {
         let (context, left, Scaling { right, unit, bound, .. }) =
             (a.context(), scaling.left(), scaling);
-        let mut product = a.scaled_multiplier(left, right, precision)?;
+        let mut product = a.scaled_multiplier(old.map(|old| old.a), left, right, precision)?;
         let method = match smoother {
             // For the stencils of diagonally dominant problems, the bound is about as good.
             Smoother::Chebyshev if finest && *bound <= 2.001 => {

@@ -105,7 +105,7 @@ fn relaxed<W: WideScalar>(
     start: Vec<f64>,
 ) -> Result<Vec<f64>> {
     let (context, right) = (a.context(), scaling.own_right());
-    let mut product = a.scaled_multiplier(scaling.left(), &scaling.right, Precision::F64)?;
+    let mut product = a.scaled_multiplier(None, scaling.left(), &scaling.right, Precision::F64)?;
     let scaled = |(&value, factor): (&f64, &W)| {
         W::from_real(if factor.is_zero() { 0.0 } else { value / factor.modulus() })
     };

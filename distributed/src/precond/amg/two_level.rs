@@ -24,7 +24,7 @@ impl TwoLevel {
         smoother.expect_fit_for(a.context())?;
         let schedule = Schedule { revisited: None, overcorrects: false };
         let mut hierarchy =
-            Hierarchy::new(a, Settings { precision, smoother, sweeps, schedule }, || ())?;
+            Hierarchy::new(a, Settings { precision, smoother, sweeps, schedule }, || None)?;
         if !hierarchy.is_complete() {
             hierarchy.end_at(interpolation)?;
         }

@@ -31,5 +31,5 @@ pub(in super::super) fn tentative<W: WideScalar>(
             (0..size as u64).filter(is_own).for_each(|unknown| add_row(aggregate, unknown));
         }
     }
-    Matrix::from_csr(rows, &coarse, ones, &numbering.ghosts)
+    Matrix::from_slots(rows, &coarse, ones, &numbering.ghosts)
 }

@@ -60,7 +60,7 @@ pub(in super::super) fn with_modes<W: WideScalar>(
     let result = context.comm().agree(context.install(|| Csr::build(height, entries, fill)))?;
     let ghosts = rows_of(&numbering.ghosts, count);
     let coarse = aggregates.partition.of_unknowns(count)?;
-    Ok((Matrix::from_csr(rows, &coarse, result, &ghosts)?, coarse_modes))
+    Ok((Matrix::from_slots(rows, &coarse, result, &ghosts)?, coarse_modes))
 }
 
 struct Inputs<'a, W: WideScalar> {

@@ -1,11 +1,11 @@
-//! Building a matrix from entries that any rank may give.
+//! Entries that are kept as they were given, and sorted into rows at the end.
 
 use std::ops::Range;
 use std::sync::Arc;
 
-use biloba_core::{Error, Result, Scalar, error, memory, parallel};
+use biloba_core::{Result, Scalar, memory, parallel};
 
-use crate::{Matrix, Partition, Rows};
+use crate::{Partition, Rows};
 
 /// One value and its place, in global numbers.
 #[derive(Clone, Copy, Debug)]
@@ -26,61 +26,23 @@ struct Batch<T> {
 /// The batches that may have entries in one thread's local rows, and those rows.
 type Band<T> = (Vec<Arc<Batch<T>>>, Range<usize>);
 
-/// A matrix under construction. Any rank may add to any row, in any order.
-///
-/// Values added at one place are summed wide and rounded once. Only [`finish`](Self::finish) and
-/// [`finish_on`](Self::finish_on) are collective, and they report a bad index, on every rank.
+/// It suits files, which seldom repeat a place, and sums that must not depend on their order.
 #[derive(Debug)]
-#[must_use = "nothing is built until `finish`"]
-pub struct Assembly<T: Scalar> {
+pub(crate) struct Triplets<T: Scalar> {
     rows: Partition,
-    columns: Partition,
     own: Vec<Batch<T>>,
     /// Entries of any row.
     unsorted: Vec<Entry<T>>,
-    mistake: Option<Error>,
 }
 
-impl<T: Scalar> Assembly<T> {
-    /// A square matrix, whose columns are divided like its rows.
-    pub fn new(partition: &Partition) -> Self {
-        Self::rectangular(partition, partition)
+impl<T: Scalar> Triplets<T> {
+    pub(crate) fn new(rows: &Partition) -> Self {
+        Self { rows: rows.clone(), own: Vec::new(), unsorted: Vec::new() }
     }
 
-    /// A matrix that multiplies vectors divided by `columns`, and gives ones divided by `rows`.
-    pub fn rectangular(rows: &Partition, columns: &Partition) -> Self {
-        let (rows, columns) = (rows.clone(), columns.clone());
-        Self { rows, columns, own: Vec::new(), unsorted: Vec::new(), mistake: None }
-    }
-
-    /// Adds `value` at a global row and column.
     #[inline]
-    pub fn add(&mut self, row: u64, column: u64, value: T) {
-        if self.unsorted.len() == self.unsorted.capacity() && !self.grow() {
-            return;
-        }
-        self.unsorted.push(Entry { row, column, value });
-    }
-
-    /// If memory has run out, it keeps that error for the end, and takes no more entries.
-    #[cold]
-    fn grow(&mut self) -> bool {
-        self.mistake = self.mistake.take().or_else(|| memory::reserve(&mut self.unsorted, 1).err());
-        self.mistake.is_none()
-    }
-
-    /// Adds a dense block, such as an element's matrix, whose values go row by row.
-    pub fn add_block(&mut self, rows: &[u64], columns: &[u64], values: &[T]) {
-        let (height, width, given) = (rows.len(), columns.len(), values.len());
-        if given != height * width {
-            self.mistake.get_or_insert(error!(
-                InvalidInput,
-                "a {height} x {width} block was given {given} values"
-            ));
-            return;
-        }
-        let places = rows.iter().flat_map(|&row| columns.iter().map(move |&column| (row, column)));
-        self.extend(places.zip(values).map(|((row, column), &value)| (row, column, value)));
+    pub(super) fn add(&mut self, entry: Entry<T>) -> Result<()> {
+        memory::reserve(&mut self.unsorted, 1).map(|()| self.unsorted.push(entry))
     }
 
     /// Adds batches of any rank's entries, without copying those of this rank.
@@ -100,32 +62,10 @@ impl<T: Scalar> Assembly<T> {
         Ok(())
     }
 
-    /// Sends each entry to its owner, and builds the matrix. Collective.
-    pub fn finish(mut self) -> Result<Matrix<T>> {
-        let rows = self.own_rows()?;
-        Matrix::from_rows(&self.rows, &self.columns, rows)
-    }
-
-    /// As [`finish`](Self::finish), sharing the pattern and the hints of `pattern`. An entry outside
-    /// it is an error, and one that was given nothing is zero. Collective.
-    pub fn finish_on(mut self, pattern: &Matrix<T>) -> Result<Matrix<T>> {
-        self.rows.expect(pattern.row_partition(), "the pattern")?;
-        self.columns.expect(pattern.column_partition(), "the pattern's transpose")?;
-        pattern.with_rows(self.own_rows()?)
-    }
-
-    fn own_rows(&mut self) -> Result<Rows<T>> {
-        let comm = self.rows.context().comm().clone();
-        comm.agree(self.mistake.take().map_or(Ok(()), Err))?;
+    /// This rank's rows, unsorted and with repeats. Collective.
+    pub(crate) fn into_rows(mut self) -> Result<Rows<T>> {
         self.flush()?;
-        comm.agree(compress(&self.rows, std::mem::take(&mut self.own)))
-    }
-}
-
-impl<T: Scalar> Extend<(u64, u64, T)> for Assembly<T> {
-    /// Adds `(row, column, value)` triplets.
-    fn extend<I: IntoIterator<Item = (u64, u64, T)>>(&mut self, triplets: I) {
-        triplets.into_iter().for_each(|(row, column, value)| self.add(row, column, value));
+        self.rows.context().comm().agree(compress(&self.rows, self.own))
     }
 }
 
