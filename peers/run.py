@@ -62,7 +62,7 @@ def table(groups: dict[str, list[Result]]) -> Iterator[str]:
     yield "|---|---|---|---|---|---|---|"
     for title, results in groups.items():
         ratios = [it.ratio for it in results]
-        mean = f"**{statistics.geometric_mean(ratios):.2f}** " if all(ratios) else ""
+        mean = f"**{statistics.geometric_mean(ratios):.2f}** " if all(ratios) and results[0].mode != "steps" else ""
         yield f"| **{title}** | | | | {mean}| | |"
         for it in results:
             times = f"{duration(it.seconds)} | {duration(it.peer_seconds)} | {it.ratio:.2f}"

@@ -30,7 +30,7 @@ PEERS = [
     f"{GAMG} -lag 2 -extrapolate 3",
     f"{GAMG} -lag 4 -ksp_guess_type fischer -ksp_guess_fischer_model 3,10 -blocked",
 ]
-CASES = ["all steps", "one insertion, against COO", "one insertion, against blocks"]
+CASES = ["total", "insertion COO", "insertion MatSetValuesBlocked"]
 MODES = {"steps": Mode("50 time steps of nonlinear diffusion", "", dict.fromkeys(CASES, PEERS))}
 
 

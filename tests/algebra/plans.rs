@@ -210,6 +210,15 @@ rank_test!(a_plans_mistakes_reach_all_ranks, [1, 3], |comm| {
         InvalidInput,
         "after the matrix is assembled",
     );
+    assert!(
+        plan.assemble(&[f16::ONE; 4]).is_ok()
+            && plan.assemble(&[f16::ONE; 4][usize::from(is_last)..]).is_err()
+    );
+    assert_fails(
+        plan.impose(&b.duplicate().unwrap(), &mut b),
+        InvalidInput,
+        "after the matrix is assembled",
+    );
 });
 
 rank_test!(assembly_merges_many_times_in_any_order, [1, 3], |comm| {

@@ -207,3 +207,32 @@ rank_test!(a_preconditioner_on_its_own_is_refreshed, [1, 3], |comm| {
         "lacks the pattern",
     );
 });
+
+rank_test!(an_update_recovers_from_failures, [1, 3], |comm| {
+    let mut matrix = grid(&context(comm));
+    let (good, (b, mut x)) = (matrix(1.0), vectors(matrix(1.0).row_partition()));
+    let mut solver = Method::cg().precond(Precond::cholesky()).build(&good).unwrap();
+    iterations(&mut solver, &good);
+    assert_eq!(solver.update(&good.shift(-2.0).unwrap()), Ok(Update::Kept));
+    assert_fails(solver.solve(&b, &mut x), ErrorKind::Numerical, "");
+    assert_eq!(solver.update(&good), Ok(Update::Refreshed));
+    assert!(iterations(&mut solver, &good) < 5);
+
+    // The limit leaves no room for old values to show how slow they are.
+    let mut solver = Method::cg().precond(Precond::cholesky()).max_iters(5).build(&good).unwrap();
+    iterations(&mut solver, &good);
+    let drifted = matrix(3.0);
+    assert_eq!(solver.update(&drifted), Ok(Update::Kept));
+    x.fill(0.0).unwrap();
+    assert_fails(solver.solve(&b, &mut x), ErrorKind::NotConverged, "after 5 iterations");
+    assert_eq!(solver.update(&drifted), Ok(Update::Refreshed));
+});
+
+rank_test!(a_refreshed_preconditioner_keeps_its_hints, [1, 3], |comm| {
+    let a = stencil(&context(comm), 20, LAPLACE);
+    let fields: Vec<_> = a.row_partition().owned().map(|row| row as usize % 3).collect();
+    let mut operator =
+        Precond::field_split().build(&a.clone().with_fields(&fields).unwrap()).unwrap();
+    operator.refresh(&a).unwrap();
+    assert_eq!(operator.view().unwrap().parts.len(), 3);
+});

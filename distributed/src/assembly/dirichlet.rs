@@ -13,7 +13,8 @@ pub(super) struct Dirichlet<T: Scalar> {
     rows: Vec<(u32, u32)>,
     /// The entries of the other rows in those columns, by row.
     couplings: Vec<Coupling<T>>,
-    has_values: bool,
+    /// Whether the latest assembly succeeded on all ranks.
+    pub has_values: bool,
     /// Fetches `x` at the rows, and then at the column of each coupling.
     ghosts: Ghosts,
     known: Vec<T>,
@@ -78,7 +79,6 @@ impl<T: Scalar> Dirichlet<T> {
         }
         self.cleared.iter().for_each(|&position| _ = replace(position, T::zero()));
         self.rows.iter().for_each(|&(_, position)| _ = replace(position, self.diagonal));
-        self.has_values = true;
     }
 
     /// Collective.

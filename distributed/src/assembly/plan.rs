@@ -140,11 +140,13 @@ impl<T: Scalar> AssemblyPlan<T> {
     fn matrix_from(&mut self, source: Source<'_, T>) -> Result<Matrix<T>> {
         let Self { matrices, entries, dirichlet, .. } = self;
         let structure = matrices.structure.clone();
-        matrices.next(|[local, halo]| {
+        let matrix = matrices.next(|[local, halo]| {
             entries.run(source, [local, halo], &|at| structure.place_of(at))?;
             dirichlet.iter_mut().for_each(|rows| rows.eliminate(local, halo));
             Ok(())
-        })
+        });
+        dirichlet.iter_mut().for_each(|rows| rows.has_values = matrix.is_ok());
+        matrix
     }
 
     /// Sets `b`, of one column, to the sum of the elements' vectors, which `compute` gives as for

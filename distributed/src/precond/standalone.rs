@@ -7,13 +7,14 @@ use biloba_core::{Deadline, Result, Scalar, WideScalar, ensure, error};
 use super::rescaled::Rescaled;
 use super::{Precond, Preconditioner, Purpose, build};
 use crate::comm::ReduceOp;
-use crate::matrix::Structure;
+use crate::matrix::{Hints, Structure};
 use crate::{Matrix, Method, Operator, View};
 
 #[derive(Clone)]
 pub(crate) struct Standalone<W: WideScalar> {
     config: Arc<Precond>,
     pattern: Arc<Structure>,
+    hints: Arc<Hints>,
     /// Without the scaling of its input, which solvers have done. `None` stands for the identity.
     pub bare: Option<Arc<dyn Preconditioner<W>>>,
 }
@@ -40,7 +41,12 @@ impl Precond {
         let bare = build(&config, &a.convert::<T::Wide>()?, purpose)?.map(Arc::from);
         Ok(Operator::standalone(
             a,
-            Standalone { config: Arc::new(config), pattern: a.structure().clone(), bare },
+            Standalone {
+                config: Arc::new(config),
+                pattern: a.structure().clone(),
+                hints: Arc::new(a.hints.clone()),
+                bare,
+            },
         ))
     }
 }
@@ -69,6 +75,9 @@ impl<T: Scalar> Operator<T> {
             "the new matrix lacks the pattern that the preconditioner was built for"
         );
         a.expect_same_hints()?;
+        let mut hinted = a.clone();
+        hinted.hints.inherit(&built.hints);
+        let a = &hinted;
         // One handle is its own, and the other is in its scaling.
         let is_alone = |bare| Arc::strong_count(bare) == 2 && Arc::strong_count(&self.op) == 1;
         let mut is_alone = [built.bare.as_ref().is_some_and(is_alone)];

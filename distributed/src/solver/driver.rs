@@ -159,18 +159,20 @@ impl<W: WideScalar> Driver<W> {
             let own = report.iterations;
             spent += own;
             report.iterations = spent;
-            if report.converged() {
-                let gain =
-                    self.stage.engine.first_residual / report.true_residual.max(f64::EPSILON);
-                self.policy.observe(own, gain.log10());
-            }
-            if report.converged() || self.watch.ended.is_some() {
-                return Ok(report);
-            }
-            let is_lost = report.cause.is_some() || report.reason == Reason::MaxIterations;
-            if let Some(update) = self.policy.next().filter(|_| !is_lost) {
+            let (is_over, run_out) = (
+                report.converged() || self.watch.ended.is_some(),
+                report.reason == Reason::MaxIterations,
+            );
+            if let Some(update) =
+                self.policy.next().filter(|_| !is_over && !run_out && report.cause.is_none())
+            {
                 self.renew(update)?;
                 continue;
+            }
+            let gain = self.stage.engine.first_residual / report.true_residual.max(f64::EPSILON);
+            self.policy.observe(own, gain.log10(), run_out);
+            if is_over {
+                return Ok(report);
             }
             report.cause = self.obstruction(goal)?.or(report.cause);
             if report.cause.is_some() {
@@ -333,7 +335,7 @@ impl<W: WideScalar> Driver<W> {
             (Update::Refreshed, Some(built), Some(source)) => {
                 stage.engine.forget();
                 let may_replan = self.chooses[1] && self.policy.next().is_some();
-                match built.refresh(source) {
+                match built.refresh(source).inspect_err(|_| self.policy.require_refresh()) {
                     Err(error) if may_replan && error.kind() == ErrorKind::Numerical => {
                         return self.renew(Update::Rebuilt);
                     }

@@ -47,6 +47,8 @@ struct Record {
     /// Whether the values have changed since.
     is_stale: bool,
     pace: Option<f64>,
+    /// Whether the first solve that it measured converged.
+    has_sufficed: bool,
     /// Iterations, to old values or to an old structure.
     lost: f64,
 }
@@ -103,10 +105,19 @@ impl Policy {
         (self.values, self.structure) = Default::default();
     }
 
-    /// Learns from a solve that converged.
-    pub fn observe(&mut self, iterations: usize, digits: f64) {
+    /// Notes that a refresh has failed, and may have left nothing to keep.
+    pub fn require_refresh(&mut self) {
+        self.values.lost = f64::INFINITY;
+    }
+
+    /// Learns from a solve, which may have `run_out` of iterations.
+    pub fn observe(&mut self, iterations: usize, digits: f64, run_out: bool) {
         self.iterations = iterations;
-        if iterations == 0 || digits < LEAST_DIGITS {
+        let oldest = if self.values.is_stale { &mut self.values } else { &mut self.structure };
+        if run_out && oldest.is_stale && oldest.has_sufficed {
+            oldest.lost = f64::INFINITY;
+        }
+        if iterations == 0 || !(LEAST_DIGITS..f64::INFINITY).contains(&digits) {
             return;
         }
         let pace = iterations as f64 / digits;
@@ -115,6 +126,7 @@ impl Policy {
                 // Nothing says how well a new one would do, so it is tried.
                 record.lost = f64::INFINITY;
             }
+            record.has_sufficed |= record.pace.is_none() && !run_out;
             // A better pace may be luck, so it counts by half.
             let known = record.pace.map_or(pace, |known| known.min((known + pace) / 2.0));
             *record.pace.insert(known)
