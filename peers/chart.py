@@ -32,7 +32,7 @@ def draw(path: Path, title: str, groups: dict[str, list[Bar]]) -> None:
     add(svg, "text", title, x=MARGIN, y=30, font_size=16, font_weight="bold")
     ticks = sorted({1, *range(0, most + 1, math.ceil(most / 8))})
     for tick in ticks:
-        add(svg, "text", "1 = PETSc" if tick == 1 else str(tick), x=x(tick), y=bottom + 18, text_anchor="middle")
+        add(svg, "text", "1 = peer" if tick == 1 else str(tick), x=x(tick), y=bottom + 18, text_anchor="middle")
     y = TOP
     for heading, bars in groups.items():
         y += GAP + LINE

@@ -75,6 +75,15 @@ def hints_for(system: Path) -> list[str]:
     return [word.format(system.with_suffix("")) for word in HINTS.get(system.stem, "").split()]
 
 
+def application_file(args: argparse.Namespace, name: str) -> Path:
+    """Writes the system, unless it is there."""
+    folder = args.systems or args.peer_dir / "applications"
+    path = folder / f"{name}.petsc"
+    if not path.exists():
+        output_of([args.peer_dir / "bin" / "python", HERE / "applications.py", folder, name])
+    return path
+
+
 def measure(command: list[object]) -> tuple[float, int, float]:
     """Seconds, which are infinite if it did not solve the system, iterations, and a rank's most megabytes."""
     report = json.loads(output_of(command, statuses=(0, 1)).splitlines()[-1])
@@ -85,14 +94,11 @@ def measure(command: list[object]) -> tuple[float, int, float]:
 
 def compare(args: argparse.Namespace, mode: str) -> Iterator[Result]:
     biloba, petsc = launchers(args)
-    folder = args.systems or args.peer_dir / "applications"
     for case, peers in MODES[mode].peers.items():
         name, *own_options = case.split()
         if args.only and name not in args.only:
             continue
-        path = folder / f"{name}.petsc"
-        if not path.exists():
-            output_of([args.peer_dir / "bin" / "python", HERE / "applications.py", folder, name])
+        path = application_file(args, name)
         ours = [
             *biloba,
             *MODES[mode].command.split(),

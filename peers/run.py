@@ -4,8 +4,8 @@
     peers/run.py [MODE ...] [--sizes NAME:SIZE ...] [--add]
     peers/run.py --redraw
 
-Needs Rust, MPI and micromamba. compare_applications.py, time_step.py and compare.py describe the modes.
-Results are saved as they come.
+Needs Rust, MPI and micromamba. compare_applications.py, time_step.py, compare_bindings.py and compare.py
+describe the modes. Results are saved as they come.
 """
 
 import argparse
@@ -19,11 +19,12 @@ from pathlib import Path
 import chart
 import compare
 import compare_applications
+import compare_bindings
 import time_step
 from compare import HERE, Result, add_options, built, duration
 
 ROOT = HERE.parent
-SCRIPTS = [compare_applications, time_step, compare]
+SCRIPTS = [compare_applications, time_step, compare_bindings, compare]
 MODES = {name: mode for script in SCRIPTS for name, mode in script.MODES.items()}
 
 
@@ -97,7 +98,7 @@ def main() -> None:
         sys.exit("there are no results to show")
     print("", *table(groups), sep="\n")
     bars = {title: [(f"{it.label}, {it.rows:,} rows", it.ratio) for it in group] for title, group in groups.items()}
-    chart.draw(args.chart, "Times faster than PETSc, on 2 ranks", bars)
+    chart.draw(args.chart, "Times faster than the peer, on 2 cores", bars)
 
 
 if __name__ == "__main__":

@@ -97,6 +97,16 @@ rank_test!(an_update_follows_a_change_of_kind, [1, 3], |comm| {
     iterations(&mut solver, &a);
     solver.update(&indefinite).unwrap();
     assert!(iterations(&mut solver, &indefinite) < 60);
+
+    let (mut solver, windy) = (
+        Method::auto().build(&a).unwrap(),
+        a.map(|i, j, value| if j > i { -3.0 * value } else { value }).unwrap(),
+    );
+    solver.refresh(&windy).unwrap();
+    assert!(
+        iterations(&mut solver, &windy) < 500
+            && solver.view().to_string().contains("not Hermitian")
+    );
 });
 
 rank_test!(a_cheap_preconditioner_is_always_refreshed, [1], |comm| {

@@ -42,6 +42,8 @@ pub(super) struct Driver<W: WideScalar> {
     penalties: Option<Penalties>,
     projection: Option<Projection>,
     diagnosis: Option<Diagnosis>,
+    /// Since the plan was last checked against the matrix.
+    has_new_values: bool,
     projected: Mutex<Option<Block>>,
 }
 
@@ -78,6 +80,7 @@ impl<W: WideScalar> Driver<W> {
             lone_rows: None,
             penalties: Some(penalties),
             diagnosis: None,
+            has_new_values: false,
             projected: Mutex::default(),
             problem,
         })
@@ -173,6 +176,13 @@ impl<W: WideScalar> Driver<W> {
             self.policy.observe(own, gain.log10(), run_out);
             if is_over {
                 return Ok(report);
+            }
+            if !run_out
+                && std::mem::take(&mut self.has_new_values)
+                && self.planner.is_misled(&self.problem)?
+            {
+                self.renew(Update::Rebuilt)?;
+                continue;
             }
             report.cause = self.obstruction(goal)?.or(report.cause);
             if report.cause.is_some() {
@@ -315,7 +325,7 @@ impl<W: WideScalar> Driver<W> {
         // What was learnt of the spectrum and of the values is out of date.
         self.stage.engine.forget();
         self.planner.end_solve();
-        self.diagnosis = None;
+        (self.diagnosis, self.has_new_values) = (None, true);
         let a = self.problem.matrix.as_ref();
         self.penalties.iter_mut().try_for_each(|penalties| penalties.find(a))?;
         if self.lone_rows.is_some() {

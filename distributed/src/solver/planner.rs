@@ -3,7 +3,7 @@
 use biloba_core::krylov::{Cause, Reason, Stop};
 use biloba_core::{Deadline, ErrorKind, Result, WideScalar, ensure};
 
-use super::facts::Facts;
+use super::facts::{Facts, symmetries};
 use super::forecast::{Model, iterations_left};
 use super::method::{Algorithm, Method};
 use super::plan::Plan;
@@ -33,6 +33,8 @@ const ILUT_SET_UPS: f64 = 3.0;
 
 pub(super) struct Planner<W: WideScalar> {
     plan: Plan,
+    /// Whether the plan relies on having seen that the matrix is Hermitian, or symmetric.
+    symmetries: [bool; 2],
     /// What was seen, forecast and chosen.
     pub notes: Vec<String>,
     /// Only where `auto` may choose a direct solver.
@@ -95,6 +97,7 @@ impl<W: WideScalar> Planner<W> {
             method.precond = Precond::none();
         }
         let (mut notes, chooses) = (Vec::new(), method.precond.kind == Kind::Auto);
+        let mut symmetries = [false; 2];
         let plan = if method.solver != Algorithm::Auto && !chooses {
             Plan::only(method)
         } else if problem.preconditioner.is_some() {
@@ -103,10 +106,12 @@ impl<W: WideScalar> Planner<W> {
         } else {
             let facts = Facts::of(problem, chooses)?;
             notes.push(format!("auto saw {}", facts.describe()));
+            symmetries = [facts.hermitian, facts.symmetric];
             Plan::new(&method, facts, can_give_way)
         };
         Ok(Self {
             plan,
+            symmetries,
             notes,
             model: matrix.filter(|_| chooses).map(Model::of).transpose()?,
             direct: None,
@@ -120,6 +125,12 @@ impl<W: WideScalar> Planner<W> {
 
     pub fn has_next(&self) -> bool {
         self.plan.open().next().is_some()
+    }
+
+    /// Whether new values have lost a symmetry that the plan relies on. Collective.
+    pub fn is_misled(&self, problem: &Problem<W>) -> Result<bool> {
+        let now = if self.symmetries == [false; 2] { [false; 2] } else { symmetries(problem)? };
+        Ok(self.symmetries.into_iter().zip(now).any(|(before, now)| before && !now))
     }
 
     /// Whether it has ended the running stage.

@@ -1,0 +1,13 @@
+//! biloba for C. `include/biloba.h` is generated from these files.
+#![allow(unsafe_code, non_camel_case_types)]
+#![allow(
+    clippy::missing_safety_doc,
+    reason = "each pointer is null, or what the header says it is"
+)]
+
+mod arrays;
+mod context;
+mod matrix;
+mod preconditioner;
+mod solver;
+mod status;

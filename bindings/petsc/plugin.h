@@ -1,0 +1,79 @@
+/* What the parts of the PETSc plug-in share. */
+#ifndef BILOBA_PLUGIN_H
+#define BILOBA_PLUGIN_H
+
+#include <petsc/private/kspimpl.h>
+#include <petsc/private/pcimpl.h>
+
+#include "biloba.h"
+
+#if PETSC_VERSION_LT(3, 18, 0)
+#error "biloba's plug-in needs PETSc 3.18 or later"
+#elif defined(PETSC_HAVE_MPIUNI)
+#error "biloba's plug-in needs a PETSc that was built with MPI"
+#elif !defined(PETSC_USE_REAL_DOUBLE) && !defined(PETSC_USE_REAL_SINGLE)
+#error "biloba's plug-in needs a PETSc in double or single precision"
+#endif
+
+#if PETSC_VERSION_LT(3, 19, 0)
+#define PETSC_SUCCESS 0
+#endif
+#if PETSC_VERSION_LT(3, 23, 0)
+typedef PetscOptionItems *OptionItems;
+#else
+typedef PetscOptionItems OptionItems;
+#endif
+
+#define BILOBA "biloba"
+
+enum {
+#if defined(PETSC_USE_COMPLEX)
+    SCALAR = sizeof(PetscReal) == sizeof(double) ? BILOBA_C64 : BILOBA_C32,
+#else
+    SCALAR = sizeof(PetscReal) == sizeof(double) ? BILOBA_F64 : BILOBA_F32,
+#endif
+    NAME_LENGTH = 64
+};
+
+/* Turns the status of a collective call on the communicator of `object` into a PETSc error. */
+#define BilobaCall(object, ...)                                                                                       \
+    do {                                                                                                              \
+        int status_ = __VA_ARGS__;                                                                                    \
+        PetscCheck(status_ == BILOBA_OK, PetscObjectComm((PetscObject)(object)), ErrorCode(status_), "biloba: %s",    \
+                   biloba_error_message());                                                                           \
+    } while (0)
+
+static inline PetscErrorCode ErrorCode(int status) {
+    return status == BILOBA_INVALID_INPUT ? PETSC_ERR_ARG_WRONG : status == BILOBA_LIMIT ? PETSC_ERR_MEM : PETSC_ERR_LIB;
+}
+
+/* A PETSc matrix as biloba holds it, and which one that was. */
+typedef struct {
+    biloba_matrix *matrix;
+    PetscObjectId id, null_space;
+    PetscObjectState state, pattern;
+} Copy;
+
+typedef enum { UNCHANGED, NEW_VALUES, NEW_PATTERN } Change;
+
+/* The data of a PC, which a KSP of biloba's shares. */
+typedef struct {
+    char type[NAME_LENGTH], config[PETSC_MAX_PATH_LEN];
+    PetscInt threads, nodes, axes;
+    double *coordinates;
+    biloba_context *context;
+    Copy source;
+    biloba_preconditioner *preconditioner;
+    /* Whether its KSP is biloba's, whose solver has a preconditioner of its own. */
+    PetscBool is_driven;
+} Shared;
+
+PetscErrorCode CopyUpdate(PC pc, Mat a, Copy *copy, Change *change);
+PetscErrorCode OptionsText(PC pc, const char *solver, char **text);
+PetscErrorCode NoteSetUp(PC pc, int status, PetscBool is_strict);
+PetscErrorCode CommonRows(Vec x, Vec y, PetscInt *rows);
+PetscErrorCode ViewText(PetscViewer viewer, const char *text);
+PetscErrorCode PCCreate_Biloba(PC pc);
+PetscErrorCode KSPCreate_Biloba(KSP ksp);
+
+#endif

@@ -1,0 +1,200 @@
+"""Brings scipy's matrices and numpy's arrays into the forms that the compiled module takes."""
+
+import operator
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, Literal, TypedDict
+
+import numpy as np
+import scipy.sparse as sp
+from numpy.typing import ArrayLike, DTypeLike, NDArray
+
+from . import _core
+
+Array = NDArray[Any]
+Sparse = Any
+
+
+class Hints(TypedDict, total=False):
+    """The keywords that say what a matrix is, and where it is solved. `solve` describes them."""
+
+    block_size: int | None
+    coordinates: ArrayLike | None
+    null_space: ArrayLike | Literal["constants"] | None
+    near_null_space: ArrayLike | None
+    fields: ArrayLike | None
+    schur: Sparse | None
+    gradient: Sparse | None
+    dtype: DTypeLike | None
+    threads: int | None
+    comm: Any
+
+
+def gathered(comm: Any, value: Any) -> list[Any]:
+    return [value] if comm is None else comm.allgather(value)
+
+
+@contextmanager
+def on_all_ranks(comm: Any) -> Iterator[None]:
+    """Raises on every rank what the block raises on any, so that none is left waiting."""
+    try:
+        yield
+    except Exception as error:
+        gathered(comm, error)
+        raise
+    for other in filter(None, gathered(comm, None)):
+        raise other
+
+
+def working_type(*dtypes: DTypeLike) -> np.dtype[Any]:
+    """Single precision if all of them are at most that, and otherwise double."""
+    common = np.result_type(*dtypes)
+    if common.kind not in "biufc":
+        raise TypeError(f"biloba solves with numbers, not with {common}")
+    return np.dtype({"e": "f", "f": "f", "F": "F"}.get(common.char, "D" if common.kind == "c" else "d"))
+
+
+def as_sparse(a: Sparse) -> Sparse:
+    if not sp.issparse(a) and not isinstance(a, np.ndarray | list):
+        raise TypeError(f"biloba needs the entries of a matrix, and cannot use {type(a).__name__}")
+    if np.ndim(a) != 2:
+        raise ValueError(f"a matrix has two dimensions, not {np.ndim(a)}")
+    return a if sp.issparse(a) else sp.csr_array(np.asarray(a, working_type(np.asarray(a).dtype)))
+
+
+def converted(values: ArrayLike, dtype: DTypeLike, what: str) -> Array:
+    if np.iscomplexobj(values) and np.dtype(dtype).kind != "c":
+        raise TypeError(f"{what} is complex, where {np.dtype(dtype)} is needed")
+    try:
+        with np.errstate(over="raise"):
+            return np.require(values, dtype, ["F", "A", "E"])
+    except FloatingPointError:
+        raise OverflowError(f"{what} has a value that overflows {np.dtype(dtype)}") from None
+
+
+def csr_of(a: Sparse, dtype: DTypeLike, what: str) -> tuple[tuple[Array, Array], Array]:
+    """Its own arrays, if it is CSR of this type."""
+    if a.format == "dia":
+        # Its stored zeros stay, so that the pattern does not follow the values.
+        column = np.broadcast_to(np.arange(a.data.shape[1]), a.data.shape)
+        row = column - a.offsets[:, None]
+        inside = (row >= 0) & (row < a.shape[0]) & (column < a.shape[1])
+        a = sp.coo_array((converted(a.data[inside], dtype, what), (row[inside], column[inside])), a.shape)
+    if a.format != "csr":
+        # scipy sums repeated entries in their own type, which may be too narrow.
+        a = a.tocoo()
+        a = sp.csr_array((converted(a.data, dtype, what), (a.row, a.col)), a.shape)
+    index, entries = np.promote_types(np.int32, np.result_type(a.indptr, a.indices)), a.indptr[-1]
+    offsets, columns = (converted(it, index, what) for it in (a.indptr, a.indices[:entries]))
+    return (offsets, columns), converted(a.data[:entries], dtype, what)
+
+
+def columns_of(values: ArrayLike, rows: int, dtype: DTypeLike, what: str) -> Array:
+    array = converted(values, dtype, what)
+    if array.ndim not in (1, 2) or len(array) != rows:
+        raise ValueError(f"{what} has the shape {array.shape}, where {rows} rows are needed")
+    return array if array.ndim == 2 else array[:, None]
+
+
+def flat(columns: Array) -> Array:
+    return columns.ravel("F")
+
+
+class System:
+    """A matrix with its hints. With a communicator, each rank gives its own rows, in rank order."""
+
+    def __init__(self, a: Sparse, hints: Hints) -> None:
+        self.comm, self.may_round = hints.get("comm"), hints.get("dtype") is not None
+        with on_all_ranks(self.comm):
+            for name in hints.keys() - Hints.__annotations__.keys():
+                raise TypeError(f"biloba has no keyword {name!r}")
+            a, asked = as_sparse(a), hints.get("dtype")
+            dtype = working_type(a.dtype if asked is None else asked)
+            counts = {name: operator.index(hints.get(name) or 0) for name in ("threads", "block_size")}  # type: ignore[arg-type]
+            for name in (name for name, count in counts.items() if count < 1 and hints.get(name) is not None):
+                raise ValueError(f"{name} must be at least 1, not {counts[name]}")
+        given = {name for name, hint in hints.items() if hint is not None}
+        shapes, dtypes, keywords = zip(
+            *gathered(self.comm, (a.shape, dtype, (given - {"threads", "dtype"}, counts["block_size"])))
+        )
+        self.shape, self.dtype = a.shape, working_type(*dtypes)
+        if {width for _, width in shapes} != {height := sum(height for height, _ in shapes)}:
+            raise ValueError(f"a {height} x {max(width for _, width in shapes)} matrix is not square")
+        if any(other != keywords[0] for other in keywords):
+            raise ValueError("the ranks were given different keywords or block sizes")
+
+        self.context = _core.Context(counts["threads"] or None, None if self.comm is None else self.comm.py2f())
+        self.matrix = self.matrix_of(a, self.dtype, "A").with_block_size(counts["block_size"] or 1)
+        self.give(hints)
+
+    def matrix_of(self, a: Sparse, dtype: DTypeLike, what: str, columns: int | None = None) -> _core.Matrix:
+        with on_all_ranks(self.comm):
+            a = as_sparse(a)
+            arrays, shape = csr_of(a, dtype, what), (a.shape[0], a.shape[0] if columns is None else columns)
+        return _core.Matrix(self.context, np.dtype(dtype).char, shape, *arrays)
+
+    def give(self, hints: Hints) -> None:
+        rows, points, gradient = self.shape[0], hints.get("coordinates"), hints.get("gradient")
+        if gradient is not None and points is None:
+            raise ValueError("a gradient needs the coordinates of its nodes")
+        if points is not None:
+            with on_all_ranks(self.comm):
+                points = columns_of(points, len(np.atleast_1d(points)), float, "coordinates")
+            edges = None if gradient is None else self.matrix_of(gradient, float, "gradient", len(points))
+            self.matrix = self.matrix.with_coordinates(flat(points), points.shape, edges)
+        for name, vectors in [
+            ("null_space", hints.get("null_space")),
+            ("near_null_space", hints.get("near_null_space")),
+        ]:
+            if vectors is not None:
+                with on_all_ranks(self.comm):
+                    if isinstance(vectors, str) and vectors != "constants":
+                        raise ValueError(f"{name} is an array or 'constants', not {vectors!r}")
+                    vectors = columns_of(np.ones(rows) if isinstance(vectors, str) else vectors, rows, self.dtype, name)
+                self.matrix = self.matrix.with_null_space(flat(vectors), vectors.shape[1], name != "null_space")
+        if (fields := hints.get("fields")) is not None:
+            with on_all_ranks(self.comm):
+                numbers = flat(columns_of(fields, rows, float, "fields"))
+                if not np.all((numbers >= 0) & (numbers == np.round(numbers))):
+                    raise ValueError("fields are whole numbers from 0")
+            self.matrix = self.matrix.with_fields(numbers.astype(np.uintp))
+        if (schur := hints.get("schur")) is not None:
+            self.matrix = self.matrix.with_schur(self.matrix_of(schur, self.dtype, "schur"))
+
+    def with_values(self, a: Sparse) -> _core.Matrix:
+        with on_all_ranks(self.comm):
+            a = as_sparse(a)
+            if a.shape != self.shape:
+                raise ValueError(f"A has the shape {a.shape}, where {self.shape} is needed")
+            self.expect_to_hold(a.dtype, "A")
+            arrays = csr_of(a, self.dtype, "A")
+        self.matrix = self.matrix.with_values(*arrays)
+        return self.matrix
+
+    def expect_to_hold(self, dtype: np.dtype[Any], what: str) -> None:
+        """Rounding it unasked would solve another system than the one given."""
+        if not self.may_round and working_type(dtype).char in "dD" and self.dtype.char in "fF":
+            raise TypeError(
+                f"{what} is {dtype}, but the solver is {self.dtype}: convert it, or give the solver a dtype"
+            )
+
+    def apply(self, work: Callable[[Array, Array, int], None], b: ArrayLike, start: ArrayLike | None) -> Array:
+        """What `work` makes of `start`, or of zeros. For a real matrix, imaginary parts are further columns."""
+        with on_all_ranks(self.comm):
+            b, start = np.asarray(b), None if start is None else np.asarray(start)
+        kinds = gathered(self.comm, (b.shape[1:], np.iscomplexobj(b) or np.iscomplexobj(start)))
+        dtype = working_type(self.dtype, "F") if any(is_complex for _, is_complex in kinds) else self.dtype
+        with on_all_ranks(self.comm):
+            if any(shape != b.shape[1:] for shape, _ in kinds):
+                raise ValueError("the ranks gave different numbers of right-hand sides")
+            given = columns_of(b, self.shape[0], dtype, "b")
+            x = np.zeros_like(given) if start is None else columns_of(start, len(given), dtype, "x0").copy("F")
+            if x.shape != given.shape:
+                raise ValueError(f"x0 has {x.shape[1]} columns, but b has {given.shape[1]}")
+        if dtype == self.dtype:
+            work(flat(given), flat(x), x.shape[1])
+        else:
+            given, parts = (np.asfortranarray(np.hstack([it.real, it.imag])) for it in (given, x))
+            work(flat(given), flat(parts), parts.shape[1])
+            x.real, x.imag = np.hsplit(parts, 2)
+        return x.reshape(b.shape)
