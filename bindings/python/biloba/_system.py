@@ -3,7 +3,7 @@
 import operator
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, Literal, TypedDict
+from typing import Any, Literal, TypeAlias, TypedDict
 
 import numpy as np
 import scipy.sparse as sp
@@ -11,8 +11,8 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from . import _core
 
-Array = NDArray[Any]
-Sparse = Any
+Array: TypeAlias = NDArray[Any]
+Sparse: TypeAlias = Any
 
 
 class Hints(TypedDict, total=False):
