@@ -86,11 +86,11 @@ pub unsafe extern "C" fn biloba_matrix_create(
     status_of(|| {
         let (place, context) = (cleared(matrix), given(context, "the context")?.0.clone());
         let (place, csr) = (context.comm().agree(place)?, agreed(&context, csr)?);
-        // SAFETY: the caller's promise.
-        let matrix =
-            with_scalar!(csr.scalar, |T| Ok(
-                Box::new(unsafe { read::<T>(&context, csr, None) }?) as _
-            ))?;
+        let matrix = with_scalar!(csr.scalar, |T| {
+            // SAFETY: the caller's promise.
+            let a = unsafe { read::<T>(&context, csr, None) }?;
+            Ok(Box::new(a) as _)
+        })?;
         *place = Box::into_raw(Box::new(biloba_matrix { context, scalar: csr.scalar, matrix }));
         Ok(())
     })
