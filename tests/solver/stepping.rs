@@ -78,6 +78,7 @@ rank_test!(a_sudden_change_is_met_within_the_solve, [1, 3], |comm| {
     ];
     for (method, expected) in cases {
         let mut solver = method.build(&before).unwrap();
+        assert_eq!(solver.update(&before), Ok(Update::Kept));
         iterations(&mut solver, &before);
         assert_eq!(solver.update(&after), Ok(Update::Kept));
         assert!(iterations(&mut solver, &after) < 90, "{method:?}");

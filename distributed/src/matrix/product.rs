@@ -58,6 +58,11 @@ impl<T: Scalar> Matrix<T> {
         self.values.with_multiplier(|matrix| Ok(matrix.storage()))
     }
 
+    /// As [`storage`](Self::storage), with no description to allocate. Collective.
+    pub(crate) fn prepare(&self) -> Result<()> {
+        self.values.with_multiplier(|_| Ok(()))
+    }
+
     pub(crate) fn operator(&self) -> Arc<dyn LinOp> {
         self.values.clone()
     }

@@ -320,8 +320,9 @@ impl<W: WideScalar> Driver<W> {
         engine.solve(system, stop, observe, goal.b, x)
     }
 
-    /// Follows a change of `problem`, as `chosen` or else as the policy chooses. Collective.
-    pub fn update(&mut self, chosen: Option<Update>) -> Result<Update> {
+    /// Follows a change of `problem`, whose matrix `is_new` or the same again, as `chosen` or else as
+    /// the policy chooses. Collective.
+    pub fn update(&mut self, chosen: Option<Update>, is_new: bool) -> Result<Update> {
         // What was learnt of the spectrum and of the values is out of date.
         self.stage.engine.forget();
         self.planner.end_solve();
@@ -334,7 +335,7 @@ impl<W: WideScalar> Driver<W> {
         let Stage { method, preconditioner, values, .. } = &self.stage;
         let model = a.filter(|_| chosen.is_none() && preconditioner.is_some()).map(Model::of);
         let prices = model.transpose()?.map(|model| model.prices(method, *values));
-        self.policy.age(prices);
+        self.policy.age(prices, is_new);
         self.renew(chosen.or(prices.map(|it| self.policy.choose(it))).unwrap_or(Update::Kept))
     }
 

@@ -194,7 +194,7 @@ impl<T: Scalar> Solver<T> {
             a.matrix.as_ref().map(|a| a.storage().and_then(|_| a.convert())).transpose()?;
         (problem.separate, problem.matrix, problem.a) = (Some(separate), matrix, a.op);
         problem.null_space = null_space_of(a.null_space, Some(source));
-        self.driver.update(Some(Update::Refreshed)).map(drop)
+        self.driver.update(Some(Update::Refreshed), true).map(drop)
     }
 
     /// Solves with `a` from now on, and keeps the preconditioner as it is. `a` has the pattern of
@@ -250,11 +250,15 @@ impl<T: Scalar> Solver<T> {
         let (given, a) = (a, permuted.as_ref().unwrap_or(a));
         let mut wide = a.convert::<T::Wide>()?;
         problem.matrix.iter().for_each(|old| wide.hints.inherit(&old.hints));
-        a.storage()?;
+        a.prepare()?;
+        let is_new = match &self.reordered {
+            Some(order) => !order.original.is_same(given),
+            None => !Arc::ptr_eq(&problem.a, &a.operator()),
+        };
         self.reordered.iter_mut().for_each(|order| order.original = given.clone());
         problem.null_space = a.null_space().map(|null_space| null_space.0);
         (problem.a, problem.matrix) = (a.operator(), Some(wide));
-        self.driver.update(chosen)
+        self.driver.update(chosen, is_new)
     }
 
     /// From now on it stops as if the method had been given these [`rtol`](Method::rtol),

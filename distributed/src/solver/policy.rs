@@ -67,9 +67,10 @@ pub(super) struct Policy {
 }
 
 impl Policy {
-    /// Notes that the matrix has new values. With `prices`, it may act on them from now on.
-    pub fn age(&mut self, prices: Option<Prices>) {
-        (self.values.is_stale, self.structure.is_stale) = (true, true);
+    /// Notes that a matrix was given. With `prices`, it may act from now on.
+    pub fn age(&mut self, prices: Option<Prices>, is_new: bool) {
+        self.values.is_stale |= is_new;
+        self.structure.is_stale |= is_new;
         (self.prices, self.latest) = (prices, None);
     }
 
