@@ -8,14 +8,14 @@ use biloba::nalgebra::{DMatrix, DVector};
 use biloba::{Context, Norm, Precond, Result, Vector, problems};
 
 const EXTENTS: [u64; 2] = [60, 47];
-const MODES: usize = 4;
+const MODES: usize = 3;
 
 fn main() -> Result<()> {
     let context = Context::world()?;
     let a = problems::poisson::<f64>(&context, &EXTENTS)?;
     let (rows, multigrid) = (a.row_partition(), Precond::amg().build(&a)?);
     let zeros = |columns| Vector::zeros_with_columns(rows, columns);
-    // The search space: the modes so far, their preconditioned residuals, and the last steps.
+    // The search space: the modes so far, their preconditioned residuals, and the modes before.
     let (mut space, mut a_space) = (zeros(3 * MODES)?, zeros(3 * MODES)?);
     let (mut x, mut r, mut w, mut p) = (zeros(MODES)?, zeros(MODES)?, zeros(MODES)?, zeros(MODES)?);
     let irregular =
@@ -39,7 +39,7 @@ fn main() -> Result<()> {
         if r.norm(Norm::Two)? < 1e-8 {
             break;
         }
-        p.combine(&*space.view(MODES..)?, &c.rows_range(MODES..).into(), 0.0)?;
+        p.copy_from(&*space.view(..MODES)?)?;
         multigrid.apply(&r, &mut w)?;
         for (part, columns) in [&x, &w, &p].into_iter().enumerate() {
             space.view_mut(part * MODES..(part + 1) * MODES)?.copy_from(columns)?;

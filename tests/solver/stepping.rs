@@ -36,7 +36,7 @@ fn iterations(solver: &mut Solver<f64>, a: &Matrix<f64>) -> usize {
     report.iterations
 }
 
-rank_test!(drifting_values_get_a_new_hierarchy_in_time, [1, 3], |comm| {
+rank_test!(drifting_values_get_a_new_hierarchy_in_time, [1, 2], |comm| {
     let (mut matrix, method) = (grid(&context(comm)), Method::cg().precond(Precond::amg()));
     let [mut updated, mut refreshed, mut rebuilt] =
         [(); 3].map(|()| method.build(&matrix(1.0)).unwrap());
@@ -103,7 +103,7 @@ rank_test!(an_update_follows_a_change_of_kind, [1, 3], |comm| {
         Method::auto().build(&a).unwrap(),
         a.map(|i, j, value| if j > i { -3.0 * value } else { value }).unwrap(),
     );
-    solver.refresh(&windy).unwrap();
+    solver.set_matrix(&windy).unwrap();
     assert!(
         iterations(&mut solver, &windy) < 500
             && solver.view().to_string().contains("not Hermitian")
