@@ -1,4 +1,4 @@
-"""A clamped beam in DOLFINx, solved by the method that the command line names, and by PETSc's direct solver."""
+"""A clamped beam in DOLFINx, solved through the plug-in and by PETSc's direct solver. Run it with -dll_append."""
 
 import sys
 
@@ -19,8 +19,9 @@ stress = 2 * ufl.sym(ufl.grad(u)) + 1.5 * ufl.div(u) * ufl.Identity(3)
 stiffness, weight = ufl.inner(stress, ufl.grad(v)) * ufl.dx, -v[2] * ufl.dx
 clamp = fem.dirichletbc(np.zeros(3), fem.locate_dofs_geometrical(space, lambda x: np.isclose(x[0], 0)), space)
 
+plugin = {"ksp_type": "biloba", "ksp_rtol": 1e-10}
 direct = {"ksp_type": "preonly", "pc_type": "lu", "pc_factor_mat_solver_type": "mumps"}
-problem = LinearProblem(stiffness, weight, bcs=[clamp], petsc_options_prefix="beam_")
+problem = LinearProblem(stiffness, weight, bcs=[clamp], petsc_options_prefix="beam_", petsc_options=plugin)
 reference = LinearProblem(stiffness, weight, bcs=[clamp], petsc_options_prefix="direct_", petsc_options=direct)
 found, expected = problem.solve().x.petsc_vec, reference.solve().x.petsc_vec
 error = (found - expected).norm() / expected.norm()
