@@ -167,6 +167,8 @@ def test_single_precision_rounds_nothing_unasked():
 def test_other_threads_run_and_ctrl_c_stops_it():
     config = "solver = 'ir'\nmax_seconds = 60\nmax_iters = 1000000000\nprecond.type = 'jacobi'"
     solver = biloba.Solver(sp.diags([-1.0, 2.0, -1.0], [-1, 0, 1], shape=(10**5, 10**5)), config=config)
+    # A job in the background starts with the signal ignored.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     start = time.monotonic()
     # The timer can fire only if the solve has let go of the interpreter.
     threading.Timer(0.5, os.kill, [os.getpid(), signal.SIGINT]).start()
