@@ -92,6 +92,16 @@ def measure(command: list[object]) -> tuple[float, int, float]:
     return seconds if solved else math.inf, report["iterations"], report["profile"]["peak_resident_bytes"] / 1e6
 
 
+def in_turns(mode: str, case: str, system: Path, commands: list[list[object]], rounds: int) -> Result:
+    """Times the first command, which is biloba's, against the fastest of the others, and prints the result."""
+    times = [[measure(command) for command in commands] for _ in range(rounds)]
+    mine, *theirs = map(statistics.median_low, zip(*times))
+    best = min(theirs)
+    result = Result(mode, case, rows_of(system), mine[0], mine[1], best[0], best[1], mine[2], best[2])
+    print(result, flush=True)
+    return result
+
+
 def compare(args: argparse.Namespace, mode: str) -> Iterator[Result]:
     biloba, petsc = launchers(args)
     for case, peers in MODES[mode].peers.items():
@@ -109,12 +119,7 @@ def compare(args: argparse.Namespace, mode: str) -> Iterator[Result]:
             *(own_options or hints_for(path)),
         ]
         commands = [ours] + [[*petsc, path, "-rhs", *peer.split()] for peer in peers]
-        times = [[measure(command) for command in commands] for _ in range(args.rounds)]
-        mine, *theirs = map(statistics.median_low, zip(*times))
-        best = min(theirs)
-        result = Result(mode, case, rows_of(path), mine[0], mine[1], best[0], best[1], mine[2], best[2])
-        print(result, flush=True)
-        yield result
+        yield in_turns(mode, case, path, commands, args.rounds)
 
 
 def main() -> None:

@@ -15,8 +15,8 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from compare import HERE, Mode, Result, add_options, output_of, petsc_launcher, rows_of
-from compare_applications import ELLIPTIC, application_file, measure
+from compare import HERE, Mode, Result, add_options, output_of, petsc_launcher
+from compare_applications import ELLIPTIC, application_file, in_turns
 
 # What petsc_peer.py needs to attach the hints.
 HINTS = {"bracket": "-block_size 3 -rigid", "lever": "-block_size 3 -rigid", "pressure": "-constants"}
@@ -44,12 +44,7 @@ def compare(args: argparse.Namespace, mode: str) -> Iterator[Result]:
         else:
             program, ours = [python, HERE / "python_peer.py", path], ["biloba"]
         commands = [[*program, *ours]] + [[*program, *peer.split()] for peer in peers]
-        times = [[measure(command) for command in commands] for _ in range(args.rounds)]
-        mine, *theirs = map(statistics.median_low, zip(*times))
-        best = min(theirs)
-        result = Result(mode, name, rows_of(path), mine[0], mine[1], best[0], best[1], mine[2], best[2])
-        print(result, flush=True)
-        yield result
+        yield in_turns(mode, name, path, commands, args.rounds)
 
 
 def main() -> None:
