@@ -4,6 +4,7 @@
 mod coupled;
 
 use std::alloc::System;
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use biloba::comm::testing::rank_test;
 use biloba::{
@@ -14,6 +15,12 @@ use stats_alloc::{INSTRUMENTED_SYSTEM, Region, StatsAlloc};
 
 #[global_allocator]
 static ALLOCATOR: &StatsAlloc<System> = &INSTRUMENTED_SYSTEM;
+
+/// Makes the other tests of this process wait, since their allocations would be counted too.
+fn run_alone() -> MutexGuard<'static, ()> {
+    static TURN: Mutex<()> = Mutex::new(());
+    TURN.lock().unwrap_or_else(PoisonError::into_inner)
+}
 
 fn allocations<T: Scalar>(context: &Context, method: &Method, side: u64, columns: usize) -> usize {
     let a = problems::poisson::<T>(context, &[side; 3]).unwrap();
@@ -33,6 +40,7 @@ fn allocations<T: Scalar>(context: &Context, method: &Method, side: u64, columns
 }
 
 rank_test!(a_repeated_solve_allocates_nothing, [2], |comm| {
+    let _alone = run_alone();
     let context = Context::builder().threads(2).build(comm).unwrap();
     // Large enough for both threads.
     assert_eq!(allocations::<f64>(&context, &Method::cg().precond(Precond::amg()), 24, 1), 0);
@@ -73,6 +81,7 @@ rank_test!(a_repeated_solve_allocates_nothing, [2], |comm| {
 });
 
 rank_test!(applying_factors_again_allocates_nothing, [2], |comm| {
+    let _alone = run_alone();
     let context = Context::builder().threads(2).build(comm).unwrap();
     // The first is large enough for both threads, and the second for dense kernels in `faer`.
     let cases =
@@ -94,6 +103,7 @@ rank_test!(applying_factors_again_allocates_nothing, [2], |comm| {
 });
 
 rank_test!(applying_a_nested_preconditioner_again_allocates_nothing, [2], |comm| {
+    let _alone = run_alone();
     let context = Context::builder().threads(2).build(comm).unwrap();
     let flow =
         coupled::Flow { is_enclosed: true, ..coupled::Flow::stokes(24) }.with_fields(&context);
@@ -162,6 +172,7 @@ fn allocations_of_a_step(
 }
 
 rank_test!(a_steady_time_step_allocates_nothing, [1, 2], |comm| {
+    let _alone = run_alone();
     let context = Context::builder().threads(2).build(comm).unwrap();
     assert_eq!(allocations_of_a_step(&context, Precond::amg(), 1, |i| 2 + i * i % 61), 0);
     assert_eq!(allocations_of_a_step(&context, Precond::amg(), 3, |i| 2 + i * i % 23), 0);
