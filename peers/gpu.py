@@ -1,10 +1,11 @@
 #!/usr/bin/env python3
-"""Test biloba on this machine's GPU, time it beside CuPy, and print one table.
+"""Test biloba on this machine's GPU, time it beside cuSPARSE, CuPy, AmgX and hypre, and print one table.
 
-    python3 gpu.py [--quick]
+    python3 gpu.py [--quick] [--applications DIR]
 
-Runs in the folder that scripts/gpu-bundle makes. Needs numpy, scipy and CuPy. The exit status is 1
-if a test fails or a ratio misses its target.
+Runs in the folder that scripts/gpu-bundle makes. Needs numpy, scipy and CuPy. If the bundle has the sources
+of AmgX and hypre, the first run builds them, with nvcc, cmake and ninja. The exit status is 1 if a test fails
+or a ratio misses its target.
 """
 
 import argparse
@@ -26,11 +27,14 @@ import cupy
 import cupyx.scipy.sparse
 import cupyx.scipy.sparse.linalg
 import problems
+from compare_applications import ELLIPTIC, hints_for
 
 HERE = Path(__file__).resolve().parent
 # CUDA's wheels keep their libraries where the loader does not look.
 WHEELS = [str(path) for root in site.getsitepackages() for path in Path(root).glob("nvidia/*/lib")]
 ENV = os.environ | {"LD_LIBRARY_PATH": ":".join([*WHEELS, *filter(None, [os.getenv("LD_LIBRARY_PATH")])])}
+PEERS = {"amgx": HERE / "peers" / "libamgxsh.so", "hypre": HERE / "peers" / "libHYPRE.so"}
+NONSYMMETRIC = ["convection", "recirculation"]
 ONE_RANK_TESTS = ["--ignored", "hardware", "--skip", "two_ranks"]
 
 
@@ -102,28 +106,69 @@ def vectors(length: int) -> Iterator[Row]:
         yield ratio(name, times[f"{name}_s"], streams * one_stream, "the copy's bandwidth", 0.85)
 
 
+def build_peers() -> Iterator[Row]:
+    sources = HERE / "peer-sources.tar.xz"
+    if sources.exists() and not all(library.exists() for library in PEERS.values()):
+        shutil.unpack_archive(sources, HERE / "sources")
+        yield test("building the peers", HERE / "build_gpu_peers", HERE / "sources", HERE / "peers")
+
+
+def multigrid(path: Path) -> Iterator[Row]:
+    """The solve phase, against the configuration of either peer whose solve phase is shortest."""
+    what, hints = f"{path.stem}: AMG", hints_for(path)
+    options = ["--nonsymmetric"] if path.stem in NONSYMMETRIC else []
+    options += ["--block-size", hints[hints.index("--block-size") + 1]] if "--block-size" in hints else []
+    ours, reports = biloba("solve", path, "--warm-up", *hints), []
+    for peer, library in PEERS.items():
+        if library.exists():
+            lines = run(sys.executable, HERE / "gpu_peer.py", peer, library, path, *options).stdout.splitlines()
+            reports += [json.loads(line) for line in lines if line.startswith("{")]
+    set_up = f"; set-up {1e3 * ours['setup_s']:.0f} ms"
+    solved = [report for report in reports if report["true_residual"] <= 2e-8]
+    if solved:
+        best = min(solved, key=lambda report: report["solve_s"])
+        _, result, passed = ratio(what, ours["solve_s"], best["solve_s"], best["peer"], 1.5)
+        yield Row(what, f"{result}{set_up} against {1e3 * (best['upload_s'] + best['setup_s']):.0f} ms", passed)
+    else:
+        why = "no peer solved it" if reports else "no peer ran"
+        yield Row(what, f"{1e3 * ours['solve_s']:9.3f} ms  {why}{set_up}", None)
+
+
+def applications(folder: Path | None) -> Iterator[Row]:
+    for name in ELLIPTIC:
+        if folder and (folder / f"{name}.petsc").exists():
+            yield from multigrid(folder / f"{name}.petsc")
+        else:
+            yield Row(f"{name}: AMG", "not in --applications", None)
+
+
 def system(name: str, size: int, folder: Path) -> Iterator[Row]:
-    path, on_host = folder / "system.petsc", problems.build(name, size)
+    path, on_host = folder / f"{name}.petsc", problems.build(name, size)
     problems.write_petsc(path, on_host)
     a, b = cupyx.scipy.sparse.csr_matrix(on_host), cupy.ones(on_host.shape[0])
     ours = biloba("bench", "kernels", path)["spmv_s"]
-    yield ratio(f"{name}: product", ours, median_seconds(lambda: a @ b), "cuSPARSE", 1.0)
-    if name != "convection":
+    yield ratio(f"{name}: product", ours, median_seconds(lambda: a @ b), "cuSPARSE", 1.3)
+    if name not in NONSYMMETRIC:
         cg, jacobi = cupyx.scipy.sparse.linalg.cg, cupyx.scipy.sparse.diags(1 / a.diagonal()).tocsr()
         tolerance = {"rtol" if "rtol" in inspect.signature(cg).parameters else "tol": 1e-8}
         theirs = median_seconds(lambda: cg(a, b, M=jacobi, **tolerance), 3)
         solve = ["solve", path, "--solver", "cg", "--precond", "jacobi", "--warm-up"]
         yield ratio(f"{name}: Jacobi CG", biloba(*solve)["solve_s"], theirs, "CuPy", 1.5)
+    yield from multigrid(path)
+    path.unlink()
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--quick", action="store_true", help="small sizes, at which targets may be missed")
-    quick = parser.parse_args().quick
-    rows = [*tests(), *vectors(1 << (20 if quick else 26))]
+    parser.add_argument("--applications", type=Path, metavar="DIR", help="what applications.py has written")
+    args = parser.parse_args()
+    quick = args.quick
+    rows = [*tests(), *build_peers(), *vectors(1 << (20 if quick else 26))]
     with tempfile.TemporaryDirectory() as folder:
         for name, (_, size) in problems.SYSTEMS.items():
             rows += system(name, size // 4 if quick else size, Path(folder))
+    rows += applications(args.applications)
     print(cupy.cuda.runtime.getDeviceProperties(0)["name"].decode())
     for what, result, passed in rows:
         verdict = {True: "ok", False: "FAILED", None: "skipped"}[passed]

@@ -6,7 +6,9 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use crate::memory::Buffer;
-use crate::{BinnedSum, Block, C64, CsrView, Pass, Precision, Result, error};
+use crate::recurrence::{Recurrence, Register};
+use crate::sparse::{Beyond, DeviceFactor};
+use crate::{BinnedSum, Block, C64, CsrView, Pass, Pattern, Precision, Result, error};
 
 /// A shared handle to a back end.
 pub type Device = Arc<dyn Backend>;
@@ -36,6 +38,27 @@ pub trait Backend: Debug + Send + Sync {
     /// Waits for all work that calls have queued.
     fn synchronize(&self) -> Result<()> {
         Ok(())
+    }
+
+    /// Runs `work`, whose calls are likely to recur exactly, and may be launched as one.
+    fn capture(&self, work: &mut dyn FnMut() -> Result<()>) -> Result<()> {
+        work()
+    }
+
+    /// What keeps a method's scalars on the device, if waiting for them would cost time.
+    fn recurrence(&self) -> Option<&dyn Recurrence> {
+        None
+    }
+
+    /// The values of the product of two matrices, whose entries are known to be those of `own` and then
+    /// those of `beyond`. The host has [`SparseProduct`](crate::sparse::SparseProduct) instead.
+    fn multiply_on_pattern(
+        &self,
+        _factors: [DeviceFactor<'_>; 2],
+        _own: &Pattern,
+        _beyond: &Beyond<'_>,
+    ) -> Result<Block> {
+        Err(error!(Device, "this back end does not multiply matrices"))
     }
 
     /// Stores a matrix for fast products, in `precision` or in a narrower one that loses nothing.
@@ -108,12 +131,14 @@ pub struct FusedDot<'a> {
     pub with: &'a Block,
     /// One local sum for each column, which is added to.
     pub sums: &'a mut [C64],
+    /// Where the sum of the only column goes instead, during a [`Recurrence`].
+    pub register: Option<Register>,
 }
 
 impl FusedDot<'_> {
     /// The same request, for a shorter time.
     pub fn reborrow(&mut self) -> FusedDot<'_> {
-        FusedDot { with: self.with, sums: self.sums }
+        FusedDot { sums: self.sums, ..*self }
     }
 }
 

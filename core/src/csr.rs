@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
 use crate::memory::cast;
-use crate::{Result, Scalar, ScalarKind, WideScalar, ensure, error};
+use crate::{Block, Result, Scalar, ScalarKind, WideScalar, ensure, error};
 
 /// Where the entries of a local matrix are. Columns ascend within a row, with no repeats.
 #[derive(Clone, Debug)]
@@ -16,6 +16,8 @@ pub struct Pattern {
     pub(crate) columns: Arc<Vec<u32>>,
     /// How the CPU stores matrices on this pattern, once it has stored one.
     pub(crate) plan: OnceLock<Arc<dyn Any + Send + Sync>>,
+    /// What an accelerator keeps of it, for all matrices on it.
+    pub on_device: OnceLock<Arc<dyn Any + Send + Sync>>,
 }
 
 impl PartialEq for Pattern {
@@ -31,7 +33,8 @@ impl Pattern {
         let fits = |count| u32::try_from(count).is_ok();
         ensure!(fits(width) && fits(offsets.len() - 1), Limit, "a rank has 2^32 rows or columns");
         let (offsets, columns) = (Arc::new(offsets), Arc::new(columns));
-        let pattern = Self { width, offsets, columns, plan: OnceLock::new() };
+        let (plan, on_device) = Default::default();
+        let pattern = Self { width, offsets, columns, plan, on_device };
         let is_fine = |row: &[u32]| {
             row.is_sorted_by(|left, right| left < right)
                 && row.last().is_none_or(|&last| (last as usize) < width)
@@ -117,6 +120,7 @@ pub struct CsrView<'a> {
     kind: ScalarKind,
     values: &'a [u8],
     factors: Option<[&'a [u8]; 2]>,
+    on_device: Option<&'a Block>,
 }
 
 impl<'a> CsrView<'a> {
@@ -124,7 +128,7 @@ impl<'a> CsrView<'a> {
     /// Unless there is one value for each entry.
     pub fn new<T: Scalar>(pattern: &'a Pattern, values: &'a [T]) -> Self {
         assert_eq!(values.len(), pattern.columns.len(), "one value for each entry");
-        Self { pattern, kind: T::KIND, values: cast(values), factors: None }
+        Self { pattern, kind: T::KIND, values: cast(values), factors: None, on_device: None }
     }
 
     /// `diag(left) A diag(right)`, which is worked out only as a back end reads it.
@@ -139,6 +143,17 @@ impl<'a> CsrView<'a> {
     ) -> Self {
         assert_eq!((left.len(), right.len()), (pattern.height(), pattern.width));
         Self { factors: Some([cast(left), cast(right)]), ..Self::new(pattern, values) }
+    }
+
+    /// The same matrix, whose values before scaling are also the first ones of `copy`.
+    #[must_use]
+    pub fn with_device_copy(self, copy: Option<&'a Block>) -> Self {
+        Self { on_device: copy, ..self }
+    }
+
+    /// The values before scaling, if an accelerator has them.
+    pub fn device_copy(&self) -> Option<&'a Block> {
+        self.on_device
     }
 
     /// Where the entries are.
@@ -156,7 +171,8 @@ impl<'a> CsrView<'a> {
         self.values
     }
 
-    pub(crate) fn factors(&self) -> Option<[&'a [u8]; 2]> {
+    /// The bytes of the left and the right factors, if it is scaled.
+    pub fn factors(&self) -> Option<[&'a [u8]; 2]> {
         self.factors
     }
 }

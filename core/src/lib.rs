@@ -19,6 +19,7 @@ pub mod memory;
 pub mod parallel;
 mod pass;
 mod precision;
+pub mod recurrence;
 mod reduction;
 mod scalar;
 pub mod sparse;

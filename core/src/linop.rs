@@ -1,6 +1,6 @@
 //! Everything that is applied to a vector: matrices, preconditioners and solvers.
 
-use crate::{Block, C64, Column, FusedDot, Operand, Result, Step};
+use crate::{Block, C64, Column, FusedDot, Operand, Pass, Result, Step};
 
 /// A linear operator on distributed vectors, of which it sees this process's blocks.
 ///
@@ -20,11 +20,23 @@ pub trait LinOp: Send + Sync {
     fn as_diagonal(&self) -> Option<&Block> {
         None
     }
+
+    /// Whether applying it only queues kernels, and the host reads none of their results. A solver may
+    /// then apply it before it knows that it needs to. It must be the same on all processes.
+    fn only_queues(&self) -> bool {
+        self.as_diagonal().is_some()
+    }
 }
 
 impl FusedDot<'_> {
     /// Serves the request with a sweep of its own.
     pub fn add_unfused(self, y: &Block) -> Result<()> {
+        if let Some((register, recurrence)) = self.register.zip(y.device().recurrence()) {
+            let [with, product] = [0, 1].map(|block| Column::new(block, 0).into());
+            let dot = [Step::Dot { x: with, y: product, conjugate: true }];
+            let bindings = &[Default::default()];
+            return Pass::run_bound(recurrence, &dot, bindings, &mut [], &[self.with, y], register);
+        }
         for (column, sum) in self.sums.iter_mut().enumerate() {
             *sum += self.with.dot(y, column, true)?;
         }

@@ -3,6 +3,7 @@
 use arrayvec::ArrayVec;
 
 use crate::events::{Activity, Cost, Event, Recorder};
+use crate::recurrence::{Binding, Recurrence, Register};
 use crate::{BinnedSum, Block, C64, Device, Result, ScalarKind, ensure};
 
 /// The most steps in one [`Pass`].
@@ -142,6 +143,20 @@ impl<'a> Pass<'a> {
     ) -> Result<()> {
         let pass = Self::new(steps, writable, readable, sums.len())?;
         pass.map_or(Ok(()), |(device, pass)| device.run_binned(pass, sums))
+    }
+
+    /// As [`Recurrence::run`], for the blocks' device.
+    pub fn run_bound(
+        recurrence: &dyn Recurrence,
+        steps: &'a [Step],
+        bindings: &[Binding],
+        writable: &'a mut [Block],
+        readable: &'a [&'a Block],
+        first_sum: Register,
+    ) -> Result<()> {
+        let sums = steps.iter().filter(|step| step.target().is_none()).count();
+        let pass = Self::new(steps, writable, readable, sums)?;
+        pass.map_or(Ok(()), |(_, pass)| recurrence.run(pass, bindings, first_sum))
     }
 
     /// `None` if there are no steps.

@@ -3,6 +3,7 @@
 use bytemuck::{Pod, Zeroable};
 
 use crate::binned::{Bins, WIDTH, power_of_two};
+use crate::recurrence::Register;
 use crate::{BinnedSum, Result};
 
 /// Joins local results over the processes that share a vector. Every call is collective, and gives
@@ -16,6 +17,12 @@ pub trait Reduction: Send + Sync {
 
     /// As [`sum`](Self::sum), or with `work` as [`sum_during`](Self::sum_during).
     fn sum_binned(&self, sums: &mut Vec<BinnedSum>, work: Option<&mut dyn FnMut()>) -> Result<()>;
+
+    /// Whether it can [sum registers](Self::sum_registers). Not collective.
+    fn sums_registers(&self) -> bool;
+
+    /// Queues the sum over all processes of `count` registers, from `first` on, and waits for nothing.
+    fn sum_registers(&self, first: Register, count: usize) -> Result<()>;
 
     /// Replaces each partial norm with the whole one, in one message.
     fn merge_squares(&self, squares: &mut [ScaledSquares]) -> Result<()>;

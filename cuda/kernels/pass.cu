@@ -5,24 +5,26 @@
 // shuffles within a warp, by tile, by warp, and in `finish_sums` by block.
 //
 // Compute  the type of the arithmetic
-// Wide     the type of the sums
 // WIDEST   the bytes of the widest type stored, of which a thread loads 16 at a time
 // PACKS    the loads that a thread has in flight for each operand
 
-constexpr u32 PACK = 16 / WIDEST, TILE = BLOCK * PACKS * PACK, WARPS = BLOCK / WARP;
+constexpr u32 PACK = 16 / WIDEST, TILE = BLOCK * PACKS * PACK;
 
 enum Action : u32 { FILL, UPDATE, DOT, CONJUGATE_DOT, SQUARES, TOTAL, MODULI, LARGEST };
-enum Type : u32 { F16, BF16, F32, F64, COMPLEX };
 
-// Absent if `start` is null.
-struct Column { u8 *start; u32 type, bytes; };
-struct Operand { Column values, weights; };
-struct Step { u32 action, slot; Number alpha, beta; Operand x, y; };
+struct Operand { Array values, weights; };
+
+struct Step {
+    u32 action, slot;
+    u16 alpha_from, beta_from;  // References that take the place of `alpha` and `beta`.
+    u32 checks;                 // See `has_ended`.
+    Number alpha, beta;
+    Operand x, y;
+};
 
 struct PassArguments {
-    u64 rows;
-    Number *partials;  // For each slot, one for each block.
-    u64 count;
+    Control control;
+    u64 rows, count;
     Step steps[STEPS];
 };
 
@@ -36,7 +38,7 @@ struct Place {
     u32 bytes;
     bool whole;
 
-    __device__ Place(const Column &column, u64 row, u64 rows) {
+    __device__ Place(const Array &column, u64 row, u64 rows) {
         const u32 full = PACK * column.bytes;
         start = column.start + row * column.bytes;
         bytes = row + PACK <= rows ? full : row < rows ? (u32)(rows - row) * column.bytes : 0;
@@ -81,22 +83,6 @@ __device__ inline void put(Place place, Raw raw) {
     }
 }
 
-// Calls `visit` with a value of the column's type. Types that cannot occur cost no code: a
-// complex pass may read real columns, but writes none.
-template <bool WRITES, class Visit> __device__ __forceinline__ void with_type(u32 type, Visit visit) {
-    constexpr bool complex = sizeof(Wide) == 16;
-    auto visit_if = [&](u32 code, auto example) {
-        if constexpr (sizeof example <= WIDEST)
-            if (type == code) visit(example);
-    };
-    if constexpr (!(complex && WRITES))
-        visit_if(F16, f16{}), visit_if(BF16, bf16{}), visit_if(F32, f32{}), visit_if(F64, f64{});
-    if constexpr (complex) {
-        visit_if(COMPLEX + F16, complex_f16{}), visit_if(COMPLEX + BF16, complex_bf16{});
-        visit_if(COMPLEX + F32, complex_f32{}), visit_if(COMPLEX + F64, complex_f64{});
-    }
-}
-
 // One thread's share of a tile.
 struct Share {
     static constexpr u32 SIZE = PACKS * PACK;
@@ -105,11 +91,11 @@ struct Share {
 
     u64 first, rows;
 
-    __device__ Place place(const Column &column, u32 pack) const {
+    __device__ Place place(const Array &column, u32 pack) const {
         return Place(column, first + pack * BLOCK * PACK, rows);
     }
 
-    __device__ __forceinline__ Bits load(const Column &column) const {
+    __device__ __forceinline__ Bits load(const Array &column) const {
         Bits bits = {};
         if (column.start)
 #pragma unroll
@@ -117,9 +103,9 @@ struct Share {
         return bits;
     }
 
-    __device__ __forceinline__ static Values decode(const Column &column, const Bits &bits) {
+    __device__ __forceinline__ static Values decode(const Array &column, const Bits &bits) {
         Values values = {};
-        with_type<false>(column.type, [&](auto example) {
+        with_type<false, WIDEST>(column.type, [&](auto example) {
 #pragma unroll
             for (u32 p = 0; p < PACKS; p++) {
                 decltype(example) stored[PACK];
@@ -141,9 +127,9 @@ struct Share {
         return values;
     }
 
-    __device__ __forceinline__ void store(const Column &column, const Values &values) const {
+    __device__ __forceinline__ void store(const Array &column, const Values &values) const {
         Bits bits = {};
-        with_type<true>(column.type, [&](auto example) {
+        with_type<true, WIDEST>(column.type, [&](auto example) {
 #pragma unroll
             for (u32 p = 0; p < PACKS; p++) {
                 decltype(example) stored[PACK];
@@ -160,18 +146,6 @@ struct Share {
         for (u32 p = 0; p < PACKS; p++) put(place(column, p), bits.packs[p]);
     }
 };
-
-// Moduli are ordered by their bits, in which NaN is above all numbers.
-__device__ inline Wide merged(bool largest, Wide x, Wide y) {
-    if (!largest) return x + y;
-    const f64 first = fabs(re(x)), second = fabs(re(y));
-    return as<Wide>(__double_as_longlong(first) > __double_as_longlong(second) ? first : second);
-}
-
-__device__ inline Wide merged_over_warp(bool largest, Wide x) {
-    for (u32 mask = WARP / 2; mask > 0; mask /= 2) x = merged(largest, x, exchanged(x, mask));
-    return x;
-}
 
 __device__ __forceinline__ Wide summed(const Step &step, const Share::Values &x,
                                        const Share::Values &y) {
@@ -199,32 +173,43 @@ __device__ __forceinline__ Wide summed(const Step &step, const Share::Values &x,
 
 KERNEL(pass, PassArguments) {
     __shared__ Wide sums[STEPS][WARPS];
+    __shared__ Number alphas[STEPS], betas[STEPS];
+    __shared__ bool is_skipped[STEPS];
+    if (threadIdx.x < a.count) {
+        const Step &step = a.steps[threadIdx.x];
+        const Number alpha = step.alpha_from ? value_of(*a.control.recurrence, step.alpha_from) : step.alpha;
+        const Number beta = step.beta_from ? value_of(*a.control.recurrence, step.beta_from) : step.beta;
+        const bool adds_nothing = step.alpha_from && is_zero(alpha) && beta.re == 1 && beta.im == 0;
+        alphas[threadIdx.x] = alpha, betas[threadIdx.x] = beta;
+        is_skipped[threadIdx.x] = adds_nothing || has_ended(a.control, step.checks);
+    }
     const u32 warp = threadIdx.x / WARP;
     const bool first_lane = threadIdx.x % WARP == 0;
     if (first_lane)
         for (u32 s = 0; s < a.count; s++) sums[s][warp] = {};
+    __syncthreads();
 
     for (u64 tile = (u64)blockIdx.x * TILE; tile < a.rows; tile += (u64)gridDim.x * TILE) {
         const Share share = {tile + threadIdx.x * PACK, a.rows};
 #pragma unroll 1
         for (u32 s = 0; s < a.count; s++) {
+            if (is_skipped[s]) continue;
             const Step &step = a.steps[s];
-            const bool writes = step.action <= UPDATE;
+            const bool writes = step.action <= UPDATE, reads_y = !writes || !is_zero(betas[s]);
             // Both loads are under way before either value is needed.
             const Share::Bits x_bits = share.load(step.x.values);
-            const Share::Bits y_bits =
-                writes && is_zero(step.beta) ? Share::Bits{} : share.load(step.y.values);
+            const Share::Bits y_bits = reads_y ? share.load(step.y.values) : Share::Bits{};
             Share::Values x = share.weighted(step.x, x_bits);
             const Share::Values y = share.weighted(step.y, y_bits);
             if (writes) {
-                const Compute alpha = as<Compute>(step.alpha), beta = as<Compute>(step.beta);
-                const bool copies = step.alpha.re == 1 && step.alpha.im == 0;
+                const Compute alpha = as<Compute>(alphas[s]), beta = as<Compute>(betas[s]);
+                const bool copies = alphas[s].re == 1 && alphas[s].im == 0;
 #pragma unroll
                 for (u32 i = 0; i < Share::SIZE; i++) {
                     // A complex product with one would turn infinity into NaN.
                     if (!copies || sizeof(Wide) == 8) x.at[i] = alpha * x.at[i];
                     if (step.action == FILL) x.at[i] = alpha;
-                    if (!is_zero(step.beta)) x.at[i] = beta * y.at[i] + x.at[i];
+                    if (reads_y) x.at[i] = beta * y.at[i] + x.at[i];
                 }
                 share.store(step.y.values, x);
             } else {
@@ -235,35 +220,19 @@ KERNEL(pass, PassArguments) {
         }
     }
 
+    if (!a.control.sums) return;
     __syncthreads();
     if (threadIdx.x < a.count && a.steps[threadIdx.x].action > UPDATE) {
         const Step &step = a.steps[threadIdx.x];
         Wide sum = {};
         for (u32 w = 0; w < WARPS; w++)
             sum = merged(step.action == LARGEST, sum, sums[threadIdx.x][w]);
-        a.partials[step.slot * gridDim.x + blockIdx.x] = {re(sum), im(sum)};
+        post_partial(a.control, step.slot, sum);
     }
+    finish_sums(a.control);
 }
 
-struct FinishArguments {
-    const Number *partials;
-    Number *sums;
-    u64 blocks;   // Of the pass.
-    u64 largest;  // One bit for each slot.
-};
-
-// One block for each slot.
-KERNEL(finish_sums, FinishArguments) {
-    __shared__ Wide sums[WARPS];
-    const bool largest = a.largest >> blockIdx.x & 1;
-    Wide sum = {};
-    for (u64 block = threadIdx.x; block < a.blocks; block += BLOCK)
-        sum = merged(largest, sum, as<Wide>(a.partials[blockIdx.x * a.blocks + block]));
-    sum = merged_over_warp(largest, sum);
-    if (threadIdx.x % WARP == 0) sums[threadIdx.x / WARP] = sum;
-    __syncthreads();
-    if (threadIdx.x == 0) {
-        for (u32 w = 1; w < WARPS; w++) sum = merged(largest, sum, sums[w]);
-        a.sums[blockIdx.x] = {re(sum), im(sum)};
-    }
+// For instructions that follow no sum of this GPU's own.
+KERNEL(program, Control) {
+    if (threadIdx.x == 0) run_program(a);
 }

@@ -13,5 +13,6 @@ __device__ inline unsigned short f32_to_f16(float value) {
 }
 
 // Every kernel takes one struct, `a`, which stays in constant memory even where it is indexed.
-#define KERNEL(name, Arguments) \
-    extern "C" __global__ void __launch_bounds__(BLOCK) name(const __grid_constant__ Arguments a)
+// With no bound on the blocks that must fit, ptxas spills registers to fit one more.
+#define ENTRY_POINT(name, Arguments) \
+    extern "C" __global__ void __launch_bounds__(BLOCK, 2) name(const __grid_constant__ Arguments a)

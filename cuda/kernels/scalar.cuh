@@ -97,3 +97,8 @@ template <class R> __device__ Complex<R> exchanged(Complex<R> x, u32 mask) {
 
 __device__ inline u64 thread_in_grid() { return (u64)blockIdx.x * BLOCK + threadIdx.x; }
 __device__ inline u64 threads_in_grid() { return (u64)gridDim.x * BLOCK; }
+
+// The host states the size that it gives each struct of arguments.
+#define KERNEL(name, Arguments)                                                        \
+    static_assert(sizeof(Arguments) == Arguments##Bytes && sizeof(Arguments) <= 4096); \
+    ENTRY_POINT(name, Arguments)

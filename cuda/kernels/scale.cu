@@ -1,4 +1,4 @@
-// to = factor * from, for real `Item`s, by arithmetic in `Compute`. The two may be one buffer.
+// to = factor * from / divisor, for real `Item`s, by arithmetic in `Compute`. The two may be one buffer.
 
 constexpr u32 PACK = 16 / sizeof(Item);
 struct alignas(16) Pack { Item items[PACK]; };
@@ -9,7 +9,7 @@ struct ScaleArguments {
     u64 count;
     const Item *factor;  // If null, one of the next two.
     u64 whole_factor;
-    f64 real_factor;
+    f64 real_factor, divisor;
 };
 
 constexpr bool WHOLE = (Compute)0.5 == 0;
@@ -23,7 +23,11 @@ KERNEL(scale, ScaleArguments) {
     const Compute factor = a.factor ? converted<Compute>(*a.factor)
                            : WHOLE  ? (Compute)a.whole_factor
                                     : (Compute)a.real_factor;
-    auto scaled = [=](Item x) { return converted<Item>(factor * converted<Compute>(x)); };
+    const Compute divisor = (Compute)a.divisor;
+    auto scaled = [=](Item x) {
+        const Compute product = factor * converted<Compute>(x);
+        return converted<Item>(divisor == 1 ? product : product / divisor);
+    };
 
     // Whole packs lie between a head and a tail, if both buffers reach an aligned address together.
     const bool together = (((u64)a.from ^ (u64)a.to) & 15) == 0;

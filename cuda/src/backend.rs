@@ -5,15 +5,21 @@ use std::fmt;
 use std::sync::{Arc, Mutex};
 
 use biloba_core::cpu::Cpu;
+use biloba_core::recurrence::Recurrence;
+use biloba_core::sparse::{Beyond, DeviceFactor};
 use biloba_core::{
-    Backend, C64, CsrView, DeviceHalo, DeviceMatrix, HaloView, Memory, Pass, Precision, Result,
-    error,
+    Backend, Block, C64, CsrView, DeviceHalo, DeviceMatrix, HaloView, Memory, Pass, Pattern,
+    Precision, Result, error,
 };
 use bytemuck::NoUninit;
 
+use crate::control::{Scratch, Sums};
 use crate::halo::GpuHalo;
-use crate::matrix::GpuMatrix;
-use crate::{Allocation, Driver, Module, Stream, pass};
+use crate::matrix::{GpuMatrix, refresh};
+use crate::{Allocation, Driver, Launch, Module, Queue, Stream, pass};
+
+/// The most that the parameters of a kernel may take, before CUDA 12.1.
+const PARAMETER_BYTES: usize = 4096;
 
 /// Kernels that loop over their rows get this many blocks for each multiprocessor: a multiple of
 /// however many fit on one at a time, so that the last wave is as full as the first.
@@ -22,26 +28,26 @@ const BLOCKS_PER_PROCESSOR: usize = 12;
 /// One GPU, and the host threads that prepare its matrices. Clones are cheap handles.
 #[derive(Clone)]
 pub struct Gpu {
-    pub(crate) driver: Arc<dyn Driver>,
+    pub(crate) queue: Arc<Queue>,
     pub(crate) host: Cpu,
-    /// Made by the first pass that sums.
-    pub(crate) sums: Arc<Mutex<Option<pass::Sums>>>,
+    /// Made by the first launch.
+    pub(crate) scratch: Arc<Mutex<Option<Scratch>>>,
 }
 
 impl Gpu {
     /// The back end on `driver`'s GPU.
     pub fn new(driver: Arc<dyn Driver>, host: Cpu) -> Self {
-        Self { driver, host, sums: Arc::default() }
+        Self { queue: Arc::new(Queue::new(driver)), host, scratch: Arc::default() }
     }
 
-    /// What runs the kernels.
-    pub fn driver(&self) -> &Arc<dyn Driver> {
-        &self.driver
+    /// What orders its work.
+    pub fn queue(&self) -> &Queue {
+        &self.queue
     }
 
     /// The grid of a kernel that loops over `tiles` tiles.
     pub(crate) fn grid(&self, tiles: usize) -> usize {
-        tiles.min(BLOCKS_PER_PROCESSOR * self.driver.card().processors as usize)
+        tiles.min(BLOCKS_PER_PROCESSOR * self.queue.card().processors as usize)
     }
 
     /// Queues a kernel, unless it has no blocks.
@@ -57,18 +63,42 @@ impl Gpu {
         blocks: usize,
         arguments: &impl NoUninit,
     ) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { self.launch_or_merge(module, kernel, blocks, arguments, |_| false) }
+    }
+
+    /// As [`launch`](Self::launch), unless `merge` can add its work to the launch before.
+    ///
+    /// # Safety
+    /// Likewise, also for what `merge` leaves.
+    #[allow(unsafe_code)]
+    pub(crate) unsafe fn launch_or_merge<A: NoUninit>(
+        &self,
+        module: Module,
+        kernel: &'static CStr,
+        blocks: usize,
+        arguments: &A,
+        merge: impl FnOnce(Launch<&mut [u8]>) -> bool,
+    ) -> Result<()> {
+        const { assert!(size_of::<A>() <= PARAMETER_BYTES) };
         let blocks = i32::try_from(blocks).map_err(|_| error!(Limit, "too many rows for a GPU"))?;
         if blocks == 0 {
             return Ok(());
         }
-        // SAFETY: the caller's promise, and allocations wait for the streams before they go.
-        unsafe { self.driver.launch(module, kernel, blocks as u32, bytemuck::bytes_of(arguments)) }
+        let launch = Launch {
+            module,
+            kernel,
+            blocks: blocks as u32,
+            arguments: bytemuck::bytes_of(arguments),
+        };
+        // SAFETY: the caller's promise, and memory is reused or freed only after the work that is queued.
+        unsafe { self.queue.launch(launch, merge) }
     }
 }
 
 impl fmt::Debug for Gpu {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Gpu").field(&self.driver.card().name).finish()
+        f.debug_tuple("Gpu").field(&self.queue.card().name).finish()
     }
 }
 
@@ -83,11 +113,30 @@ impl Backend for Gpu {
 
     fn run(&self, pass: Pass<'_>, sums: &mut [C64]) -> Result<()> {
         let _event = pass.begin(self.host.recorder());
-        pass::run(self, &pass, sums)
+        sums.fill(C64::ZERO);
+        pass::run(self, &pass, &[], if sums.is_empty() { Sums::None } else { Sums::Host(sums) })
+    }
+
+    fn capture(&self, work: &mut dyn FnMut() -> Result<()>) -> Result<()> {
+        self.queue.begin_capture();
+        work().and(self.queue.end_capture())
+    }
+
+    fn recurrence(&self) -> Option<&dyn Recurrence> {
+        Some(self)
+    }
+
+    fn multiply_on_pattern(
+        &self,
+        factors: [DeviceFactor<'_>; 2],
+        own: &Pattern,
+        beyond: &Beyond<'_>,
+    ) -> Result<Block> {
+        refresh::multiply_on_pattern(self, factors, own, beyond)
     }
 
     fn synchronize(&self) -> Result<()> {
-        self.driver.wait(Stream::Compute)
+        self.queue.wait(Stream::Compute)
     }
 
     fn load_matrix(

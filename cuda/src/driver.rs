@@ -25,7 +25,7 @@ pub enum Stream {
 pub enum Residence {
     /// On the GPU.
     Device,
-    /// On the host, and locked there, so that copies need not block.
+    /// On the host, and locked there, so that copies need not block and kernels can write to it.
     Pinned,
 }
 
@@ -38,7 +38,26 @@ pub struct Card {
     pub uuid: [u8; 16],
     /// Its streaming multiprocessors.
     pub processors: u32,
+    /// The entries of a matrix that one block multiplies in about the time of a launch.
+    pub one_block_entries: usize,
 }
+
+/// One run of a kernel, in `blocks` blocks of [`BLOCK`](crate::BLOCK) threads.
+#[derive(Clone, Copy, Debug)]
+pub struct Launch<Bytes> {
+    /// It is compiled on first use.
+    pub module: Module,
+    /// The kernel's name.
+    pub kernel: &'static CStr,
+    /// At least one.
+    pub blocks: u32,
+    /// The kernel's one parameter.
+    pub arguments: Bytes,
+}
+
+/// A driver's handle for several launches, which it can queue in one call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Graph(pub usize);
 
 /// The few calls that the back end makes of a GPU. [`Nvidia`](crate::Nvidia) is the real one.
 ///
@@ -68,22 +87,32 @@ pub unsafe trait Driver: Debug + Send + Sync {
     /// The ranges are apart and stay allocated, and the host leaves them alone, until it has run.
     unsafe fn copy(&self, stream: Stream, to: Address, from: Address, bytes: usize) -> Result<()>;
 
-    /// Queues a kernel on the compute stream, in `blocks` blocks of [`BLOCK`](crate::BLOCK)
-    /// threads. Its module is compiled on first use.
+    /// Queues a kernel on the compute stream.
     ///
     /// # Safety
-    /// `arguments` is the kernel's one parameter, and all that it points to stays allocated until
-    /// the kernel has run.
-    unsafe fn launch(
-        &self,
-        module: Module,
-        kernel: &'static CStr,
-        blocks: u32,
-        arguments: &[u8],
-    ) -> Result<()>;
+    /// All that its arguments point to stays allocated until it has run.
+    unsafe fn launch(&self, launch: Launch<&[u8]>) -> Result<()>;
+
+    /// A graph that runs these kernels one after another.
+    fn build_graph(&self, launches: &[Launch<&[u8]>]) -> Result<Graph>;
+
+    /// Queues a graph on the compute stream.
+    ///
+    /// # Safety
+    /// It is this driver's, and not destroyed. The rest is as for [`launch`](Self::launch).
+    unsafe fn launch_graph(&self, graph: Graph) -> Result<()>;
+
+    /// What is queued of it still runs.
+    ///
+    /// # Safety
+    /// It is this driver's, and is not used again.
+    unsafe fn destroy_graph(&self, graph: Graph);
 
     /// Makes what is queued on `second` from now on wait for what is on `first` now.
     fn order(&self, first: Stream, second: Stream) -> Result<()>;
+
+    /// Whether the stream is empty.
+    fn is_idle(&self, stream: Stream) -> Result<bool>;
 
     /// Blocks until the stream is empty.
     fn wait(&self, stream: Stream) -> Result<()>;

@@ -7,7 +7,10 @@ use biloba_core::{
 };
 use bytemuck::{Pod, Zeroable};
 
-use crate::matrix::{BinnedRows, Operands, column_start, module_for};
+use crate::array::Array;
+use crate::control::Sums;
+use crate::matrix::rows::BinnedRows;
+use crate::matrix::{Call, Operands, module_for};
 use crate::{Address, Allocation, BLOCK, Gpu, Module};
 
 pub(crate) struct GpuHalo {
@@ -15,6 +18,7 @@ pub(crate) struct GpuHalo {
     stored: ScalarKind,
     exports: Allocation,
     entries: BinnedRows,
+    values: Allocation,
     ghosts: usize,
     /// The rows that `x` and `y` must have at least.
     reach: (usize, usize),
@@ -22,7 +26,7 @@ pub(crate) struct GpuHalo {
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-struct PackArguments {
+pub(crate) struct PackArguments {
     count: u64,
     rows: u64,
     columns: u64,
@@ -41,7 +45,8 @@ impl GpuHalo {
             gpu: gpu.clone(),
             stored,
             exports: Allocation::from_slice(gpu, halo.exports)?,
-            entries: BinnedRows::new(gpu, pattern, |row| halo.rows[row], values, stored)?,
+            entries: BinnedRows::new(gpu, pattern, |row| halo.rows[row])?,
+            values: Allocation::from_slice(gpu, values)?,
             ghosts: pattern.width(),
             reach: (reach(halo.exports), reach(halo.rows)),
         })
@@ -59,8 +64,8 @@ impl DeviceHalo for GpuHalo {
             rows: x.rows() as u64,
             columns: x.columns() as u64,
             exports: self.exports.address(),
-            x: column_start(gpu, x, 0)?,
-            packed: column_start(gpu, packed, 0)?,
+            x: Array::column(gpu, x, 0)?.start,
+            packed: Array::column(gpu, packed, 0)?.start,
         };
         let blocks = gpu.grid(packed.rows().div_ceil(BLOCK));
         // SAFETY: the sizes were checked.
@@ -78,13 +83,23 @@ impl DeviceHalo for GpuHalo {
         let fits = y.rows() >= self.reach.1 && ghosts.rows() == self.ghosts * columns;
         ensure!(fits, InvalidInput, "the vectors do not fit the halo");
         ensure!(dot.is_none(), InvalidInput, "a GPU takes the dot after the whole product");
-        let module = module_for(self.stored, ghosts, y)?;
+        let module = module_for(self.stored, 1, ghosts, y)?;
         (0..columns).try_for_each(|column| {
-            let x = column_start(gpu, ghosts, 0)? + (column * y.kind().bytes()) as Address;
-            let y = column_start(gpu, y, column)?;
-            let operands = Operands { alpha, beta: C64::ONE, x, x_stride: columns as u64, y };
-            // SAFETY: the sizes and types were checked.
-            unsafe { self.entries.multiply(gpu, module, operands) }
+            let x = Array::column(gpu, ghosts, 0)?.start + (column * y.kind().bytes()) as Address;
+            let y = Array::column(gpu, y, column)?.start;
+            let operands = Operands {
+                alpha,
+                beta: C64::ONE,
+                x,
+                x_stride: columns as u64,
+                y,
+                ..Operands::default()
+            };
+            gpu.with_control(Sums::None, |control| {
+                let call = Call { gpu, module, control, operands, values: self.values.address() };
+                // SAFETY: the sizes and types were checked.
+                unsafe { self.entries.multiply(call) }
+            })
         })
     }
 }

@@ -2,8 +2,12 @@
 //!
 //! The driver, NVRTC and NCCL are loaded at run time, so building needs no CUDA toolkit.
 
+mod array;
 mod backend;
+mod cache;
+mod control;
 mod driver;
+mod graph;
 mod halo;
 mod matrix;
 mod memory;
@@ -12,12 +16,16 @@ mod nccl;
 mod nvidia;
 pub mod nvrtc;
 mod pass;
+mod pool;
+mod queue;
 mod scale;
+mod small;
 
 pub use backend::Gpu;
-pub use driver::{Address, Card, Driver, Residence, Stream};
+pub use driver::{Address, Card, Driver, Graph, Launch, Residence, Stream};
 pub use memory::{Allocation, Pinned, Span};
 pub use module::{BLOCK, Module};
-pub use nccl::{Nccl, NcclCall, NcclId, NcclReduction};
-pub use nvidia::Nvidia;
+pub use nccl::{Alarm, Nccl, NcclCall, NcclId, NcclOp, NcclReduction};
+pub use nvidia::{Choice, Nvidia};
+pub use queue::Queue;
 pub use scale::Factor;

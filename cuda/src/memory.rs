@@ -9,12 +9,12 @@ use biloba_core::memory::cast;
 use biloba_core::{Block, DeviceMemory, Memory, Result, ensure, error};
 use bytemuck::Pod;
 
-use crate::{Address, Driver, Gpu, Residence, Stream};
+use crate::{Address, Gpu, Queue, Residence, Stream};
 
-/// Bytes that are freed on drop, once all queued work has run.
+/// Bytes that are freed on drop. Work that was queued before may still use them.
 #[derive(Debug)]
 struct Region {
-    driver: Arc<dyn Driver>,
+    queue: Arc<Queue>,
     residence: Residence,
     address: Address,
     bytes: usize,
@@ -24,20 +24,16 @@ struct Region {
 
 impl Region {
     fn new(gpu: &Gpu, residence: Residence, bytes: usize) -> Result<Self> {
-        let address = gpu.driver.allocate(residence, bytes.max(1))?;
-        Ok(Self { driver: gpu.driver.clone(), residence, address, bytes, is_alias: false })
+        let address = gpu.queue.allocate(residence, bytes.max(1))?;
+        Ok(Self { queue: gpu.queue.clone(), residence, address, bytes, is_alias: false })
     }
 }
 
 impl Drop for Region {
     fn drop(&mut self) {
-        if self.is_alias {
-            return;
-        }
-        // After a failure nothing is known to have finished, and a leak is the safe way out.
-        if self.driver.wait(Stream::Compute).and(self.driver.wait(Stream::Transfer)).is_ok() {
-            // SAFETY: the streams are empty.
-            unsafe { self.driver.free(self.residence, self.address) };
+        if !self.is_alias {
+            // SAFETY: this was its only owner.
+            unsafe { self.queue.free(self.residence, self.address, self.bytes.max(1)) };
         }
     }
 }
@@ -51,7 +47,7 @@ impl Allocation {
     pub fn zeros(gpu: &Gpu, bytes: usize) -> Result<Self> {
         let region = Region::new(gpu, Residence::Device, bytes)?;
         // SAFETY: the region has at least this size, and waits before it is freed.
-        unsafe { gpu.driver.zero(region.address, bytes.max(1))? };
+        unsafe { gpu.queue.zero(region.address, bytes.max(1))? };
         Ok(Self(region))
     }
 
@@ -68,7 +64,7 @@ impl Allocation {
             Memory::Device(memory) => (&**memory as &dyn Any).downcast_ref::<Self>(),
             Memory::Host(_) => None,
         };
-        found.filter(|found| Arc::ptr_eq(&found.0.driver, &gpu.driver)).ok_or_else(elsewhere)
+        found.filter(|found| Arc::ptr_eq(&found.0.queue, &gpu.queue)).ok_or_else(elsewhere)
     }
 
     /// Where it starts.
@@ -83,7 +79,7 @@ impl Allocation {
 
     /// All of its bytes.
     pub fn span(&self) -> Span<'_> {
-        Span { driver: &self.0.driver, address: self.0.address, bytes: self.0.bytes }
+        Span { queue: &self.0.queue, address: self.0.address, bytes: self.0.bytes }
     }
 }
 
@@ -91,7 +87,7 @@ impl Allocation {
 /// the streams put the writes in order.
 #[derive(Clone, Copy, Debug)]
 pub struct Span<'a> {
-    driver: &'a Arc<dyn Driver>,
+    queue: &'a Arc<Queue>,
     address: Address,
     bytes: usize,
 }
@@ -119,46 +115,47 @@ impl Span<'_> {
 
     /// Its address, if it is on `gpu` and has this size.
     pub fn expect(self, gpu: &Gpu, bytes: usize) -> Result<Address> {
-        self.expect_of(&gpu.driver, bytes)
+        self.expect_of(&gpu.queue, bytes)
     }
 
-    fn expect_of(self, driver: &Arc<dyn Driver>, bytes: usize) -> Result<Address> {
-        ensure!(Arc::ptr_eq(self.driver, driver), InvalidInput, "{}", elsewhere());
+    pub(crate) fn expect_of(self, queue: &Arc<Queue>, bytes: usize) -> Result<Address> {
+        ensure!(Arc::ptr_eq(self.queue, queue), InvalidInput, "{}", elsewhere());
         ensure!(bytes == self.bytes, InvalidInput, "{bytes} bytes do not fit {}", self.bytes);
         Ok(self.address)
     }
 
     /// Queues a copy of `source`, which is apart from this span or the same, on the compute stream.
     pub fn copy_from(self, source: Span<'_>) -> Result<()> {
-        let from = source.expect_of(self.driver, self.bytes)?;
+        let from = source.expect_of(self.queue, self.bytes)?;
         // SAFETY: both have this size, and their allocations wait for the streams.
         unsafe { self.copy(Stream::Compute, self.address, from) }
     }
 
-    /// Overwrites it, and waits for that.
+    /// Queues its overwriting, on the compute stream.
     pub fn upload(self, source: &[u8]) -> Result<()> {
-        let to = self.expect_of(self.driver, source.len())?;
-        // SAFETY: the slice has this size, and is borrowed until the wait is over.
-        let queued = unsafe { self.copy(Stream::Compute, to, source.as_ptr() as Address) };
-        queued.and(self.driver.wait(Stream::Compute))
+        let to = self.expect_of(self.queue, source.len())?;
+        // SAFETY: the slice has this size, and the allocation outlasts queued work.
+        unsafe { self.queue.upload(to, source) }
     }
 
     /// Copies it out, once the queued kernels have run.
     pub fn download(self, target: &mut [u8]) -> Result<()> {
-        let from = self.expect_of(self.driver, target.len())?;
-        // SAFETY: as for `upload`.
+        let from = self.expect_of(self.queue, target.len())?;
+        // The driver would wait inside the copy, where no failure of the network is noticed.
+        self.queue.wait(Stream::Compute)?;
+        // SAFETY: the slice has this size, and is borrowed until the wait is over.
         let queued = unsafe { self.copy(Stream::Compute, target.as_mut_ptr() as Address, from) };
-        queued.and(self.driver.wait(Stream::Compute))
+        queued.and(self.queue.wait(Stream::Compute))
     }
 
     /// # Safety
-    /// As for [`Driver::copy`], with this span's size, unless the addresses are the same.
+    /// As for [`Queue::copy`], with this span's size, unless the addresses are the same.
     unsafe fn copy(self, stream: Stream, to: Address, from: Address) -> Result<()> {
         if self.bytes == 0 || to == from {
             return Ok(());
         }
         // SAFETY: the caller's promise.
-        unsafe { self.driver.copy(stream, to, from, self.bytes) }
+        unsafe { self.queue.copy(stream, to, from, self.bytes) }
     }
 }
 
@@ -168,9 +165,8 @@ fn elsewhere() -> biloba_core::Error {
 
 impl DeviceMemory for Allocation {
     unsafe fn alias(&self, bytes: Range<usize>) -> Box<dyn DeviceMemory> {
-        let (Span { address, bytes, .. }, driver) =
-            (self.span().part(bytes), self.0.driver.clone());
-        Box::new(Self(Region { driver, address, bytes, is_alias: true, ..self.0 }))
+        let (Span { address, bytes, .. }, queue) = (self.span().part(bytes), self.0.queue.clone());
+        Box::new(Self(Region { queue, address, bytes, is_alias: true, ..self.0 }))
     }
 
     fn upload(&mut self, source: &[u8]) -> Result<()> {
@@ -197,8 +193,8 @@ impl Pinned {
 
     /// Queues a copy of `source` to its start, after the kernels queued so far.
     pub fn download(&mut self, source: Span<'_>) -> Result<()> {
-        let from = source.expect_of(&self.0.driver, source.bytes.min(self.0.bytes))?;
-        self.0.driver.order(Stream::Compute, Stream::Transfer)?;
+        let from = source.expect_of(&self.0.queue, source.bytes.min(self.0.bytes))?;
+        self.0.queue.order(Stream::Compute, Stream::Transfer)?;
         // SAFETY: there is room, and `bytes` and the drops wait for the copy.
         unsafe { source.copy(Stream::Transfer, self.0.address, from) }
     }
@@ -206,10 +202,10 @@ impl Pinned {
     /// Queues a copy of its start to `target`, before the kernels queued from now on. It does not
     /// wait for those since the last [`download`](Self::download), which must not use `target`.
     pub fn upload(&self, target: Span<'_>) -> Result<()> {
-        let to = target.expect_of(&self.0.driver, target.bytes.min(self.0.bytes))?;
+        let to = target.expect_of(&self.0.queue, target.bytes.min(self.0.bytes))?;
         // SAFETY: as for `download`.
         unsafe { target.copy(Stream::Transfer, to, self.0.address)? };
-        self.0.driver.order(Stream::Transfer, Stream::Compute)
+        self.0.queue.order(Stream::Transfer, Stream::Compute)
     }
 
     /// Its size.
@@ -219,8 +215,19 @@ impl Pinned {
 
     /// The bytes, once the queued copies have run.
     pub fn bytes(&mut self) -> Result<&mut [u8]> {
-        self.0.driver.wait(Stream::Transfer)?;
-        // SAFETY: no copy is under way, and none can be queued while the borrow lasts.
-        Ok(unsafe { std::slice::from_raw_parts_mut(self.0.address as *mut u8, self.0.bytes) })
+        // SAFETY: no copy is under way after the wait.
+        self.0.queue.wait(Stream::Transfer).map(|()| unsafe { self.settled_bytes() })
+    }
+
+    /// Where kernels find it.
+    pub(crate) fn address(&self) -> Address {
+        self.0.address
+    }
+
+    /// # Safety
+    /// No queued copy or kernel uses it.
+    pub(crate) unsafe fn settled_bytes(&mut self) -> &mut [u8] {
+        // SAFETY: the caller's promise, and none can be queued while the borrow lasts.
+        unsafe { std::slice::from_raw_parts_mut(self.0.address as *mut u8, self.0.bytes) }
     }
 }

@@ -1,8 +1,11 @@
 //! The variants of the kernel sources, each of which is compiled on first use.
 
-use biloba_core::{ElementKind, Precision, ScalarKind};
+use biloba_core::recurrence::{BANKS, LOG, REGISTERS};
+use biloba_core::{ElementKind, Precision, Scalar, ScalarKind};
 
-use crate::pass::STEPS_PER_LAUNCH;
+use crate::control::{self, Control, PROGRAM};
+use crate::matrix::{refresh, rows, slices};
+use crate::{halo, pass, scale, small};
 
 /// The threads in every block.
 pub const BLOCK: usize = 256;
@@ -18,6 +21,18 @@ pub enum Module {
         stored: Precision,
         /// The type of the vectors.
         compute: ScalarKind,
+        /// That of a dense block, from 2 to 6 for a real matrix, or else 1.
+        size: usize,
+    },
+    /// Runs of small products and updates.
+    Small {
+        /// Whether the results are.
+        complex: bool,
+    },
+    /// The numeric work on new values of a known pattern.
+    Refresh {
+        /// Whether they are.
+        complex: bool,
     },
     /// The packing of halos, for values of this many bytes.
     Pack(usize),
@@ -35,38 +50,64 @@ impl Module {
         let passes = scalars().filter(|kind| kind.precision != Precision::Bf16).map(Self::Pass);
         let products = scalars().filter(|&kind| kind == kind.compute()).flat_map(|compute| {
             let fits = move |stored: &&Precision| stored.bytes() <= compute.precision.bytes();
-            Precision::ALL.iter().filter(fits).map(move |&stored| Self::Product { stored, compute })
+            let sizes = 1..=if compute.complex { 1 } else { 6 };
+            let each = move |&stored| {
+                sizes.clone().map(move |size| Self::Product { stored, compute, size })
+            };
+            Precision::ALL.iter().filter(fits).flat_map(each)
         });
+        let wide = [false, true]
+            .into_iter()
+            .flat_map(|complex| [Self::Small { complex }, Self::Refresh { complex }]);
         let integers = [1, 2, 4, 8].map(|bytes| ElementKind::Integer { signed: false, bytes });
         let reals = scalars().filter(|kind| !kind.complex).map(ElementKind::Scalar);
         let scales = reals.chain(integers).map(Self::Scale);
-        passes.chain(products).chain([4, 8, 16].map(Self::Pack)).chain(scales).collect()
+        passes.chain(products).chain(wide).chain([4, 8, 16].map(Self::Pack)).chain(scales).collect()
     }
 
     /// The whole source, but for the definitions of `kernels/ptx.cuh`, which go before it.
     pub fn source(self) -> String {
-        let (choices, body) = match self {
+        let types = |kind: ScalarKind| {
+            format!(
+                "using Compute = {}; using Wide = {};\n",
+                name(kind.compute()),
+                name(kind.wide())
+            )
+        };
+        let (array, control) =
+            (include_str!("../kernels/array.cuh"), include_str!("../kernels/control.cuh"));
+        let (choices, headers, body): (_, &[_], _) = match self {
             Self::Pass(widest) => (
-                format!(
-                    "using Compute = {}; using Wide = {};\n\
-                     constexpr u32 WIDEST = {}, PACKS = {}, STEPS = {STEPS_PER_LAUNCH};",
-                    name(widest.compute()),
-                    name(widest.wide()),
-                    widest.bytes(),
-                    packs(widest),
-                ),
+                types(widest)
+                    + &constants(&[
+                        ("WIDEST", widest.bytes()),
+                        ("PACKS", packs(widest)),
+                        ("STEPS", pass::STEPS),
+                    ]),
+                &[array, control],
                 include_str!("../kernels/pass.cu"),
             ),
-            Self::Product { stored, compute } => (
+            Self::Product { stored, compute, size } => (
                 format!(
-                    "using Stored = {}; using Compute = {};",
-                    name(compute.with(stored)),
-                    name(compute)
+                    "{}using Stored = {};\n#define SIZE {size}\n",
+                    types(compute),
+                    name(compute.with(stored))
                 ),
+                &[control],
                 include_str!("../kernels/product.cu"),
             ),
+            Self::Small { complex } => (
+                types(ScalarKind { complex, ..f64::KIND }) + &constants(&[("STEPS", small::STEPS)]),
+                &[array, control],
+                include_str!("../kernels/small.cu"),
+            ),
+            Self::Refresh { complex } => (
+                types(ScalarKind { complex, ..f64::KIND }),
+                &[array],
+                include_str!("../kernels/refresh.cu"),
+            ),
             Self::Pack(bytes) => {
-                (format!("constexpr u32 BYTES = {bytes};"), include_str!("../kernels/pack.cu"))
+                (constants(&[("BYTES", bytes)]), &[], include_str!("../kernels/pack.cu"))
             }
             Self::Scale(element) => {
                 let (item, compute) = match element {
@@ -75,14 +116,42 @@ impl Module {
                     ElementKind::Bool => unreachable!("refused before a launch"),
                 };
                 (
-                    format!("using Item = {item}; using Compute = {compute};"),
+                    format!("using Item = {item}; using Compute = {compute};\n"),
+                    &[],
                     include_str!("../kernels/scale.cu"),
                 )
             }
         };
-        let scalars = include_str!("../kernels/scalar.cuh");
-        format!("constexpr unsigned BLOCK = {BLOCK};\n{scalars}\n{choices}\n#line 1\n{body}")
+        let (shared, scalars) = (constants(SHARED), include_str!("../kernels/scalar.cuh"));
+        format!("{shared}{scalars}{choices}{}#line 1\n{body}", headers.concat())
     }
+}
+
+/// What the host and the kernels must agree on. A kernel does not compile unless its arguments have the
+/// size that is given here.
+const SHARED: &[(&str, usize)] = &[
+    ("BLOCK", BLOCK),
+    ("BANKS", BANKS),
+    ("REGISTERS", REGISTERS),
+    ("LOG", LOG),
+    ("PROGRAM", PROGRAM),
+    ("BINS", rows::BIN_COUNT),
+    ("ARRANGE_LANES", refresh::ARRANGE_LANES),
+    ("RecurrenceBytes", size_of::<control::State>()),
+    ("ControlBytes", size_of::<Control>()),
+    ("PassArgumentsBytes", size_of::<pass::Arguments>()),
+    ("SlicedArgumentsBytes", size_of::<slices::Arguments>()),
+    ("RowsArgumentsBytes", size_of::<rows::Arguments>()),
+    ("SmallArgumentsBytes", size_of::<small::Arguments>()),
+    ("ArrangeArgumentsBytes", size_of::<refresh::ArrangeArguments>()),
+    ("MultiplyArgumentsBytes", size_of::<refresh::MultiplyArguments>()),
+    ("PackArgumentsBytes", size_of::<halo::PackArguments>()),
+    ("ScaleArgumentsBytes", size_of::<scale::Arguments>()),
+];
+
+fn constants(values: &[(&str, usize)]) -> String {
+    let each: Vec<_> = values.iter().map(|(name, value)| format!("{name} = {value}")).collect();
+    format!("enum : unsigned {{ {} }};\n", each.join(", "))
 }
 
 /// How many 16-byte loads a thread of a pass has in flight for each operand. Half values double

@@ -4,6 +4,7 @@
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::ffi::{CStr, c_void};
+use std::ptr::{null, null_mut};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use biloba_core::parallel::lock;
@@ -11,10 +12,37 @@ use biloba_core::{Error, Result, ensure, error};
 use cudarc::driver::sys::{self, CUdevice_attribute as Attribute, CUresult};
 use cudarc::driver::{CudaContext, CudaEvent, CudaStream, DriverError, result};
 
-use crate::{Address, BLOCK, Card, Driver, Module, Residence, Stream, nvrtc};
+use crate::{Address, BLOCK, Card, Driver, Graph, Launch, Module, Residence, Stream, nvrtc};
 
 /// The first version of the driver's interface that the kernels and `cudarc` work with: 12.0.
 const LEAST_VERSION: i32 = 12_000;
+
+/// An estimate: a block reads about 100 KB from the L2 cache in the 2 microseconds of a launch.
+const ONE_BLOCK_ENTRIES: usize = 1 << 14;
+
+/// Which of the visible GPUs to take.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Choice {
+    /// That of this rank of the node. Ranks past the last GPU start again from the first.
+    ForLocalRank(usize),
+    /// This one, counting from 0.
+    Index(usize),
+}
+
+impl Choice {
+    /// The GPU's index, where there are `count`.
+    pub fn among(self, count: usize) -> Result<usize> {
+        ensure!(count > 0, Device, "the NVIDIA driver finds no GPU");
+        match self {
+            Self::ForLocalRank(rank) => Ok(rank % count),
+            Self::Index(index) if index < count => Ok(index),
+            Self::Index(index) => Err(error!(
+                Device,
+                "there is no GPU {index}: the NVIDIA driver finds {count}, counting from 0"
+            )),
+        }
+    }
+}
 
 /// One GPU's primary context, with streams of biloba's own.
 #[derive(Debug)]
@@ -37,9 +65,8 @@ struct Loaded {
 unsafe impl Send for Loaded {}
 
 impl Nvidia {
-    /// Opens the GPU of the `local_rank`th rank of this node. Ranks past the last GPU start again
-    /// from the first.
-    pub fn open(local_rank: usize) -> Result<Self> {
+    /// An error that names what is missing, unless kernels can be compiled and run on the GPU.
+    pub fn open(choice: Choice) -> Result<Self> {
         // SAFETY: loading NVIDIA's library has no other effect.
         let present = unsafe { sys::is_culib_present() };
         ensure!(present, Device, "the NVIDIA driver (libcuda.so.1) was not found");
@@ -56,15 +83,15 @@ impl Nvidia {
             Err(DriverError(CUresult::CUDA_ERROR_NO_DEVICE)) => 0,
             count => count.map_err(failed)?,
         };
-        ensure!(count > 0, Device, "the NVIDIA driver finds no GPU");
-        let compiler = nvrtc::major_version()?;
+        let (index, (compiler, _)) = (choice.among(count as usize)?, nvrtc::version()?);
         ensure!(
             compiler <= major,
             Device,
             "the NVIDIA driver supports CUDA {major}.{minor}, and cannot load what NVRTC {compiler} \
              compiles: put NVRTC {major} in its place, or update the driver"
         );
-        Self::start(local_rank % count as usize).map_err(failed)
+        let gpu = Self::start(index).map_err(failed)?;
+        nvrtc::architecture_for(gpu.capability).map(|_| gpu)
     }
 
     fn start(ordinal: usize) -> Result<Self, DriverError> {
@@ -74,6 +101,7 @@ impl Nvidia {
             uuid: bytemuck::cast(context.uuid()?.bytes),
             processors: context.attribute(Attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?
                 as u32,
+            one_block_entries: ONE_BLOCK_ENTRIES,
         };
         let (major, minor) = context.compute_capability()?;
         let stream = |priority| {
@@ -109,9 +137,9 @@ impl Nvidia {
         let handle = match modules.entry(module) {
             Entry::Occupied(entry) => *entry.get(),
             Entry::Vacant(entry) => {
-                let compiled = nvrtc::compile(module, self.capability)?;
-                // SAFETY: this is a whole cubin.
-                let loaded = unsafe { result::module::load_data(compiled.cubin.as_ptr().cast()) };
+                let compiled = nvrtc::load(module, self.capability)?;
+                // SAFETY: this is a whole cubin, or PTX that ends in NUL.
+                let loaded = unsafe { result::module::load_data(compiled.image.as_ptr().cast()) };
                 *entry.insert(loaded.map_err(failed)?)
             }
         };
@@ -174,10 +202,7 @@ unsafe impl Driver for Nvidia {
 
     unsafe fn launch(
         &self,
-        module: Module,
-        kernel: &'static CStr,
-        blocks: u32,
-        arguments: &[u8],
+        Launch { module, kernel, blocks, arguments }: Launch<&[u8]>,
     ) -> Result<()> {
         let stream = self.stream(Stream::Compute)?;
         let kernel = self.kernel(module, kernel)?;
@@ -185,6 +210,62 @@ unsafe impl Driver for Nvidia {
         let parameters = &mut [arguments.as_ptr().cast_mut().cast()];
         // SAFETY: the caller's promise. The driver copies the parameter before it returns.
         unsafe { result::launch_kernel(kernel, grid, block, 0, stream, parameters) }.map_err(failed)
+    }
+
+    fn build_graph(&self, launches: &[Launch<&[u8]>]) -> Result<Graph> {
+        self.bind()?;
+        let (mut graph, mut executable, mut last) = (null_mut(), null_mut(), null_mut());
+        // SAFETY: the pointers are to live values, and the driver copies each kernel's parameter. An
+        // executable graph does not need the one that it was made from.
+        unsafe {
+            sys::cuGraphCreate(&mut graph, 0).result().map_err(failed)?;
+            let added = launches.iter().try_for_each(|launch| {
+                let mut parameter = launch.arguments.as_ptr().cast_mut().cast();
+                let node = sys::CUDA_KERNEL_NODE_PARAMS {
+                    func: self.kernel(launch.module, launch.kernel)?,
+                    gridDimX: launch.blocks,
+                    gridDimY: 1,
+                    gridDimZ: 1,
+                    blockDimX: BLOCK as u32,
+                    blockDimY: 1,
+                    blockDimZ: 1,
+                    kernelParams: &mut parameter,
+                    ..std::mem::zeroed()
+                };
+                let before: sys::CUgraphNode = last;
+                let (needs, count) =
+                    if before.is_null() { (null(), 0) } else { (&raw const before, 1) };
+                sys::cuGraphAddKernelNode_v2(&mut last, graph, needs, count, &node)
+                    .result()
+                    .map_err(failed)
+            });
+            let built = added.and_then(|()| {
+                sys::cuGraphInstantiateWithFlags(&mut executable, graph, 0).result().map_err(failed)
+            });
+            let _ = sys::cuGraphDestroy(graph);
+            built.map(|()| Graph(executable as usize))
+        }
+    }
+
+    unsafe fn launch_graph(&self, graph: Graph) -> Result<()> {
+        let stream = self.stream(Stream::Compute)?;
+        // SAFETY: the caller's promise.
+        unsafe { sys::cuGraphLaunch(graph.0 as sys::CUgraphExec, stream) }.result().map_err(failed)
+    }
+
+    unsafe fn destroy_graph(&self, graph: Graph) {
+        if self.bind().is_ok() {
+            // SAFETY: the caller's promise. The driver frees one that is in flight when it has run.
+            let _ = unsafe { sys::cuGraphExecDestroy(graph.0 as sys::CUgraphExec) };
+        }
+    }
+
+    fn is_idle(&self, stream: Stream) -> Result<bool> {
+        // SAFETY: the stream is alive.
+        match unsafe { sys::cuStreamQuery(self.stream(stream)?) } {
+            CUresult::CUDA_ERROR_NOT_READY => Ok(false),
+            status => status.result().map(|()| true).map_err(failed),
+        }
     }
 
     fn order(&self, first: Stream, second: Stream) -> Result<()> {

@@ -1,61 +1,41 @@
 //! Launches `kernels/pass.cu`.
 #![allow(unsafe_code)]
 
-use biloba_core::memory::cast;
-use biloba_core::parallel::lock;
-use biloba_core::{C64, Column, MAX_STEPS, Operand, Pass, Precision, Result, Step};
+use biloba_core::recurrence::Binding;
+use biloba_core::{C64, Column, Operand, Pass, Precision, Result, Step};
 use bytemuck::{Pod, Zeroable};
 
+use crate::array::Array;
+use crate::control::{Control, Sums, reference};
 use crate::module::packs;
-use crate::{Address, Allocation, BLOCK, Gpu, Module, Pinned};
+use crate::small::SmallStep;
+use crate::{BLOCK, Gpu, Module};
 
 /// Longer passes take several launches, since a kernel's parameters are limited to 4 KiB.
-pub(crate) const STEPS_PER_LAUNCH: usize = 16;
-
-/// Where the sums of a pass gather: one slot for each summing step.
-pub(crate) struct Sums {
-    /// For each slot, one for each block.
-    partials: Allocation,
-    totals: Allocation,
-    on_host: Pinned,
-}
-
-#[derive(Clone, Copy, Default, Pod, Zeroable)]
-#[repr(C)]
-struct ColumnArgument {
-    start: Address,
-    code: u32,
-    bytes: u32,
-}
+pub(crate) const STEPS: usize = 16;
 
 #[derive(Clone, Copy, Default, Pod, Zeroable)]
 #[repr(C)]
 struct StepArgument {
     action: u32,
     slot: u32,
+    /// The registers of `alpha` and of `beta`.
+    references: [u16; 2],
+    checks: u32,
     alpha: C64,
     beta: C64,
     /// Values and weights.
-    x: [ColumnArgument; 2],
-    y: [ColumnArgument; 2],
+    x: [Array; 2],
+    y: [Array; 2],
 }
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-struct PassArguments {
+pub(crate) struct Arguments {
+    control: Control,
     rows: u64,
-    partials: Address,
     count: u64,
-    steps: [StepArgument; STEPS_PER_LAUNCH],
-}
-
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
-struct FinishArguments {
-    partials: Address,
-    sums: Address,
-    blocks: u64,
-    largest: u64,
+    steps: [StepArgument; STEPS],
 }
 
 enum Action {
@@ -69,68 +49,56 @@ enum Action {
     Largest,
 }
 
-impl Sums {
-    fn new(gpu: &Gpu) -> Result<Self> {
-        let bytes = MAX_STEPS * size_of::<C64>();
-        Ok(Self {
-            partials: Allocation::zeros(gpu, gpu.grid(usize::MAX) * bytes)?,
-            totals: Allocation::zeros(gpu, bytes)?,
-            on_host: Pinned::zeros(gpu, bytes)?,
-        })
+/// There is a binding for each step if the sums go to registers, and none otherwise.
+pub(crate) fn run(gpu: &Gpu, pass: &Pass<'_>, bindings: &[Binding], sums: Sums<'_>) -> Result<()> {
+    let column = |column: Column| Array::column(gpu, pass.block(column), column.index);
+    if let (Sums::None, &[Step::Update { y, alpha, x: Operand { values, weights: None }, beta }]) =
+        (&sums, pass.steps())
+        && gpu.is_small(pass.rows(), 0)
+        && gpu.queue.is_capturing()
+    {
+        let mut step =
+            SmallStep { beta, y: column(y)?, rows: pass.rows() as u32, ..SmallStep::default() };
+        (step.factors[0], step.addends[0]) = (alpha, column(values)?);
+        // SAFETY: `Pass` has checked the rows and the types.
+        return unsafe { gpu.launch_small(pass.compute().complex, step) };
     }
-}
 
-/// Waits for the GPU only if there are sums to return.
-pub(crate) fn run(gpu: &Gpu, pass: &Pass<'_>, sums: &mut [C64]) -> Result<()> {
     let mut columns = pass.steps().iter().flat_map(Step::columns);
     let all_half = columns.all(|column| pass.block(column).kind().precision.bytes() == 2);
     let widest = if all_half { pass.compute().with(Precision::F16) } else { pass.compute() };
-    let tile = BLOCK * packs(widest) * 16 / widest.bytes();
-    let (module, blocks) = (Module::Pass(widest), gpu.grid(pass.rows().div_ceil(tile)));
-
-    let mut scratch = lock(&gpu.sums);
-    let scratch = match &mut *scratch {
-        Some(scratch) => scratch,
-        empty => empty.insert(Sums::new(gpu)?),
-    };
-    let partials = scratch.partials.address();
-    let (mut slot, mut largest) = (0, 0);
-    for steps in pass.steps().chunks(STEPS_PER_LAUNCH) {
-        let (rows, count) = (pass.rows() as u64, steps.len() as u64);
-        let mut arguments = PassArguments { rows, partials, count, steps: Zeroable::zeroed() };
-        for (argument, step) in arguments.steps.iter_mut().zip(steps) {
-            *argument = StepArgument { slot, ..describe(gpu, pass, step)? };
-            largest |= u64::from(matches!(step, Step::Largest { .. })) << slot;
-            slot += u32::from(step.target().is_none());
+    let tiles = pass.rows().div_ceil(BLOCK * packs(widest) * 16 / widest.bytes());
+    let mut bindings = bindings.iter().copied();
+    gpu.with_control(sums, |mut control| {
+        for steps in pass.steps().chunks(STEPS) {
+            let mut described = [StepArgument::default(); STEPS];
+            for (argument, step) in described.iter_mut().zip(steps) {
+                let Binding { alpha, beta, checks } = bindings.next().unwrap_or_default();
+                let references = [alpha, beta].map(|register| register.map_or(0, reference) as u16);
+                *argument = StepArgument {
+                    slot: control.sums,
+                    references,
+                    checks,
+                    ..describe(column, step)?
+                };
+                control.largest |= u32::from(matches!(step, Step::Largest { .. })) << control.sums;
+                control.sums += u32::from(step.target().is_none());
+            }
+            let (rows, count) = (pass.rows() as u64, steps.len() as u64);
+            let blocks = gpu.grid(tiles).max(usize::from(control.sums > 0));
+            let arguments = Arguments { control, rows, count, steps: described };
+            // SAFETY: `Pass` has checked that each column has these rows, and bounds the sums.
+            unsafe { gpu.launch(Module::Pass(widest), c"pass", blocks, &arguments)? };
+            control.advance();
         }
-        // SAFETY: `Pass` has checked that each column has these rows, and bounds the slots.
-        unsafe { gpu.launch(module, c"pass", blocks, &arguments)? };
-    }
-    if !sums.is_empty() {
-        let totals = scratch.totals.address();
-        let arguments = FinishArguments { partials, sums: totals, blocks: blocks as u64, largest };
-        // SAFETY: the scratch has room for every slot.
-        unsafe { gpu.launch(module, c"finish_sums", sums.len(), &arguments)? };
-        scratch.on_host.download(scratch.totals.span())?;
-        sums.copy_from_slice(&cast(scratch.on_host.bytes()?)[..sums.len()]);
-    }
-    Ok(())
+        Ok(())
+    })
 }
 
-fn describe(gpu: &Gpu, pass: &Pass<'_>, step: &Step) -> Result<StepArgument> {
-    let column = |column: Column| {
-        let (block, kind) = (pass.block(column), pass.block(column).kind());
-        let offset = column.index * block.rows() * kind.bytes();
-        let precision = Precision::ALL.iter().position(|&known| known == kind.precision);
-        Ok(ColumnArgument {
-            start: Allocation::of(gpu, block)?.address() + offset as Address,
-            code: precision.expect("all are listed") as u32 + 4 * u32::from(kind.complex),
-            bytes: kind.bytes() as u32,
-        })
-    };
+fn describe(column: impl Fn(Column) -> Result<Array>, step: &Step) -> Result<StepArgument> {
     let operand = |operand: Option<Operand>| -> Result<_> {
         let columns = [operand.map(|x| x.values), operand.and_then(|x| x.weights)];
-        let [values, weights] = columns.map(|one| one.map_or(Ok(Default::default()), column));
+        let [values, weights] = columns.map(|one| one.map_or(Ok(Default::default()), &column));
         Ok([values?, weights?])
     };
     let (action, alpha, beta) = match *step {
@@ -145,5 +113,5 @@ fn describe(gpu: &Gpu, pass: &Pass<'_>, step: &Step) -> Result<StepArgument> {
     };
     let [x, y] = step.operands();
     let (x, y) = (operand(x)?, operand(y.or(step.target().map(Operand::from)))?);
-    Ok(StepArgument { action: action as u32, slot: 0, alpha, beta, x, y })
+    Ok(StepArgument { action: action as u32, alpha, beta, x, y, ..StepArgument::default() })
 }

@@ -11,19 +11,22 @@ use crate::{Address, BLOCK, Gpu, Module, Span};
 pub enum Factor<'a> {
     /// A number, which for integers is whole.
     Value(f64),
+    /// The reciprocal of a whole number, by which values are divided.
+    Reciprocal(usize),
     /// One value of the buffers' type, which is not complex. It is read when the kernel runs.
     OnDevice(Span<'a>),
 }
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-struct Arguments {
+pub(crate) struct Arguments {
     from: Address,
     to: Address,
     count: u64,
     factor: Address,
     whole_factor: u64,
     real_factor: f64,
+    divisor: f64,
 }
 
 impl Gpu {
@@ -47,9 +50,10 @@ impl Gpu {
             ensure!(address % part.bytes() as Address == 0, InvalidInput, "a span is misaligned");
             Ok(address)
         };
-        let (factor, value) = match factor {
-            Factor::Value(value) => (0, value),
-            Factor::OnDevice(span) => (place(span, part.bytes())?, 0.0),
+        let (factor, value, divisor) = match factor {
+            Factor::Value(value) => (0, value, 1),
+            Factor::Reciprocal(divisor) => (0, 1.0, divisor.max(1)),
+            Factor::OnDevice(span) => (place(span, part.bytes())?, 0.0, 1),
         };
         let arguments = Arguments {
             from: place(from, to.bytes())?,
@@ -58,6 +62,7 @@ impl Gpu {
             factor,
             whole_factor: value as i128 as u64,
             real_factor: value,
+            divisor: divisor as f64,
         };
         let blocks = self.grid(to.bytes().div_ceil(16 * BLOCK));
         // SAFETY: the spans were checked.

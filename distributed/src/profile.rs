@@ -121,6 +121,10 @@ impl LinOp for Recorded<'_> {
     fn as_diagonal(&self) -> Option<&Block> {
         self.0.as_diagonal()
     }
+
+    fn only_queues(&self) -> bool {
+        self.0.only_queues()
+    }
 }
 
 impl fmt::Display for Profile {

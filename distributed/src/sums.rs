@@ -8,7 +8,7 @@ use biloba_core::{
 use bytemuck::{Pod, TransparentWrapper, Zeroable};
 
 use crate::Context;
-use crate::comm::{MpiType, OpManager, ReduceOp};
+use crate::comm::{MpiType, OpManager};
 
 #[derive(Clone, Copy, Pod, Zeroable, TransparentWrapper)]
 #[repr(transparent)]
@@ -42,7 +42,10 @@ impl Context {
         if !self.is_reproducible() {
             let outcome =
                 in_passes(step, sums, |steps, sums| Pass::run(steps, &mut [], blocks, sums));
-            return self.comm().all_reduce_in_place(sums, ReduceOp::Sum).and(outcome);
+            return self
+                .comm()
+                .all_reduce_in_place(bytemuck::cast_slice_mut(sums), self.sum_op())
+                .and(outcome);
         }
         // A solve's few are on the stack, since a repeated one allocates nothing.
         let (mut few, mut many) = ([BinnedSum::default(); MAX_STEPS], Vec::new());

@@ -132,3 +132,23 @@ rank_test!(vectors_at_the_edges, |comm| {
     sums_are_wide(&context);
     mistakes_reach_every_rank(&context);
 });
+
+rank_test!(dots_reduce_through_the_contexts_op_manager, [2], |comm| {
+    // It drops all terms but the last rank's, so no sum that bypassed it could give these results.
+    let last = biloba::comm::OpManager::<f64>::custom(|_, _| {}, false);
+    let context = Context::builder().summing_by(last).build(comm).unwrap();
+    let rows = Partition::uniform(&context, 5 * comm.size() as u64).unwrap();
+    let x = Vector::from_fn(&rows, |_| C64::new(1.0, 2.0)).unwrap();
+    assert_eq!((x.conj_dot(&x), x.dot(&x)), (Ok(25.0.into()), Ok(C64::new(-15.0, 20.0))));
+
+    // The first step of CG is as long as the last rank's rows call for.
+    let mut entries = biloba::Assembly::new(&rows);
+    rows.owned().for_each(|i| entries.add(i, i, (1 + i / 5) as f64));
+    let (a, b) = (entries.finish().unwrap(), Vector::from_fn(&rows, |_| 1.0).unwrap());
+    for method in [biloba::Method::cg(), biloba::Method::pipecg()] {
+        let mut solver = method.precond(biloba::Precond::none()).max_iters(1).build(&a).unwrap();
+        let mut x = Vector::zeros(&rows).unwrap();
+        assert_eq!(solver.try_solve(&b, &mut x).unwrap().report.iterations, 1);
+        assert_eq!(x.to_local_vec().unwrap(), [1.0 / comm.size() as f64; 5]);
+    }
+});

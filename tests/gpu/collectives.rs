@@ -1,12 +1,14 @@
 //! Collectives on GPU buffers, against those on the host.
 
-use biloba::comm::{Communicator, GpuCommunicator, OpManager, ReduceOp, Route, set_checked};
+use biloba::comm::{
+    Communicator, GpuCommunicator, Groups, OpManager, ReduceOp, Route, set_checked,
+};
 use biloba::{Complex, Element, ErrorKind, Scalar, bf16, f16};
 
 use crate::layout::assert_fails;
 use crate::{Machine, gpu_tests};
 
-gpu_tests!(on [2, 3] => results_match_the_host, scaling_at_any_alignment, mistakes_are_errors);
+gpu_tests!(on [2, 3] => results_match_the_host, adjoints_match_the_host, a_group_has_its_own, scaling_at_any_alignment, mistakes_are_errors);
 
 /// Calls the function for each type that can be scaled, with a way to make its small values.
 macro_rules! for_each_number {
@@ -77,6 +79,72 @@ fn same_as_on_the_host<T: Element>(
         gpu.broadcast(&mut send, root).unwrap();
         assert!(send.to_vec().unwrap() == expected, "broadcast");
     }
+}
+
+pub fn adjoints_match_the_host(machine: Machine, comm: &Communicator) {
+    for context in machine.contexts(comm) {
+        same_adjoints::<f64>(context.gpu().unwrap(), comm);
+        same_adjoints::<f16>(context.gpu().unwrap(), comm);
+        same_adjoints::<Complex<f32>>(context.gpu().unwrap(), comm);
+    }
+}
+
+fn same_adjoints<T: Scalar>(gpu: &GpuCommunicator, comm: &Communicator) {
+    let (rank, root) = (comm.rank(), comm.size() - 1);
+    let value = |i: usize| {
+        T::from_c64(Complex::new(((i + rank) % 7) as f64, if T::KIND.complex { 1.0 } else { 0.0 }))
+    };
+    let both = |len: usize| {
+        let values: Vec<T> = (0..len).map(value).collect();
+        (gpu.upload(&values).unwrap(), values)
+    };
+    let (short, long) = (both(5), both(5 * comm.size()));
+    macro_rules! compare {
+        ($len:expr, $method:ident($($given:ident)? ; $($rest:expr),*)) => {{
+            let (mut on_gpu, mut on_host) = both($len);
+            gpu.$method($(&$given.0,)? &mut on_gpu, $($rest),*).unwrap();
+            comm.$method($(&$given.1,)? &mut on_host, $($rest),*).unwrap();
+            assert!(on_gpu.to_vec().unwrap() == on_host, "{} of {}", stringify!($method), T::KIND);
+        }};
+    }
+    compare!(5, broadcast_adjoint(; root));
+    compare!(5, all_gather_adjoint(long;));
+    for op in [ReduceOp::Sum, ReduceOp::Mean, ReduceOp::PreMulSum(rank as f64 - 2.5)] {
+        compare!(5, all_reduce_adjoint(; op));
+        compare!(5, reduce_adjoint(short; op, root));
+        compare!(5 * comm.size(), reduce_scatter_adjoint(short; op));
+    }
+    assert_fails(
+        gpu.all_reduce_adjoint(&mut both(1).0, ReduceOp::Max),
+        ErrorKind::InvalidInput,
+        "not linear",
+    );
+}
+
+/// Two groups work at once, each with its ranks in reverse.
+pub fn a_group_has_its_own(machine: Machine, comm: &Communicator) {
+    let members: Vec<_> =
+        (0..comm.size()).rev().filter(|rank| rank % 2 == comm.rank() % 2).collect();
+    let group = Groups::new(comm).unwrap().get(&members).unwrap();
+    // The stand-in for NCCL needs all ranks of the job, and a group of one starts it only if it must.
+    let builder = if machine == Machine::EmulatedWithNccl {
+        machine.builder().route(Route::Nccl)
+    } else {
+        machine.builder()
+    };
+    let context = builder.build(&group).unwrap();
+    let (gpu, size) = (context.gpu().unwrap(), members.len());
+    let of_rank = |rank: usize| (0..2 * size).map(move |i| (10 * rank + i) as f32);
+    let send = gpu.upload(&of_rank(comm.rank()).collect::<Vec<_>>()).unwrap();
+    let (mut share, mut whole) =
+        (gpu.zeros::<f32>(2).unwrap(), gpu.zeros::<f32>(2 * size).unwrap());
+    gpu.reduce_scatter(&send, &mut share, ReduceOp::Sum).unwrap();
+    gpu.all_gather(&share, &mut whole).unwrap();
+    let sums: Vec<f32> = (0..2 * size)
+        .map(|i| members.iter().filter_map(|&rank| of_rank(rank).nth(i)).sum())
+        .collect();
+    assert_eq!(share.to_vec().unwrap(), sums[2 * group.rank()..][..2]);
+    assert_eq!(whole.to_vec().unwrap(), sums);
 }
 
 fn scaling_at_any_alignment(machine: Machine, comm: &Communicator) {

@@ -41,3 +41,15 @@ rank_test!(a_gpu_that_fails_between_solves, [3], |comm| {
         assert_fails(solver.solve(&b, &mut x), ErrorKind::Device, "broken");
     }
 });
+
+#[test]
+fn a_gpu_is_named_or_follows_the_local_rank() {
+    use biloba_cuda::Choice::{ForLocalRank, Index};
+    assert_eq!(
+        [ForLocalRank(1), ForLocalRank(6), Index(3)].map(|it| it.among(4)),
+        [Ok(1), Ok(2), Ok(3)]
+    );
+    assert_fails(Index(4).among(4), ErrorKind::Device, "there is no GPU 4");
+    let on_cpu = Context::builder().gpu_index(1).build(&biloba::comm::Communicator::solo());
+    assert_fails(on_cpu, ErrorKind::InvalidInput, "the device is the CPU");
+}

@@ -57,6 +57,13 @@ fn each_structure_gets_its_format(machine: Machine) {
     products::gets_format(&device, Family::Mesh, false, "slices with 16-bit columns");
     products::gets_format(&device, Family::Wide, false, "slices with 32-bit columns");
     products::gets_format(&device, Family::Uneven, false, "CSR in bins by row length");
+    for (size, missing) in [(2, 0), (3, 1), (4, 0), (5, 2)] {
+        let format = format!("slices of {size}x{size} blocks with 16-bit columns");
+        // A real GPU has too many threads for so few nodes.
+        if machine == Machine::Emulated {
+            products::gets_format(&device, Family::Nodes { size, missing }, false, &format);
+        }
+    }
 }
 
 fn very_uneven_rows(machine: Machine) {

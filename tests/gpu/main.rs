@@ -11,6 +11,7 @@ mod factors;
 mod failures;
 #[path = "../support/kernels/mod.rs"]
 mod kernels;
+mod launches;
 #[path = "../support/layout.rs"]
 mod layout;
 mod local;
@@ -18,6 +19,7 @@ mod local;
 mod models;
 #[cfg(feature = "mpi")]
 mod nccl;
+mod refresh;
 mod solves;
 mod splits;
 #[path = "../support/mod.rs"]
@@ -29,7 +31,7 @@ use biloba::comm::Communicator;
 use biloba::{Context, ContextBuilder, DeviceKind};
 use biloba_core::Device;
 use biloba_core::cpu::{Cpu, Simd};
-use biloba_cuda::{Driver, Gpu, Nvidia};
+use biloba_cuda::{Choice, Driver, Gpu, Nvidia};
 
 use crate::emulator::Emulator;
 
@@ -47,7 +49,7 @@ impl Machine {
     fn device(self) -> Device {
         let driver: Arc<dyn Driver> = match self {
             Self::Emulated | Self::EmulatedWithNccl => Emulator::new(),
-            Self::Hardware => Arc::new(Nvidia::open(0).unwrap()),
+            Self::Hardware => Arc::new(Nvidia::open(Choice::Index(0)).unwrap()),
         };
         Arc::new(Gpu::new(driver, Cpu::new(2, Simd::best()).unwrap()))
     }

@@ -9,16 +9,31 @@
 #include <string.h>
 
 enum { INT8, UINT8, INT32, UINT32, INT64, UINT64, FLOAT16, FLOAT32, FLOAT64, BFLOAT16 };
-enum { SUM, PRODUCT, MAX, MIN };
+enum { SUM, PRODUCT, MAX, MIN, AVG, FIRST_OWN_OP };
+enum { SYSTEM_ERROR = 2, IN_PROGRESS = 7 };
 static const size_t BYTES[] = {1, 1, 4, 4, 8, 8, 2, 4, 8, 2};
 
 typedef struct { char bytes[128]; } Id;
-typedef struct { MPI_Comm mpi; int rank, size; } Comm;
+typedef struct { MPI_Comm mpi; int rank, size, polls_left; } Comm;
+typedef struct { size_t size; unsigned magic, version; int blocking; } Config;
 
 static int made, alive, grouped, posted;
 static MPI_Request requests[64];
 
+static struct { int is_alive, type; const void *on_device; double value; } own_ops[4];
+static int ops_made, fault;
+
 int communicators_alive(void) { return alive; }
+int operations_made(void) { return ops_made; }
+
+int operations_alive(void) {
+    int count = 0;
+    for (int i = 0; i < 4; i++) count += own_ops[i].is_alive;
+    return count;
+}
+
+// From now on nothing travels, and each communicator has this status.
+void fail_with(int status) { fault = 1 + status; }
 
 static double load(int type, const void *from, size_t i) {
     switch (type) {
@@ -56,35 +71,76 @@ static void store(int type, void *to, size_t i, double value) {
 // Reduces `count` values from each rank, and keeps `kept` of the results, from `first`.
 static int reduce(const void *send, void *recv, size_t count, size_t first, size_t kept, int type,
                   int op, Comm *comm) {
+    assert(!comm->polls_left);
+    if (fault) return 0;
     const int bytes = count * BYTES[type];
+    double factor = 1, factors[8];
+    if (op >= FIRST_OWN_OP) {
+        const int own = op - FIRST_OWN_OP;
+        assert(own_ops[own].is_alive && own_ops[own].type == type);
+        factor = own_ops[own].on_device ? load(type, own_ops[own].on_device, 0) : own_ops[own].value;
+    }
+    MPI_Allgather(&factor, 1, MPI_DOUBLE, factors, 1, MPI_DOUBLE, comm->mpi);
     void *all = malloc(bytes * comm->size + 1);
     MPI_Allgather(send, bytes, MPI_BYTE, all, bytes, MPI_BYTE, comm->mpi);
     for (size_t i = 0; i < kept; i++) {
-        double x = load(type, all, first + i);
+        double x = factors[0] * load(type, all, first + i);
         for (int rank = 1; rank < comm->size; rank++) {
-            const double y = load(type, all, rank * count + first + i);
-            x = op == SUM ? x + y : op == PRODUCT ? x * y : op == MAX ? fmax(x, y) : fmin(x, y);
+            const double y = factors[rank] * load(type, all, rank * count + first + i);
+            x = op == PRODUCT ? x * y : op == MAX ? fmax(x, y) : op == MIN ? fmin(x, y) : x + y;
         }
-        store(type, recv, i, x);
+        store(type, recv, i, op == AVG ? x / comm->size : x);
     }
     free(all);
-    return 0;
+    comm->polls_left = 2;
+    return IN_PROGRESS;
 }
 
 const char *ncclGetErrorString(int status) { return "the stand-in failed"; }
 
 int ncclGetUniqueId(Id *id) {
-    memset(id, ++made, sizeof *id);
+    // Its groups of ranks have different leaders.
+    int rank;
+    MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+    memset(id, ++made + 32 * rank, sizeof *id);
     return 0;
 }
 
-int ncclCommInitRank(Comm **comm, int size, Id id, int rank) {
-    Comm *new = *comm = malloc(sizeof *new);
-    MPI_Comm_split(MPI_COMM_WORLD, id.bytes[127], rank, &new->mpi);
+int ncclCommInitRankConfig(Comm **comm, int size, Id id, int rank, Config *config) {
+    assert(config->magic == 0xcafebeef && config->size >= sizeof *config && !config->blocking);
+    Comm *new = *comm = calloc(1, sizeof *new);
+    new->polls_left = 2;
+    if (fault) return IN_PROGRESS;
+    MPI_Comm_split(MPI_COMM_WORLD, id.bytes[127] & 127, rank, &new->mpi);
     MPI_Comm_rank(new->mpi, &new->rank);
     MPI_Comm_size(new->mpi, &new->size);
     alive++;
-    return new->rank != rank || new->size != size;
+    return new->rank != rank || new->size != size ? SYSTEM_ERROR : IN_PROGRESS;
+}
+
+int ncclCommGetAsyncError(Comm *comm, int *status) {
+    *status = fault ? fault - 1 : comm->polls_left ? IN_PROGRESS : 0;
+    if (comm->polls_left) comm->polls_left--;
+    return 0;
+}
+
+// It is called on a thread that may not call MPI, so the communicator leaks.
+int ncclCommAbort(Comm *comm) { return 0; }
+
+int ncclRedOpCreatePreMulSum(int *op, void *scalar, int type, int is_on_host, Comm *comm) {
+    int own = 0;
+    while (own_ops[own].is_alive) assert(++own < 4);
+    own_ops[own].is_alive = 1, own_ops[own].type = type;
+    own_ops[own].on_device = is_on_host ? NULL : scalar;
+    own_ops[own].value = is_on_host ? load(type, scalar, 0) : 0;
+    *op = FIRST_OWN_OP + own, ops_made++;
+    return 0;
+}
+
+int ncclRedOpDestroy(int op, Comm *comm) {
+    assert(op >= FIRST_OWN_OP && own_ops[op - FIRST_OWN_OP].is_alive);
+    own_ops[op - FIRST_OWN_OP].is_alive = 0;
+    return 0;
 }
 
 // Like the real one, it waits for the other ranks.
@@ -106,11 +162,13 @@ int ncclGroupEnd(void) {
 
 int ncclSend(const void *send, size_t count, int type, int peer, Comm *comm, void *stream) {
     assert(grouped && stream);
+    if (fault) return 0;
     return MPI_Isend(send, count * BYTES[type], MPI_BYTE, peer, 0, comm->mpi, &requests[posted++]);
 }
 
 int ncclRecv(void *recv, size_t count, int type, int peer, Comm *comm, void *stream) {
     assert(grouped && stream);
+    if (fault) return 0;
     return MPI_Irecv(recv, count * BYTES[type], MPI_BYTE, peer, 0, comm->mpi, &requests[posted++]);
 }
 

@@ -19,7 +19,7 @@ mod triangles;
 pub use backend::Cpu;
 pub use convert::convert;
 pub use gauss_seidel::GaussSeidel;
-pub use matrix::{CutRows, Values, narrowest};
+pub use matrix::{BlockShape, CutRows, Values, narrowest};
 pub use reduce::reduce;
 pub use reduce_op::ReduceOp;
 pub use reduce_wide::{Accumulation, rescale};

@@ -16,6 +16,7 @@ pub struct Cg;
 impl Method for Cg {
     fn iterate(&mut self, s: &mut Space<'_>, x: Var, r: Var) -> Result<()> {
         let [p, q] = s.vectors()?;
+        s.look_ahead()?;
         let z = s.precondition(r, q);
         s.copy(p, z);
         let mut rho = s.dot(r, z)?.re();

@@ -44,6 +44,9 @@ pub struct Engine {
     queue: Vec<Update>,
     /// The worst relative residual from which the last solve started.
     pub first_residual: f64,
+    /// Whether the watch must see each iteration before the next begins. Otherwise a device may be a few
+    /// ahead, which are counted and shown to the watch even after it has asked to stop.
+    pub is_watched: bool,
 }
 
 impl Engine {
@@ -59,6 +62,7 @@ impl Engine {
             work: Workspace::new(device, reduction, rows),
             queue: Vec::new(),
             first_residual: 0.0,
+            is_watched: false,
         }
     }
 
@@ -153,7 +157,7 @@ impl Engine {
         [correction, residual]: [usize; 2],
         progress: &mut [Progress; BATCH],
     ) -> Result<Option<Reason>> {
-        let Self { method, work, queue, .. } = self;
+        let Self { method, work, queue, is_watched, .. } = self;
         for (j, norm) in source.norms.iter().enumerate() {
             let shrink = if progress[j].ended.is_none() { norm.scale().recip() } else { 0.0 };
             let steps = [
@@ -180,6 +184,8 @@ impl Engine {
             watch,
             interrupted: None,
             chosen: None,
+            is_watched: *is_watched,
+            lookahead: None,
         };
         if space.running().any() {
             method.iterate(&mut space, Var(correction), Var(residual))?;

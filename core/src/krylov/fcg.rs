@@ -16,6 +16,7 @@ pub struct FlexibleCg;
 impl Method for FlexibleCg {
     fn iterate(&mut self, s: &mut Space<'_>, x: Var, r: Var) -> Result<()> {
         let [p, q, spare] = s.vectors()?;
+        s.look_ahead()?;
         s.precondition_into(r, p);
         let mut rho = s.dot(p, r)?;
         let mut first_curvature = None;

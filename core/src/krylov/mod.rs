@@ -17,6 +17,7 @@ mod fgmres;
 mod gcr;
 mod gmres;
 mod idr;
+mod lookahead;
 mod message;
 mod minres;
 mod operators;

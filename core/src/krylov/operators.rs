@@ -21,14 +21,24 @@ impl Space<'_> {
         }
         self.flush();
         let mut dot = [PerColumn::ZERO];
+        if !self.needs_products() {
+            return Ok(dot[0]);
+        }
+        let register = self.lookahead.as_mut().map(|ahead| ahead.allocate(1));
         let sums = dot[0].first_mut(self.work.columns);
         let (before, rest) = self.work.blocks.split_at_mut(y.0);
         let (target, after) = rest.split_first_mut().expect("a vector of this space");
         let source = |v: Var| before.get(v.0).unwrap_or_else(|| &after[v.0 - y.0 - 1]);
-        let outcome =
-            self.a.apply_with_dot(source(x), target, FusedDot { with: source(with), sums });
+        let outcome = self.a.apply_with_dot(
+            source(x),
+            target,
+            FusedDot { with: source(with), sums, register },
+        );
         self.work.defer(outcome);
-        self.work.sum(&mut dot)?;
+        if let Some((ahead, register)) = self.lookahead.as_ref().zip(register) {
+            dot[0] = ahead.value(register, 0);
+        }
+        self.sum(&mut dot)?;
         Ok(dot[0])
     }
 
@@ -84,7 +94,7 @@ impl Space<'_> {
     ) -> Result<Option<(Term, [PerColumn; N])>> {
         if !self.preconditions_in_passing() {
             let norm = self.norm(r)?;
-            if self.finished(norm) {
+            if self.known_finished(norm)? {
                 return Ok(None);
             }
             let z = self.precondition(r, z);
@@ -102,14 +112,21 @@ impl Space<'_> {
         let pairs: ArrayVec<(Term, Term), 4> = pairs.collect();
         let mut dots = [PerColumn::ZERO; 4];
         self.sweep(&pairs, &mut dots);
-        self.work.sum(&mut dots[..=N])?;
-        Ok((!self.finished(dots[N].sqrt())).then(|| (z, std::array::from_fn(|i| dots[i]))))
+        self.sum(&mut dots[..=N])?;
+        Ok((!self.known_finished(dots[N].sqrt())?).then(|| (z, std::array::from_fn(|i| dots[i]))))
     }
 
     fn apply(&mut self, operator: &dyn LinOp, x: Var, y: Var) {
         self.flush();
-        let (source, target) = self.work.pair(x.0, y.0);
-        let outcome = operator.apply(source, target);
-        self.work.defer(outcome);
+        if self.needs_products() {
+            let (source, target) = self.work.pair(x.0, y.0);
+            let outcome = operator.apply(source, target);
+            self.work.defer(outcome);
+        }
+    }
+
+    /// A method that looks ahead goes on to its next test after the host has seen the ending.
+    fn needs_products(&self) -> bool {
+        self.lookahead.is_none() || self.running().any()
     }
 }

@@ -2,6 +2,8 @@
 
 use std::ops::{Add, BitAnd, BitOr, Div, Index, IndexMut, Mul, Neg, Not, Sub};
 
+use super::lookahead::Pending;
+use crate::recurrence::Register;
 use crate::{C64, WideScalar};
 
 /// How many right-hand sides are solved at once. More are solved in batches.
@@ -9,36 +11,58 @@ pub(super) const BATCH: usize = 8;
 
 /// One complex f64 for each right-hand side, with arithmetic that acts on each. It lets a method
 /// be written as if there were one.
+///
+/// After [`look_ahead`](super::Space::look_ahead), it may stand for a value that the device holds.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct PerColumn([C64; BATCH]);
+pub struct PerColumn([C64; BATCH], Option<Pending>);
 
 impl PerColumn {
     /// Zero for each.
-    pub const ZERO: Self = Self([C64::ZERO; BATCH]);
+    pub const ZERO: Self = Self([C64::ZERO; BATCH], None);
     /// One for each.
-    pub const ONE: Self = Self([C64::ONE; BATCH]);
+    pub const ONE: Self = Self([C64::ONE; BATCH], None);
 
     /// The value of `value(j)` for column `j`.
     pub fn from_fn<V: Into<C64>>(mut value: impl FnMut(usize) -> V) -> Self {
-        Self(std::array::from_fn(|column| value(column).into()))
+        Self(std::array::from_fn(|column| value(column).into()), None)
+    }
+
+    pub(super) fn from_pending(pending: Pending) -> Self {
+        Self([f64::NAN.into(); BATCH], Some(pending))
+    }
+
+    pub(super) fn pending(&self) -> Option<Pending> {
+        self.1
+    }
+
+    /// `on_host` of each value, or a register that is read as `on_device` says.
+    #[inline]
+    fn map(self, on_host: impl Fn(C64) -> C64, on_device: impl FnOnce(&mut Register)) -> Self {
+        let Some(mut pending) = self.1 else { return Self(self.0.map(on_host), None) };
+        on_device(&mut pending.register);
+        Self::from_pending(pending)
     }
 
     /// The real parts.
     #[must_use]
     pub fn re(self) -> Self {
-        Self::from_fn(|j| self[j].re)
+        self.map(|x| x.re.into(), |x| x.real = true)
     }
 
     /// The square roots of the real parts.
     #[must_use]
     pub fn sqrt(self) -> Self {
-        Self::from_fn(|j| self[j].re.sqrt())
+        let root = |x: &mut Register| {
+            assert!(!x.root && !x.negated, "a device takes the root of a plain sum");
+            x.root = true;
+        };
+        self.map(|x| x.re.sqrt().into(), root)
     }
 
     /// The complex conjugates.
     #[must_use]
     pub fn conj(self) -> Self {
-        Self::from_fn(|j| self[j].conj())
+        self.map(|x| x.conj(), |x| x.conjugate ^= true)
     }
 
     /// The moduli.
@@ -67,7 +91,7 @@ impl PerColumn {
 
 impl From<f64> for PerColumn {
     fn from(value: f64) -> Self {
-        Self([value.into(); BATCH])
+        Self([value.into(); BATCH], None)
     }
 }
 
@@ -75,6 +99,7 @@ impl Index<usize> for PerColumn {
     type Output = C64;
 
     fn index(&self, column: usize) -> &C64 {
+        debug_assert!(self.1.is_none(), "only the device knows this value");
         &self.0[column]
     }
 }
@@ -89,7 +114,7 @@ impl Neg for PerColumn {
     type Output = Self;
 
     fn neg(self) -> Self {
-        Self::from_fn(|j| -self[j])
+        self.map(|x| -x, |x| x.negated ^= true)
     }
 }
 
@@ -110,17 +135,21 @@ operators!(PerColumn: Mul::mul = C64::mul, Div::div = C64::divide);
 
 /// A set of right-hand sides.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Columns([bool; BATCH]);
+pub struct Columns {
+    held: [bool; BATCH],
+    /// While a method looks ahead, they are only those that ran after so many instructions.
+    pub(super) as_of: u32,
+}
 
 impl Columns {
     /// Those for which `holds(j)`.
     pub fn from_fn(holds: impl FnMut(usize) -> bool) -> Self {
-        Self(std::array::from_fn(holds))
+        Self { held: std::array::from_fn(holds), as_of: 0 }
     }
 
     /// The first of them.
     pub fn first(self) -> Option<usize> {
-        self.0.iter().position(|&held| held)
+        self.held.iter().position(|&held| held)
     }
 
     /// Whether there is one.
@@ -138,7 +167,7 @@ impl Index<usize> for Columns {
     type Output = bool;
 
     fn index(&self, column: usize) -> &bool {
-        &self.0[column]
+        &self.held[column]
     }
 }
 

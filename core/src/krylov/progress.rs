@@ -2,6 +2,7 @@
 
 use super::{Columns, PerColumn, Reason, Space};
 use crate::pass::larger_modulus;
+use crate::recurrence::Instruction;
 
 /// How one right-hand side is doing within a call of a method.
 #[derive(Clone, Copy)]
@@ -25,7 +26,9 @@ impl Progress {
 impl Space<'_> {
     /// The right-hand sides that have not ended.
     pub fn running(&self) -> Columns {
-        Columns::from_fn(|j| self.progress[j].ended.is_none())
+        let mut running = Columns::from_fn(|j| self.progress[j].ended.is_none());
+        running.as_of = self.lookahead.as_ref().map_or(0, |ahead| ahead.checks);
+        running
     }
 
     /// The most iterations that any right-hand side may take.
@@ -48,12 +51,26 @@ impl Space<'_> {
     /// Ends the right-hand sides for which `value`, which definite operators keep on one side of
     /// zero, is not on the side of the `first` one.
     pub fn expect_sign(&mut self, value: PerColumn, first: &mut Option<PerColumn>) {
+        if self.lookahead.is_some() {
+            return self.execute([value], |[value]| Instruction::ExpectSign(value));
+        }
         let first = *first.get_or_insert(value);
         self.stop_if(Reason::Indefinite, |j| (value[j].re < 0.0) != (first[j].re < 0.0));
     }
 
     /// `numerator / denominator`, ending the right-hand sides for which that is not finite.
     pub fn quotient(&mut self, numerator: PerColumn, denominator: PerColumn) -> PerColumn {
+        if let Some(ahead) = &mut self.lookahead {
+            let to = ahead.allocate(1);
+            let quotient = ahead.value(to, 0);
+            let divide = |[numerator, denominator]: [_; 2]| Instruction::Divide {
+                to,
+                numerator,
+                denominator,
+            };
+            self.execute([numerator, denominator], divide);
+            return quotient;
+        }
         let quotient = numerator / denominator;
         self.expect_finite(&[numerator, denominator]);
         self.stop_if(Reason::Breakdown, |j| !quotient[j].is_finite());
@@ -71,6 +88,15 @@ impl Space<'_> {
 
     /// Counts an iteration that left these residual norms, and says whether all have ended.
     pub fn finished(&mut self, residual: PerColumn) -> bool {
+        self.count_iteration(residual);
+        if let Some(reason) = self.interrupted {
+            self.stop_if(reason, |_| true);
+        }
+        !self.running().any()
+    }
+
+    /// Tells the watch too, whose wish to stop is noted and not yet granted.
+    pub(super) fn count_iteration(&mut self, residual: PerColumn) {
         let (mut iteration, mut worst) = (0, 0.0);
         for (j, progress) in
             self.progress.iter_mut().enumerate().filter(|(_, it)| it.ended.is_none())
@@ -80,16 +106,12 @@ impl Space<'_> {
             worst = larger_modulus(worst, residual[j].re * progress.to_relative);
         }
         if iteration > 0 {
-            self.interrupted = (self.watch)(iteration, worst);
+            self.interrupted = self.interrupted.or((self.watch)(iteration, worst));
         }
         let (progress, limit) = (*self.progress, self.max_iterations);
         self.expect_finite(&[residual]);
         self.stop_if(Reason::Converged, |j| residual[j].re <= progress[j].target);
         self.stop_if(Reason::MaxIterations, |j| progress[j].iterations >= limit);
-        if let Some(reason) = self.interrupted {
-            self.stop_if(reason, |_| true);
-        }
-        !self.running().any()
     }
 
     /// As [`finished`](Self::finished), in the midst of an iteration, which counts only for the

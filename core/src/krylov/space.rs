@@ -5,10 +5,12 @@
 
 use arrayvec::ArrayVec;
 
+use super::lookahead::Lookahead;
 use super::per_column::BATCH;
 use super::progress::Progress;
 use super::workspace::Workspace;
 use super::{Columns, PerColumn, Reason, Watch};
+use crate::recurrence::Binding;
 use crate::{
     BinnedSum, C64, Column, LinOp, MAX_STEPS, Operand, Pass, Precision, Result, ScalarKind, Step,
 };
@@ -42,7 +44,18 @@ pub(super) struct Update {
 
 impl Update {
     fn changes(&self, j: usize) -> bool {
-        self.columns[j] && (self.alpha[j], self.beta[j]) != (C64::ZERO, C64::ONE)
+        let is_pending = self.alpha.pending().or(self.beta.pending()).is_some();
+        self.columns[j] && (is_pending || (self.alpha[j], self.beta[j]) != (C64::ZERO, C64::ONE))
+    }
+
+    /// For column `j`. A coefficient that the device holds counts as one, until it is bound.
+    fn step(&self, j: usize, operand: impl Fn(Term) -> Operand) -> Step {
+        let known = |value: &PerColumn| if value.pending().is_some() { C64::ONE } else { value[j] };
+        let (y, alpha, beta) = (Column::new(self.y.0, j), known(&self.alpha), known(&self.beta));
+        match self.x {
+            Some(x) => Step::Update { y, alpha, x: operand(x), beta },
+            None => Step::Fill { y, value: C64::ZERO },
+        }
     }
 }
 
@@ -62,6 +75,9 @@ pub struct Space<'a> {
     pub(super) interrupted: Option<Reason>,
     /// The columns that updates act on, if not those that are running.
     pub(super) chosen: Option<Columns>,
+    /// See [`Engine::is_watched`](super::Engine::is_watched).
+    pub(super) is_watched: bool,
+    pub(super) lookahead: Option<Lookahead>,
 }
 
 impl Space<'_> {
@@ -162,8 +178,18 @@ impl Space<'_> {
     ) -> Result<[PerColumn; N]> {
         let mut dots = [PerColumn::ZERO; N];
         self.sweep(&pairs.map(|(x, y)| (x.into(), y.into())), &mut dots);
-        self.work.sum(&mut dots)?;
+        self.sum(&mut dots)?;
         Ok(dots)
+    }
+
+    /// Sums the local `dots` of one sweep over the ranks.
+    pub(super) fn sum(&mut self, dots: &mut [PerColumn]) -> Result<()> {
+        let Some(ahead) = &self.lookahead else { return self.work.sum(dots) };
+        if let Some(first) = ahead.register(dots[0]) {
+            let outcome = self.work.reduction.sum_registers(first, dots.len());
+            self.work.defer(outcome);
+        }
+        Ok(())
     }
 
     /// As [`dots`](Self::dots), for any number of them, which replace the contents of `dots`.
@@ -204,6 +230,7 @@ impl Space<'_> {
     /// Runs the queued updates and then the local part of the dots, a column at a time. In a
     /// reproducible solve, the dots wait in the workspace's message instead.
     pub(super) fn sweep(&mut self, pairs: &[(Term, Term)], dots: &mut [PerColumn]) {
+        self.catch_up_if_due();
         let diagonal = self.preconditioner.and_then(LinOp::as_diagonal);
         let weights = Column::new(self.work.blocks.len(), 0);
         let (columns, binned) =
@@ -216,21 +243,32 @@ impl Space<'_> {
                 values: Column::new(term.vector.0, j),
                 weights: term.weighted.then_some(weights),
             };
-            let updates = self.queue.iter().filter(|update| update.changes(j)).map(|update| {
-                let (y, alpha, beta) =
-                    (Column::new(update.y.0, j), update.alpha[j], update.beta[j]);
-                match update.x {
-                    Some(x) => Step::Update { y, alpha, x: operand(x), beta },
-                    None => Step::Fill { y, value: C64::ZERO },
-                }
-            });
+            let updates = self.queue.iter().filter(|update| update.changes(j));
             let pairs = if self.progress[j].ended.is_none() { pairs } else { &[] };
             let summing = pairs.iter().map(|&(x, y)| Step::Dot {
                 x: operand(x),
                 y: operand(y),
                 conjugate: true,
             });
-            let (mut steps, mut done) = (updates.chain(summing).peekable(), 0);
+            let (mut steps, mut done) =
+                (updates.clone().map(|it| it.step(j, operand)).chain(summing).peekable(), 0);
+            if let Some(ahead) = &mut self.lookahead {
+                let first = ahead.allocate(pairs.len());
+                (0..pairs.len()).for_each(|at| dots[at] = ahead.value(first, at));
+                let bind = |update: &Update| Binding {
+                    alpha: ahead.register(update.alpha),
+                    beta: ahead.register(update.beta),
+                    checks: ahead.checks.wrapping_sub(update.columns.as_of),
+                };
+                let bindings = updates.map(bind).chain(pairs.iter().map(|_| Binding::default()));
+                let (pass, bindings): (ArrayVec<_, MAX_STEPS>, ArrayVec<_, MAX_STEPS>) =
+                    steps.zip(bindings).unzip();
+                let (blocks, diagonal) = (&mut self.work.blocks, diagonal.as_slice());
+                let outcome =
+                    Pass::run_bound(ahead.recurrence(), &pass, &bindings, blocks, diagonal, first);
+                self.work.defer(outcome);
+                continue;
+            }
             while steps.peek().is_some() {
                 let pass: ArrayVec<Step, MAX_STEPS> = steps.by_ref().take(MAX_STEPS).collect();
                 let summing = pass.iter().filter(|step| step.target().is_none());

@@ -12,7 +12,7 @@ use crate::{
 
 /// What a solver keeps between solves, so that a repeated one allocates nothing.
 pub(super) struct Workspace {
-    device: Device,
+    pub(super) device: Device,
     pub(super) reduction: Arc<dyn Reduction>,
     rows: usize,
     pub(super) columns: usize,

@@ -11,7 +11,7 @@ use std::ops::Range;
 pub use self::accumulator::{Accumulator, SPARE_COLUMNS};
 pub use self::block_product::BlockProduct;
 pub use self::block_rows::{BlockRows, ColumnNodes};
-pub use self::patched::Patched;
+pub use self::patched::{DeviceFactor, Patched};
 pub use self::product::{Beyond, Factor, SHORT_ROW, SparseProduct};
 use crate::{Result, Scalar, memory, parallel};
 

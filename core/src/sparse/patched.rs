@@ -1,8 +1,21 @@
 //! A matrix's own rows and those that it shares with other processes, read as one.
 
-use super::{Csr, Row};
-use crate::Result;
+use super::{Beyond, Csr, Row};
 use crate::memory::prefetch;
+use crate::{Block, Pattern, Result};
+
+/// The same as [`Patched`], where an accelerator has the borrowed rows' values.
+#[derive(Clone, Copy)]
+pub struct DeviceFactor<'a> {
+    /// That of the borrowed rows.
+    pub pattern: &'a Pattern,
+    /// Their values, first. They are f64 or complex f64.
+    pub values: &'a Block,
+    /// The rows that replace them or follow them.
+    pub patches: Beyond<'a>,
+    /// The bytes of the patches' values.
+    pub patch_values: &'a [u8],
+}
 
 /// Borrowed rows, of which a few are replaced, and to which a few are added.
 #[derive(Clone, Debug)]
@@ -46,6 +59,14 @@ impl<'a, V: Copy + Send> Patched<'a, V> {
         self.height
     }
 
+    /// The rows that have a patch, ascending.
+    pub fn patched_rows(&self) -> Vec<u32> {
+        let groups =
+            self.directory.iter().zip((0..).step_by(32)).filter(|((bits, _), _)| *bits != 0);
+        let rows = groups.flat_map(|(_, first)| first..first + 32);
+        rows.filter(|&row| self.is_patched(row as usize)).collect()
+    }
+
     /// At least the number of entries.
     pub fn entries(&self) -> usize {
         self.columns.len() + self.patches.columns.len()
@@ -83,7 +104,10 @@ impl<'a, V: Copy + Send> Patched<'a, V> {
     /// The columns from about `distance` entries after the start of `row` on, as hints.
     #[inline(always)]
     pub(super) fn columns_after(&self, row: usize, distance: usize) -> &[u32] {
-        self.columns.get(self.offsets[row] + distance..).unwrap_or_default()
+        self.offsets
+            .get(row)
+            .and_then(|start| self.columns.get(start + distance..))
+            .unwrap_or_default()
     }
 
     /// Asks the cache for where a row starts.

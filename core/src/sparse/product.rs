@@ -39,7 +39,8 @@ enum Third<'a, W> {
 #[repr(align(64))]
 struct ShortRow<W>([u32; SHORT_ROW], [W; SHORT_ROW]);
 
-/// The entries of a product that lie beyond its own columns.
+/// Entries of a few rows, such as those of a product that lie beyond its own columns.
+#[derive(Clone, Copy, Default)]
 pub struct Beyond<'a> {
     /// The rows that have some, ascending.
     pub rows: &'a [u32],

@@ -1,24 +1,39 @@
 //! Local matrices on the GPU: the host's side of `kernels/product.cu`.
+#![allow(unsafe_code)]
 
-mod rows;
-mod slices;
+mod nodes;
+mod pattern;
+pub(crate) mod refresh;
+pub(crate) mod rows;
+pub(crate) mod slices;
+
+use std::sync::Arc;
 
 use biloba_core::cpu::{Values, narrowest};
 use biloba_core::{
-    Block, C64, CsrView, DeviceMatrix, FusedDot, Precision, Product, Result, ScalarKind, Storage,
-    ensure,
+    Block, C64, CsrView, DeviceMatrix, FusedDot, Pattern, Precision, Product, Result, ScalarKind,
+    Storage, ensure,
 };
 use bytemuck::{Pod, Zeroable};
 
-pub(crate) use self::rows::BinnedRows;
+use self::nodes::Nodes;
+use self::pattern::DevicePattern;
+use self::rows::BinnedRows;
 use self::slices::Slices;
+use crate::array::Array;
+use crate::control::{Control, Sums};
+use crate::small::SmallStep;
 use crate::{Address, Allocation, Gpu, Module};
 
 pub(crate) struct GpuMatrix {
     gpu: Gpu,
     shape: (usize, usize),
+    entries: usize,
+    /// What it was loaded in. It may be `stored` narrower.
+    precision: Precision,
     stored: ScalarKind,
-    format: Format,
+    format: Arc<Format>,
+    values: Allocation,
 }
 
 enum Format {
@@ -26,79 +41,190 @@ enum Format {
     Rows(Box<BinnedRows>),
 }
 
-/// One column of `y = alpha A x + beta y`.
-#[derive(Clone, Copy, Pod, Zeroable)]
+/// One column of `y = alpha A x + beta y + addends`.
+#[derive(Clone, Copy, Default, Pod, Zeroable)]
 #[repr(C)]
 pub(crate) struct Operands {
     pub alpha: C64,
     pub beta: C64,
+    pub factors: [C64; 2],
     pub x: Address,
     pub x_stride: u64,
     pub y: Address,
+    pub addends: [Address; 2],
+    pub dot_with: Address,
 }
 
-/// The module that multiplies vectors like `y` by values of type `stored`.
-pub(crate) fn module_for(stored: ScalarKind, x: &Block, y: &Block) -> Result<Module> {
+/// A product for a format to launch. All its arrays are on `gpu`, and have the module's types.
+#[derive(Clone, Copy)]
+pub(crate) struct Call<'a> {
+    pub gpu: &'a Gpu,
+    pub module: Module,
+    pub control: Control,
+    pub operands: Operands,
+    pub values: Address,
+}
+
+/// The module that multiplies vectors like `y` by values of type `stored`, in blocks of `size`.
+pub(crate) fn module_for(stored: ScalarKind, size: usize, x: &Block, y: &Block) -> Result<Module> {
     let compute = y.kind();
     let fits = compute == compute.compute()
         && compute.complex == stored.complex
         && compute.bytes() >= stored.bytes();
     ensure!(fits && x.kind() == compute, InvalidInput, "a {stored} matrix cannot give {compute}");
-    Ok(Module::Product { stored: stored.precision, compute })
+    Ok(Module::Product { stored: stored.precision, compute, size })
 }
 
-/// Where a column of a block starts.
-pub(crate) fn column_start(gpu: &Gpu, block: &Block, column: usize) -> Result<Address> {
-    let offset = column * block.rows() * block.kind().bytes();
-    Ok(Allocation::of(gpu, block)?.address() + offset as Address)
+/// The grid of a product. With a dot, blocks take several tiles each, so that few sums are left to join.
+fn blocks(gpu: &Gpu, control: &Control, tiles: usize) -> usize {
+    if control.sums > 0 { gpu.grid(tiles).max(1) } else { tiles }
+}
+
+impl Format {
+    fn choose(gpu: &Gpu, pattern: &Pattern, complex: bool) -> Result<Self> {
+        // The kernel for small matrices reads plain CSR.
+        if !gpu.is_small(pattern.height(), pattern.columns().len()) {
+            let blocks = if complex { None } else { Nodes::find(pattern)? };
+            for nodes in blocks.into_iter().chain([Nodes::rows(pattern)]) {
+                if let Some(slices) = Slices::new(gpu, pattern, nodes)? {
+                    return Ok(Self::Slices(slices.into()));
+                }
+            }
+        }
+        Ok(Self::Rows(BinnedRows::new(gpu, pattern, |row| row as u32)?.into()))
+    }
+
+    fn slices(&self) -> Option<&Slices> {
+        if let Self::Slices(slices) = self { Some(slices) } else { None }
+    }
+
+    /// Whether the GPU can put the values of `matrix` in their places.
+    fn can_arrange(&self, matrix: CsrView<'_>) -> bool {
+        matrix.device_copy().is_some()
+            && self.slices().is_none_or(|it| u32::try_from(it.len()).is_ok())
+    }
 }
 
 impl GpuMatrix {
+    /// It uses the threads of the current pool.
     pub(crate) fn new(gpu: &Gpu, matrix: CsrView<'_>, precision: Precision) -> Result<Self> {
-        let (pattern, simd) = (matrix.pattern(), gpu.host.simd());
-        let stored = matrix.kind().with(gpu.host.install(|| narrowest(simd, matrix, precision))?);
-        let mut values = Values::new(simd, matrix, stored);
-        let values = gpu.host.install(|| values.all())?;
-        let format = match slices::Layout::find(pattern) {
-            Some(layout) => {
-                Format::Slices(Slices::new(gpu, pattern, layout, values, stored.bytes())?.into())
+        let (pattern, simd, complex) = (matrix.pattern(), gpu.host.simd(), matrix.kind().complex);
+        let (stored, entries) =
+            (matrix.kind().with(narrowest(simd, matrix, precision)?), pattern.columns().len());
+        let format = DevicePattern::of(gpu, pattern).formats[usize::from(complex)]
+            .get(|| Format::choose(gpu, pattern, complex))?;
+        let values = if format.can_arrange(matrix) {
+            let values = Allocation::zeros(
+                gpu,
+                format.slices().map_or(entries, Slices::len) * stored.bytes(),
+            )?;
+            refresh::arrange(gpu, matrix, format.slices(), stored, &values).map(|()| values)
+        } else {
+            let mut values = Values::new(simd, matrix, stored);
+            match format.slices() {
+                Some(slices) => slices.arrange(gpu, pattern, values.all()?, stored.bytes()),
+                None => Allocation::from_slice(gpu, values.all()?),
             }
-            None => {
-                let target = |row| row as u32;
-                Format::Rows(BinnedRows::new(gpu, pattern, target, values, stored)?.into())
+        }?;
+        let shape = (pattern.height(), pattern.width());
+        Ok(Self { gpu: gpu.clone(), shape, entries, precision, stored, format, values })
+    }
+
+    /// The product as a step of the kernel for small matrices, if it should be one.
+    fn as_small_step(&self) -> Option<SmallStep> {
+        let (Format::Rows(rows), height) = (&*self.format, self.shape.0) else { return None };
+        (self.gpu.is_small(height, self.entries) && self.gpu.queue.is_capturing()).then(|| {
+            SmallStep {
+                values: Array::new(self.values.address(), self.stored),
+                offsets: rows.csr.offsets.address(),
+                columns: rows.csr.columns.address(),
+                rows: height as u32,
+                lanes_log2: rows::lanes_log2(self.entries / height.max(1)),
+                ..SmallStep::default()
             }
-        };
-        Ok(Self { gpu: gpu.clone(), shape: (pattern.height(), pattern.width()), stored, format })
+        })
     }
 }
 
 impl DeviceMatrix for GpuMatrix {
-    #[allow(unsafe_code)]
-    fn multiply(&self, product: Product<'_>, dot: Option<FusedDot<'_>>) -> Result<()> {
+    fn multiply(&self, product: Product<'_>, mut dot: Option<FusedDot<'_>>) -> Result<()> {
         let (Product { alpha, x, beta, addends, y }, gpu) = (product, &self.gpu);
+        let shape = |block: &Block| (block.rows(), block.columns(), block.kind());
+        let mut others =
+            addends.iter().map(|&(_, addend)| addend).chain(dot.as_ref().map(|dot| dot.with));
         y.expect_columns(x)?;
-        ensure!((y.rows(), x.rows()) == self.shape, InvalidInput, "the vectors do not fit");
-        let module = module_for(self.stored, x, y)?;
+        let fits =
+            (y.rows(), x.rows()) == self.shape && others.all(|other| shape(other) == shape(y));
+        ensure!(fits && addends.len() <= 2, InvalidInput, "the vectors do not fit");
+        let module =
+            module_for(self.stored, self.format.slices().map_or(1, Slices::block_size), x, y)?;
         for column in 0..x.columns() {
-            let (x, y) = (column_start(gpu, x, column)?, column_start(gpu, y, column)?);
-            let operands = Operands { alpha, beta, x, x_stride: 1, y };
-            // SAFETY: the vectors have the matrix's shape and the module's type.
-            unsafe {
-                match &self.format {
-                    Format::Slices(slices) => slices.multiply(gpu, module, operands)?,
-                    Format::Rows(rows) => rows.multiply(gpu, module, operands)?,
-                }
+            let array = |block| Array::column(gpu, block, column);
+            let (x, y, mut factors, mut terms) =
+                (array(x)?, array(y)?, [C64::ZERO; 2], [Array::default(); 2]);
+            for (at, &(factor, addend)) in addends.iter().enumerate() {
+                (factors[at], terms[at]) = (factor, array(addend)?);
             }
+            if let Some(step) = self.as_small_step().filter(|_| dot.is_none()) {
+                let step = SmallStep { alpha, beta, factors, x, y, addends: terms, ..step };
+                // SAFETY: the shapes and the types were checked.
+                unsafe { gpu.launch_small(self.stored.complex, step)? };
+                continue;
+            }
+            let (dot_with, sums) = match &mut dot {
+                None => (0, Sums::None),
+                Some(FusedDot { with, register: Some(register), .. }) => {
+                    (array(with)?.start, Sums::Registers(*register))
+                }
+                Some(FusedDot { with, sums, .. }) => {
+                    (array(with)?.start, Sums::Host(&mut sums[column..=column]))
+                }
+            };
+            let addends = terms.map(|term| term.start);
+            let operands = Operands {
+                alpha,
+                beta,
+                factors,
+                x: x.start,
+                x_stride: 1,
+                y: y.start,
+                addends,
+                dot_with,
+            };
+            gpu.with_control(sums, |mut control| {
+                control.sums = (dot_with != 0).into();
+                let call = Call { gpu, module, control, operands, values: self.values.address() };
+                // SAFETY: the shapes and the types were checked.
+                unsafe {
+                    match &*self.format {
+                        Format::Slices(slices) => slices.multiply(call),
+                        Format::Rows(rows) => rows.multiply(call),
+                    }
+                }
+            })?;
         }
-        addends.iter().try_for_each(|&(factor, addend)| y.update(factor, addend, C64::ONE))?;
-        dot.map_or(Ok(()), |dot| dot.add_unfused(y))
+        Ok(())
+    }
+
+    fn reload(&mut self, matrix: CsrView<'_>) -> Result<bool> {
+        let (gpu, pattern) = (&self.gpu, matrix.pattern());
+        let format =
+            DevicePattern::of(gpu, pattern).formats[usize::from(matrix.kind().complex)].peek();
+        let suits = format.is_some_and(|format| Arc::ptr_eq(&format, &self.format))
+            && self.format.can_arrange(matrix)
+            && gpu.host.install(|| narrowest(gpu.host.simd(), matrix, self.precision))?
+                == self.stored.precision;
+        if suits {
+            refresh::arrange(gpu, matrix, self.format.slices(), self.stored, &self.values)?;
+        }
+        Ok(suits)
     }
 
     fn storage(&self) -> Storage {
-        let (name, bytes) = match &self.format {
-            Format::Slices(slices) => (slices.name(), slices.bytes()),
-            Format::Rows(rows) => ("CSR in bins by row length", rows.bytes()),
+        let (name, bytes) = match &*self.format {
+            Format::Slices(slices) => (slices.name(), slices.index_bytes()),
+            Format::Rows(rows) => ("CSR in bins by row length".into(), rows.index_bytes()),
         };
-        Storage::new(name.into(), self.stored.precision, bytes)
+        Storage::new(name, self.stored.precision, bytes + self.values.bytes())
     }
 }

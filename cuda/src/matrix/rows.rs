@@ -1,155 +1,144 @@
 //! CSR for rows of any lengths: each bin of similar rows gets as many threads a row as suit it.
 //!
-//! Rows too long for one warp are cut into pieces, whose sums a matrix of ones then joins. So no
-//! row holds up the rest, and no sum needs atomics.
+//! Rows too long for one warp are cut into pieces, whose sums a second launch then joins. So no row
+//! holds up the rest, and no sum needs atomics.
 #![allow(unsafe_code)]
 
 use std::ops::Range;
-use std::sync::Mutex;
+use std::sync::Arc;
 
-use biloba_core::parallel::lock;
-use biloba_core::{C64, Pattern, Result, Scalar, ScalarKind, with_scalar};
-use bytemuck::{Pod, Zeroable, bytes_of};
+use biloba_core::{C64, Pattern, Result};
+use bytemuck::{Pod, Zeroable};
 
-use super::Operands;
-use crate::{Address, Allocation, BLOCK, Gpu, Module};
+use super::pattern::Csr;
+use super::{Call, Operands};
+use crate::control::Control;
+use crate::{Address, Allocation, BLOCK, Gpu};
 
 /// The most entries that one warp sums.
 const PIECE: usize = 1024;
 
-/// Each bin's longest row, and the base-2 logarithm of its threads for each row.
-const BINS: [(usize, u32); 3] = [(8, 1), (64, 3), (PIECE, WHOLE_WARP)];
-const WHOLE_WARP: u32 = 5;
+/// Each bin's longest row, and the base-2 logarithm of its threads for each row. The last bin joins pieces.
+const BINS: [(usize, u32); BIN_COUNT] = [(8, 1), (64, 3), (PIECE, 5), (usize::MAX, 5)];
+pub(crate) const BIN_COUNT: usize = 4;
 
 pub(crate) struct BinnedRows {
-    bins: Vec<Bin>,
-    long: Option<LongRows>,
-}
-
-struct LongRows {
-    pieces: Bin,
-    join: Bin,
-    /// One sum for each piece.
-    sums: Mutex<Allocation>,
-}
-
-struct Bin {
-    count: usize,
-    lanes_log2: u32,
-    /// Targets, offsets, columns and values.
-    arrays: [Allocation; 4],
+    pub(super) csr: Arc<Csr>,
+    /// The segments of all bins in turn, and then the pieces.
+    segments: Allocation,
+    counts: [usize; BIN_COUNT],
+    pieces: usize,
+    /// One for each piece. Launches run in order, so all matrices on the pattern can share them.
+    piece_sums: Allocation,
 }
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-struct Arguments {
-    operands: Operands,
-    count: u64,
-    lanes_log2: u64,
-    arrays: [Address; 4],
+struct Segment {
+    start: u64,
+    length: u32,
+    target: u32,
 }
 
-/// A row's place in the result, and the positions of its entries.
-type Row = (u32, Range<usize>);
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct Bin {
+    segments: Address,
+    count: u64,
+    lanes_log2: u64,
+    end_tile: u64,
+}
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub(crate) struct Arguments {
+    control: Control,
+    operands: Operands,
+    bins: [Bin; BIN_COUNT],
+    columns: Address,
+    values: Address,
+    pieces: Address,
+}
+
+/// The base-2 logarithm of the threads that should share a row of this length.
+pub(super) fn lanes_log2(length: usize) -> u32 {
+    BINS[bin_for(length)].1
+}
+
+fn bin_for(length: usize) -> usize {
+    BINS.iter().take_while(|&&(longest, _)| length > longest).count()
+}
 
 impl BinnedRows {
     /// Row `i` of the pattern gives entry `target(i)` of the result.
-    pub(crate) fn new(
-        gpu: &Gpu,
-        pattern: &Pattern,
-        target: impl Fn(usize) -> u32,
-        values: &[u8],
-        stored: ScalarKind,
-    ) -> Result<Self> {
-        let (mut binned, mut pieces, mut joins) = (BINS.map(|_| Vec::new()), vec![], vec![]);
+    pub(crate) fn new(gpu: &Gpu, pattern: &Pattern, target: impl Fn(usize) -> u32) -> Result<Self> {
+        let segment = |span: Range<usize>, target| Segment {
+            start: span.start as u64,
+            length: span.len() as u32,
+            target,
+        };
+        let (mut binned, mut pieces) = (BINS.map(|_| Vec::new()), Vec::new());
         for row in 0..pattern.height() {
-            let span = pattern.span(row);
-            match BINS.iter().position(|&(longest, _)| span.len() <= longest) {
-                Some(bin) => binned[bin].push((target(row), span)),
-                None => {
-                    let first = pieces.len();
-                    for start in span.clone().step_by(PIECE) {
-                        pieces.push((pieces.len() as u32, start..span.end.min(start + PIECE)));
-                    }
-                    joins.push((target(row), first..pieces.len()));
+            let (mut span, first) = (pattern.span(row), pieces.len());
+            let bin = bin_for(span.len());
+            if span.len() > PIECE {
+                for start in span.clone().step_by(PIECE) {
+                    pieces.push(segment(start..span.end.min(start + PIECE), pieces.len() as u32));
                 }
+                span = first..pieces.len();
             }
+            binned[bin].push(segment(span, target(row)));
         }
-        let bin =
-            |rows: &[Row], lanes| Bin::new(gpu, rows, lanes, pattern.columns(), values, stored);
-        let used = binned.iter().zip(BINS).filter(|(rows, _)| !rows.is_empty());
-        let long = (!joins.is_empty()).then(|| {
-            let columns: Vec<_> = (0..pieces.len() as u32).collect();
-            let ones = with_scalar!(stored, |T| bytes_of(&T::from_real(1.0)).repeat(pieces.len()));
-            Ok(LongRows {
-                pieces: bin(&pieces, WHOLE_WARP)?,
-                join: Bin::new(gpu, &joins, WHOLE_WARP, &columns, &ones, stored)?,
-                sums: Mutex::new(Allocation::zeros(gpu, pieces.len() * size_of::<C64>())?),
-            })
-        });
         Ok(Self {
-            bins: used.map(|(rows, (_, lanes))| bin(rows, lanes)).collect::<Result<_>>()?,
-            long: long.transpose()?,
+            csr: Csr::of(gpu, pattern)?,
+            counts: binned.each_ref().map(Vec::len),
+            pieces: pieces.len(),
+            piece_sums: Allocation::zeros(gpu, pieces.len() * size_of::<C64>())?,
+            segments: Allocation::from_slice(gpu, &[binned.concat(), pieces].concat())?,
         })
     }
 
     /// # Safety
-    /// The operands are on `gpu`, have the module's type, and cover all columns and targets.
+    /// The operands cover all columns and targets, and there is a value for each entry.
     pub(crate) unsafe fn multiply(
         &self,
-        gpu: &Gpu,
-        module: Module,
-        operands: Operands,
+        Call { gpu, module, control, operands, values }: Call<'_>,
     ) -> Result<()> {
-        let launch = |bin: &Bin, operands| {
-            let arguments = Arguments {
-                operands,
-                count: bin.count as u64,
-                lanes_log2: bin.lanes_log2.into(),
-                arrays: bin.arrays.each_ref().map(Allocation::address),
-            };
-            let blocks = (bin.count << bin.lanes_log2).div_ceil(BLOCK);
-            // SAFETY: the caller's promise, and `sums` has room for the pieces in any type.
-            unsafe { gpu.launch(module, c"rows", blocks, &arguments) }
+        let launch = |control: Control, operands, skipped: usize, counts: [usize; BIN_COUNT]| {
+            let (mut first, mut end_tile) = (skipped, 0);
+            let bins = std::array::from_fn(|bin| {
+                let (count, lanes_log2) = (counts[bin], BINS[bin].1);
+                let segments = self.segments.address() + (first * size_of::<Segment>()) as Address;
+                (first, end_tile) =
+                    (first + count, end_tile + (count << lanes_log2).div_ceil(BLOCK));
+                Bin {
+                    segments,
+                    count: count as u64,
+                    lanes_log2: lanes_log2.into(),
+                    end_tile: end_tile as u64,
+                }
+            });
+            let (columns, pieces) = (self.csr.columns.address(), self.piece_sums.address());
+            let arguments = Arguments { control, operands, bins, columns, values, pieces };
+            // SAFETY: the caller's promise, and `piece_sums` has room for the pieces in any type.
+            unsafe {
+                gpu.launch(module, c"rows", super::blocks(gpu, &control, end_tile), &arguments)
+            }
         };
-        self.bins.iter().try_for_each(|bin| launch(bin, operands))?;
-        let Some(LongRows { pieces, join, sums }) = &self.long else { return Ok(()) };
-        let sums = lock(sums);
-        launch(
-            pieces,
-            Operands { alpha: C64::ONE, beta: C64::ZERO, y: sums.address(), ..operands },
-        )?;
-        launch(join, Operands { x: sums.address(), x_stride: 1, ..operands })
+        let (mut no_sums, y) = (control, self.piece_sums.address());
+        no_sums.sums = 0;
+        let plain = Operands {
+            alpha: C64::ONE,
+            x: operands.x,
+            x_stride: operands.x_stride,
+            y,
+            ..Operands::default()
+        };
+        launch(no_sums, plain, self.counts.iter().sum(), [0, 0, self.pieces, 0])?;
+        launch(control, operands, 0, self.counts)
     }
 
-    pub(super) fn bytes(&self) -> usize {
-        let long = self.long.iter().flat_map(|long| [&long.pieces, &long.join]);
-        self.bins.iter().chain(long).flat_map(|bin| &bin.arrays).map(Allocation::bytes).sum()
-    }
-}
-
-impl Bin {
-    fn new(
-        gpu: &Gpu,
-        rows: &[Row],
-        lanes_log2: u32,
-        columns: &[u32],
-        values: &[u8],
-        stored: ScalarKind,
-    ) -> Result<Self> {
-        let (mut offsets, mut own_columns, mut own_values) = (vec![0u64], vec![], vec![]);
-        for (_, span) in rows {
-            own_columns.extend(&columns[span.clone()]);
-            own_values.extend(&values[span.start * stored.bytes()..span.end * stored.bytes()]);
-            offsets.push(own_columns.len() as u64);
-        }
-        let targets: Vec<_> = rows.iter().map(|&(target, _)| target).collect();
-        let arrays = [
-            Allocation::from_slice(gpu, &targets)?,
-            Allocation::from_slice(gpu, &offsets)?,
-            Allocation::from_slice::<u32>(gpu, &own_columns)?,
-            Allocation::from_slice::<u8>(gpu, &own_values)?,
-        ];
-        Ok(Self { count: rows.len(), lanes_log2, arrays })
+    pub(super) fn index_bytes(&self) -> usize {
+        self.segments.bytes() + self.csr.columns.bytes()
     }
 }

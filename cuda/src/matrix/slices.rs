@@ -1,4 +1,5 @@
-//! Slices of 32 rows, one row for each thread: the format for rows of similar lengths.
+//! Slices of 32 nodes, one node for each thread: the format for rows of similar lengths. A node is one
+//! row, or the rows of a dense block.
 //!
 //! Kreutzer et al., "A unified sparse matrix data format for efficient general sparse
 //! matrix-vector multiplication on modern processors with wide SIMD units", SIAM J. Sci. Comput.
@@ -6,154 +7,244 @@
 #![allow(unsafe_code)]
 
 use std::cmp::Reverse;
+use std::ops::Range;
+use std::sync::Arc;
 
 use biloba_core::memory::{self, cast};
 use biloba_core::{Pattern, Result};
 use bytemuck::{Pod, Zeroable};
 use rayon::prelude::*;
 
-use super::Operands;
-use crate::{Address, Allocation, BLOCK, Gpu, Module};
+use super::nodes::Nodes;
+use super::pattern::Lazy;
+use super::{Call, Operands};
+use crate::control::Control;
+use crate::{Address, Allocation, BLOCK, Gpu};
 
 const WARP: usize = 32;
 
 /// A longer row would keep its one thread busy for too long.
 const LONGEST_ROW: usize = 256;
 
-/// Which rows form each slice.
-pub(super) struct Layout {
-    /// Each thread's row within its block. Those past the last row have none.
+/// Likewise, in a matrix with too few rows to fill the GPU.
+const LONGEST_OF_FEW_ROWS: usize = 16;
+
+pub(super) struct Slices {
+    layout: Layout,
+    rows: usize,
+    /// Starts, bases, order and columns.
+    arrays: [Allocation; 4],
+    places: Lazy<Allocation>,
+}
+
+/// Which nodes form each slice.
+struct Layout {
+    nodes: Nodes,
+    /// Each thread's node within its tile. Those past the last node have none.
     order: Vec<u8>,
+    /// Of each slice's blocks.
     starts: Vec<u64>,
-    /// The least column of each slice.
-    bases: Vec<u32>,
-    /// Whether all columns are within 16 bits of their base.
+    /// Whether all columns are within 16 bits of the least in their slice.
     narrow: bool,
 }
 
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub(crate) struct Arguments {
+    control: Control,
+    operands: Operands,
+    tiles: u64,
+    rows: u64,
+    missing: u64,
+    arrays: [Address; 4],
+    values: Address,
+}
+
 impl Layout {
-    /// The layout, if it pads by at most half.
-    pub(super) fn find(pattern: &Pattern) -> Option<Self> {
-        let mut order = vec![0u8; pattern.height().next_multiple_of(BLOCK)];
-        order.par_chunks_mut(BLOCK).enumerate().for_each(|(block, order)| {
-            order.iter_mut().zip(0..=u8::MAX).for_each(|(slot, row)| *slot = row);
-            order.sort_by_key(|&row| Reverse(span(pattern, block * BLOCK, row).len()));
+    /// The layout and the least column of each slice, if it suits and pads by at most half.
+    fn find(gpu: &Gpu, pattern: &Pattern, nodes: Nodes) -> Option<(Self, Vec<u32>)> {
+        let lefts = |thread: usize, node: u8| nodes.lefts(pattern, node_of(thread, node));
+        let mut order = vec![0u8; nodes.count.next_multiple_of(BLOCK)];
+        order.par_chunks_mut(BLOCK).enumerate().for_each(|(tile, order)| {
+            order.iter_mut().zip(0..=u8::MAX).for_each(|(slot, node)| *slot = node);
+            order.sort_by_key(|&node| Reverse(lefts(tile * BLOCK, node).len()));
         });
-        let describe = |(slice, rows): (usize, &[u8])| {
-            let columns = |&row| &pattern.columns()[span(pattern, slice * WARP, row)];
-            let first = rows.iter().filter_map(|row| columns(row).first()).min();
-            let last = rows.iter().filter_map(|row| columns(row).last()).max();
-            (columns(&rows[0]).len(), *first.unwrap_or(&0), *last.unwrap_or(&0))
+        let describe = |(slice, members): (usize, &[u8])| {
+            let columns = members.iter().map(|&node| lefts(slice * WARP, node));
+            let first = columns.clone().filter_map(<[_]>::first).min();
+            let last = columns.clone().filter_map(<[_]>::last).max();
+            (lefts(slice * WARP, members[0]).len(), *first.unwrap_or(&0), *last.unwrap_or(&0))
         };
         let slices: Vec<_> = order.par_chunks(WARP).enumerate().map(describe).collect();
         let mut starts = vec![0];
         for &(length, ..) in &slices {
             starts.push(starts[starts.len() - 1] + (length * WARP) as u64);
         }
-        let suits = starts[slices.len()] <= pattern.columns().len() as u64 * 3 / 2
-            && slices.iter().all(|&(length, ..)| length <= LONGEST_ROW);
-        suits.then(|| Self {
-            narrow: slices.iter().all(|&(_, first, last)| last - first <= u16::MAX.into()),
-            bases: slices.iter().map(|&(_, first, _)| first).collect(),
-            order,
-            starts,
+        let fills_gpu = nodes.count >= BLOCK * gpu.queue.card().processors as usize;
+        let longest = if fills_gpu { LONGEST_ROW } else { LONGEST_OF_FEW_ROWS };
+        let suits = starts[slices.len()] as usize * nodes.size.pow(2)
+            <= pattern.columns().len() * 3 / 2
+            && slices.iter().all(|&(length, ..)| length * nodes.size <= longest);
+        let narrow = slices.iter().all(|&(_, first, last)| last - first <= u16::MAX.into());
+        let bases = slices.iter().map(|&(_, first, _)| first).collect();
+        suits.then_some((Self { nodes, order, starts, narrow }, bases))
+    }
+
+    /// The lane and the number of each node of a slice.
+    fn members(&self, slice: usize) -> impl Iterator<Item = (usize, usize)> {
+        self.order[slice * WARP..][..WARP]
+            .iter()
+            .map(move |&node| node_of(slice * WARP, node))
+            .enumerate()
+    }
+
+    /// Where a slice lies in an array with so many items for each block.
+    fn span(&self, slice: usize, items: usize) -> Range<usize> {
+        self.starts[slice] as usize * items..self.starts[slice + 1] as usize * items
+    }
+
+    /// Visits the position of each entry of a slice, and its place among the slice's values.
+    fn for_each_entry(&self, pattern: &Pattern, slice: usize, mut visit: impl FnMut(usize, usize)) {
+        for (lane, node) in self.members(slice) {
+            self.nodes.for_each_entry(pattern, node, |at, place| visit(at, place * WARP + lane));
+        }
+    }
+
+    /// Uploads an array with so many items for each block, which `fill` gets a slice at a time, as zeros.
+    fn upload<T: Pod + Send>(
+        &self,
+        gpu: &Gpu,
+        items: usize,
+        fill: impl Fn(usize, &mut [T]) + Sync,
+    ) -> Result<Allocation> {
+        let mut all = memory::zeros::<T>(self.blocks() * items)?;
+        let mut rest = &mut all[..];
+        let cut = |slice| rest.split_off_mut(..self.span(slice, items).len());
+        let slices: Vec<_> = (0..self.starts.len() - 1).filter_map(cut).collect();
+        slices.into_par_iter().enumerate().for_each(|(slice, items)| fill(slice, items));
+        Allocation::from_slice(gpu, &all)
+    }
+
+    fn columns<T: Pod + Send>(
+        &self,
+        gpu: &Gpu,
+        pattern: &Pattern,
+        bases: &[u32],
+        narrow: fn(u32) -> T,
+    ) -> Result<Allocation> {
+        self.upload(gpu, 1, |slice, columns| {
+            for (lane, node) in self.members(slice) {
+                for (k, &left) in self.nodes.lefts(pattern, node).iter().enumerate() {
+                    columns[k * WARP + lane] = narrow(left - bases[slice]);
+                }
+            }
         })
     }
 
-    /// Uploads `item(slice, position)` for each entry of the pattern, padded with zeros.
-    fn arrange<T: Pod + Send>(
+    fn values<T: Pod + Send + Sync>(
         &self,
         gpu: &Gpu,
         pattern: &Pattern,
-        item: impl Fn(usize, usize) -> T + Sync,
+        given: &[u8],
     ) -> Result<Allocation> {
-        let mut items = memory::zeros::<T>(self.starts[self.bases.len()] as usize)?;
-        let mut rest = &mut items[..];
-        let cut = |ends: &[u64]| rest.split_off_mut(..(ends[1] - ends[0]) as usize);
-        let slices: Vec<_> = self.starts.windows(2).filter_map(cut).collect();
-        slices.into_par_iter().enumerate().for_each(|(slice, items)| {
-            for (lane, &row) in self.order[slice * WARP..][..WARP].iter().enumerate() {
-                for (k, at) in span(pattern, slice * WARP, row).enumerate() {
-                    items[k * WARP + lane] = item(slice, at);
-                }
-            }
-        });
-        Allocation::from_slice(gpu, &items)
+        let given = cast::<u8, T>(given);
+        self.upload(gpu, self.nodes.size.pow(2), |slice, values| {
+            self.for_each_entry(pattern, slice, |at, place| values[place] = given[at]);
+        })
+    }
+
+    /// With the padding.
+    fn blocks(&self) -> usize {
+        self.starts[self.starts.len() - 1] as usize
     }
 }
 
-/// The entries of a row of the block that holds `thread`.
-fn span(pattern: &Pattern, thread: usize, row: u8) -> std::ops::Range<usize> {
-    let row = thread / BLOCK * BLOCK + usize::from(row);
-    if row < pattern.height() { pattern.span(row) } else { 0..0 }
-}
-
-pub(super) struct Slices {
-    rows: usize,
-    narrow: bool,
-    /// Starts, bases, order, columns and values.
-    arrays: [Allocation; 5],
-}
-
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
-struct Arguments {
-    operands: Operands,
-    rows: u64,
-    arrays: [Address; 5],
+/// The node that has this number within the tile of `thread`.
+fn node_of(thread: usize, node: u8) -> usize {
+    thread / BLOCK * BLOCK + usize::from(node)
 }
 
 impl Slices {
-    /// Each of the `values` has `bytes` bytes.
-    pub(super) fn new(
-        gpu: &Gpu,
-        pattern: &Pattern,
-        layout: Layout,
-        values: &[u8],
-        bytes: usize,
-    ) -> Result<Self> {
-        let column = |slice: usize, at: usize| pattern.columns()[at] - layout.bases[slice];
+    /// `None` unless the format suits these nodes.
+    pub fn new(gpu: &Gpu, pattern: &Pattern, nodes: Nodes) -> Result<Option<Self>> {
+        let Some((layout, bases)) = Layout::find(gpu, pattern, nodes) else { return Ok(None) };
         let columns = match layout.narrow {
-            true => layout.arrange(gpu, pattern, |slice, at| column(slice, at) as u16),
-            false => layout.arrange(gpu, pattern, column),
-        };
-        let values = match bytes {
-            2 => layout.arrange(gpu, pattern, |_, at| cast::<u8, [u8; 2]>(values)[at]),
-            4 => layout.arrange(gpu, pattern, |_, at| cast::<u8, [u8; 4]>(values)[at]),
-            8 => layout.arrange(gpu, pattern, |_, at| cast::<u8, [u8; 8]>(values)[at]),
-            _ => layout.arrange(gpu, pattern, |_, at| cast::<u8, [u8; 16]>(values)[at]),
+            true => layout.columns(gpu, pattern, &bases, |column| column as u16),
+            false => layout.columns(gpu, pattern, &bases, |column| column),
         };
         let arrays = [
             Allocation::from_slice(gpu, &layout.starts)?,
-            Allocation::from_slice(gpu, &layout.bases)?,
+            Allocation::from_slice(gpu, &bases)?,
             Allocation::from_slice(gpu, &layout.order)?,
             columns?,
-            values?,
         ];
-        Ok(Self { rows: pattern.height(), narrow: layout.narrow, arrays })
+        Ok(Some(Self { layout, rows: pattern.height(), arrays, places: Lazy::default() }))
+    }
+
+    pub fn block_size(&self) -> usize {
+        self.layout.nodes.size
+    }
+
+    /// How many values it stores, with the padding.
+    pub fn len(&self) -> usize {
+        self.layout.blocks() * self.block_size().pow(2)
+    }
+
+    /// Puts the `values` of the pattern's entries, of `bytes` bytes each, in this format.
+    pub fn arrange(
+        &self,
+        gpu: &Gpu,
+        pattern: &Pattern,
+        values: &[u8],
+        bytes: usize,
+    ) -> Result<Allocation> {
+        match bytes {
+            2 => self.layout.values::<[u8; 2]>(gpu, pattern, values),
+            4 => self.layout.values::<[u8; 4]>(gpu, pattern, values),
+            8 => self.layout.values::<[u8; 8]>(gpu, pattern, values),
+            _ => self.layout.values::<[u8; 16]>(gpu, pattern, values),
+        }
+    }
+
+    /// Where each entry's value goes. There must be fewer than 2^32 [places](Self::len).
+    pub fn places(&self, gpu: &Gpu, pattern: &Pattern) -> Result<Arc<Allocation>> {
+        self.places.get(|| {
+            let (layout, mut places) =
+                (&self.layout, memory::zeros::<u32>(pattern.columns().len())?);
+            for slice in 0..layout.starts.len() - 1 {
+                let start = layout.span(slice, self.block_size().pow(2)).start;
+                layout.for_each_entry(pattern, slice, |at, place| {
+                    places[at] = (start + place) as u32
+                });
+            }
+            Allocation::from_slice(gpu, &places)
+        })
     }
 
     /// # Safety
-    /// The operands are on `gpu`, and have the matrix's shape and the module's type.
-    pub(super) unsafe fn multiply(
+    /// The operands have the matrix's shape, and the values are in this format.
+    pub unsafe fn multiply(
         &self,
-        gpu: &Gpu,
-        module: Module,
-        operands: Operands,
+        Call { gpu, module, control, operands, values }: Call<'_>,
     ) -> Result<()> {
-        let arrays = self.arrays.each_ref().map(Allocation::address);
-        let arguments = Arguments { operands, rows: self.rows as u64, arrays };
-        let kernel = if self.narrow { c"slices_16" } else { c"slices_32" };
-        // SAFETY: the caller's promise. The arrays cover whole blocks, and padding is in the
-        // slice's least column.
-        unsafe { gpu.launch(module, kernel, self.rows.div_ceil(BLOCK), &arguments) }
+        let (arrays, tiles) =
+            (self.arrays.each_ref().map(Allocation::address), self.layout.order.len() / BLOCK);
+        let (rows, missing) = (self.rows as u64, self.layout.nodes.missing_rows as u64);
+        let arguments =
+            Arguments { control, operands, tiles: tiles as u64, rows, missing, arrays, values };
+        let kernel = if self.layout.narrow { c"slices_16" } else { c"slices_32" };
+        // SAFETY: the caller's promise. The arrays cover whole tiles, and padding is in the slice's least
+        // column.
+        unsafe { gpu.launch(module, kernel, super::blocks(gpu, &control, tiles), &arguments) }
     }
 
-    pub(super) fn name(&self) -> &'static str {
-        if self.narrow { "slices with 16-bit columns" } else { "slices with 32-bit columns" }
+    pub fn name(&self) -> String {
+        let (size, bits) = (self.block_size(), if self.layout.narrow { 16 } else { 32 });
+        let blocks = if size > 1 { format!(" of {size}x{size} blocks") } else { String::new() };
+        format!("slices{blocks} with {bits}-bit columns")
     }
 
-    pub(super) fn bytes(&self) -> usize {
+    pub fn index_bytes(&self) -> usize {
         self.arrays.iter().map(Allocation::bytes).sum()
     }
 }

@@ -10,10 +10,10 @@ use bytemuck::cast_slice_mut;
 use super::{Communicator, ReduceOp};
 
 /// What a linear reduction multiplies one rank's values by, as a factor and a divisor.
-struct Weight(f64, f64);
+pub(super) struct Weight(pub f64, pub f64);
 
 impl Weight {
-    fn of(op: ReduceOp, ranks: usize) -> Result<Self> {
+    pub fn of(op: ReduceOp, ranks: usize) -> Result<Self> {
         match op {
             ReduceOp::Sum | ReduceOp::WideSum => Ok(Self(1.0, 1.0)),
             ReduceOp::Mean => Ok(Self(1.0, ranks as f64)),

@@ -15,6 +15,16 @@ const RANK: [&str; 4] = ["PMIX_RANK", "PMI_RANK", "PMI_ID", "PALS_RANKID"];
 /// Where Open MPI's, Hydra and PALS put the number of ranks on this node.
 const ON_NODE: [&str; 3] = ["OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS", "PALS_LOCAL_SIZE"];
 
+/// Where the same launchers, MVAPICH's, Flux and Slurm put this rank's number on its node.
+const LOCAL_RANK: [&str; 6] = [
+    "OMPI_COMM_WORLD_LOCAL_RANK",
+    "MPI_LOCALRANKID",
+    "PALS_LOCAL_RANKID",
+    "MV2_COMM_WORLD_LOCAL_RANK",
+    "FLUX_TASK_LOCAL_ID",
+    "SLURM_LOCALID",
+];
+
 /// A source of variables.
 pub(crate) struct Launcher<F>(F);
 
@@ -59,6 +69,16 @@ impl<F: Fn(&str) -> Option<String>> Launcher<F> {
         self.first(&ON_NODE).map(|(_, ranks)| ranks).or_else(|| self.tasks_on_node())
     }
 
+    /// This rank's number among all of the job's on its node, whatever their communicators.
+    #[cfg_attr(not(feature = "cuda"), allow(dead_code))]
+    pub fn local_rank(&self) -> Option<usize> {
+        // A batch script has a local number of Slurm's too, which all processes that it starts inherit.
+        let is_task = |&(name, _): &(&str, usize)| {
+            name != "SLURM_LOCALID" || self.number(SLURM_SIZE).is_some()
+        };
+        self.first(&LOCAL_RANK).filter(is_task).map(|(_, rank)| rank)
+    }
+
     /// From Slurm's list, in which `2(x3),1` stands for 2, 2, 2 and 1.
     fn tasks_on_node(&self) -> Option<usize> {
         let (mut node, list) = (self.number("SLURM_NODEID")?, self.0("SLURM_STEP_TASKS_PER_NODE")?);
@@ -76,6 +96,19 @@ impl<F: Fn(&str) -> Option<String>> Launcher<F> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_local_rank_is_the_innermost_launchers() {
+        let local_rank = |set: &[(&str, &str)]| {
+            Launcher(|name: &str| set.iter().find(|pair| pair.0 == name).map(|pair| pair.1.into()))
+                .local_rank()
+        };
+        let step = [("SLURM_LOCALID", "3"), (SLURM_SIZE, "8"), ("OMPI_COMM_WORLD_LOCAL_RANK", "5")];
+        assert_eq!(
+            [0, 1, 2, 3].map(|count| local_rank(&step[..count])),
+            [None, None, Some(3), Some(5)]
+        );
+    }
 
     #[test]
     fn each_launcher_is_understood() {

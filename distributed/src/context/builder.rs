@@ -5,10 +5,12 @@ use std::sync::Arc;
 
 use biloba_core::cpu::{Cpu, Simd};
 use biloba_core::events::Recorder;
-use biloba_core::{Device, Error, Result, ensure, parse_name};
+use biloba_core::{Device, Error, Result, ensure, error, parse_name};
+#[cfg(feature = "cuda")]
+use biloba_cuda::Choice;
 
 use super::{Context, Shared, cores};
-use crate::comm::{Communicator, Route};
+use crate::comm::{Communicator, OpManager, ReduceOp, Route};
 #[cfg(feature = "cuda")]
 use crate::comm::{GpuCommunicator, StandIn};
 
@@ -40,9 +42,11 @@ pub struct ContextBuilder {
     threads: Option<usize>,
     profile: bool,
     device: DeviceKind,
+    gpu_index: Option<usize>,
     route: Option<Route>,
     reproducible: bool,
     simd: Option<Simd>,
+    sum: Option<Arc<OpManager<f64>>>,
     #[cfg(feature = "cuda")]
     stand_in: Option<StandIn>,
 }
@@ -56,6 +60,12 @@ impl ContextBuilder {
     /// Where vectors and matrices live. If a rank lacks the device, building fails on all.
     pub fn device(self, device: DeviceKind) -> Self {
         Self { device, ..self }
+    }
+
+    /// Which of the GPUs that it can see this rank takes, counting from 0. The default follows its
+    /// number on its node, as the launcher gives it.
+    pub fn gpu_index(self, index: usize) -> Self {
+        Self { gpu_index: Some(index), ..self }
     }
 
     /// Counts time, calls, bytes and messages, for [`Context::profile`].
@@ -80,6 +90,12 @@ impl ContextBuilder {
         Self { simd: portable.then_some(Simd::Portable), ..self }
     }
 
+    /// Sums dots over the ranks by `sum`, for biloba's own tests.
+    #[cfg(feature = "internals")]
+    pub fn summing_by(self, sum: OpManager<f64>) -> Self {
+        Self { sum: Some(sum.into()), ..self }
+    }
+
     /// Runs the CUDA back end on `driver`, for biloba's own tests.
     #[cfg(all(feature = "cuda", feature = "internals"))]
     pub fn stand_in(self, driver: Arc<dyn biloba_cuda::Driver>, mpi_reads_it: bool) -> Self {
@@ -100,7 +116,9 @@ impl ContextBuilder {
         #[cfg(feature = "cuda")]
         let gpu = (self.device == DeviceKind::Cuda)
             .then(|| {
-                GpuCommunicator::open(&comm, node.rank(), cpu.clone(), self.route, self.stand_in)
+                let local_rank = crate::comm::launcher().local_rank().unwrap_or(node.rank());
+                let choice = self.gpu_index.map_or(Choice::ForLocalRank(local_rank), Choice::Index);
+                GpuCommunicator::open(&comm, choice, cpu.clone(), self.route, self.stand_in)
             })
             .transpose()?;
         #[cfg(feature = "cuda")]
@@ -109,6 +127,7 @@ impl ContextBuilder {
             comm,
             cpu,
             node: cores,
+            sum: self.sum.map_or_else(|| OpManager::new(ReduceOp::Sum).map(Arc::new), Ok)?,
             device,
             #[cfg(feature = "cuda")]
             gpu: gpu.map(Arc::new),
@@ -123,6 +142,12 @@ impl ContextBuilder {
         ensure!(alike, InvalidInput, "the ranks ask for different devices or routes");
         let on_cpu = self.device == DeviceKind::Cpu;
         ensure!(!on_cpu || self.route.is_none(), InvalidInput, "only GPUs have a route to choose");
+        if on_cpu {
+            let stray = self.gpu_index.map(|index| {
+                error!(InvalidInput, "GPU {index} was named, but the device is the CPU")
+            });
+            comm.agree(stray.map_or(Ok(()), Err))?;
+        }
         ensure!(
             on_cpu || !self.reproducible,
             InvalidInput,

@@ -14,7 +14,7 @@ pub use self::builder::{ContextBuilder, DeviceKind};
 pub(crate) use self::root::ROOT;
 #[cfg(feature = "cuda")]
 use crate::comm::GpuCommunicator;
-use crate::comm::{Communicator, MpiType};
+use crate::comm::{Communicator, MpiType, OpManager};
 
 /// The ranks that share vectors and matrices, and each rank's threads. Clones are cheap handles.
 #[derive(Clone)]
@@ -25,6 +25,8 @@ struct Shared {
     comm: Communicator,
     cpu: Cpu,
     node: cores::Node,
+    /// What all plain dots are reduced by. A complex one is two numbers.
+    sum: Arc<OpManager<f64>>,
     device: Device,
     #[cfg(feature = "cuda")]
     gpu: Option<Arc<GpuCommunicator>>,
@@ -89,6 +91,10 @@ impl Context {
 
     pub(crate) fn device(&self) -> &Device {
         &self.0.device
+    }
+
+    pub(crate) fn sum_op(&self) -> &OpManager<f64> {
+        &self.0.sum
     }
 
     /// This rank as a context of its own, with the same threads and device. Not collective.

@@ -22,9 +22,9 @@ use std::fmt;
 use std::sync::{Arc, Mutex, OnceLock};
 
 use biloba_core::factor::Square;
-use biloba_core::{Result, Scalar};
+use biloba_core::{Block, Result, Scalar};
 
-pub(crate) use self::algebra::{NodeRows, Numbering, Outline, rows_of};
+pub(crate) use self::algebra::{DeviceProduct, NodeRows, Numbering, Outline, rows_of};
 pub(crate) use self::compact::{Compact, Detour};
 pub use self::csr::{Csr, CsrIndex};
 pub(crate) use self::extraction::Extraction;
@@ -55,6 +55,8 @@ struct Values<T: Scalar> {
     structure: Arc<Structure>,
     local: Vec<T>,
     halo: Vec<T>,
+    /// Starts with a copy of `local`, once a GPU has needed one for a refresh.
+    on_device: OnceLock<Block>,
     multiplier: Mutex<Option<Multiplier>>,
     adjoint: OnceLock<Matrix<T>>,
 }
@@ -75,8 +77,9 @@ impl<T: Scalar> Matrix<T> {
     }
 
     fn from_parts(structure: Arc<Structure>, local: Vec<T>, halo: Vec<T>) -> Self {
-        let (multiplier, adjoint) = Default::default();
-        let values = Values { structure: structure.clone(), local, halo, multiplier, adjoint };
+        let (on_device, multiplier, adjoint) = Default::default();
+        let values =
+            Values { structure: structure.clone(), local, halo, on_device, multiplier, adjoint };
         Self { structure, values: Arc::new(values), hints: Hints::default() }
     }
 

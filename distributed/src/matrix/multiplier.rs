@@ -234,6 +234,9 @@ impl Blocks {
         let item_bytes = product.x.kind().bytes() * product.x.columns();
         #[cfg(feature = "cuda")]
         if let Some(gpu) = self.context.gpu() {
+            if self.exports + self.ghosts == 0 {
+                return self.local.multiply(product, dot);
+            }
             // A dot would wait for the GPU, and so end the overlap.
             let local = || packed.and_then(|()| self.local.multiply(product.reborrow(), None));
             let staging = buffers.staging.as_mut();

@@ -85,8 +85,29 @@ impl<T: Scalar> Values<T> {
     /// See [`Multiplier::load`]. Collective.
     pub(super) fn load(&self, old: Option<Multiplier>, precision: Precision) -> Result<Multiplier> {
         let Self { structure, local, halo, .. } = self;
-        let blocks = [CsrView::new(&structure.local, local), CsrView::new(&structure.halo, halo)];
-        Multiplier::load(old, structure, blocks, precision)
+        let local = CsrView::new(&structure.local, local).with_device_copy(self.copy_for(&old)?);
+        Multiplier::load(old, structure, [local, CsrView::new(&structure.halo, halo)], precision)
+    }
+
+    /// The local block's values on a GPU, which they are put on if they are to replace `old` ones.
+    /// Collective.
+    fn copy_for(&self, old: &Option<Multiplier>) -> Result<Option<&Block>> {
+        match old.is_some() && !self.structure.rows.context().device().is_host() {
+            true => self.device_copy().map(Some),
+            false => Ok(self.on_device.get()),
+        }
+    }
+
+    /// The local block's values on the device, in the order of its pattern. Collective.
+    pub(super) fn device_copy(&self) -> Result<&Block> {
+        let context = self.structure.rows.context();
+        let upload = self
+            .on_device
+            .get()
+            .is_none()
+            .then(|| Block::from_slice(context.device(), &self.local));
+        let fresh = context.comm().agree(upload.transpose())?;
+        Ok(self.on_device.get_or_init(|| fresh.expect("it had none")))
     }
 
     fn with_multiplier<R>(&self, work: impl FnOnce(&mut Multiplier) -> Result<R>) -> Result<R> {
@@ -130,7 +151,8 @@ impl<W: WideScalar> Matrix<W> {
         let Self { structure, values, .. } = self;
         let halo_left: Vec<_> = structure.halo_rows.iter().map(|&row| left[row as usize]).collect();
         let (right, halo_right) = right.split_at(structure.local.width());
-        let local = CsrView::scaled(&structure.local, &values.local, left, right);
+        let local = CsrView::scaled(&structure.local, &values.local, left, right)
+            .with_device_copy(values.copy_for(&old)?);
         let halo = CsrView::scaled(&structure.halo, &values.halo, &halo_left, halo_right);
         Multiplier::load(old, structure, [local, halo], precision)
     }
@@ -144,5 +166,9 @@ impl<T: Scalar> LinOp for Values<T> {
 
     fn apply_with_dot(&self, x: &Block, y: &mut Block, dot: FusedDot<'_>) -> Result<()> {
         self.with_multiplier(|matrix| matrix.multiply(Product::new(x, y), Some(dot)))
+    }
+
+    fn only_queues(&self) -> bool {
+        true
     }
 }

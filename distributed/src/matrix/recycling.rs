@@ -39,6 +39,7 @@ impl<T: Scalar> Recycler<T> {
         let chosen = &mut self.kept[is_free.iter().position(|&is_free| is_free).unwrap_or(0)];
         let values = Arc::get_mut(chosen).expect("no one else holds it");
         values.adjoint.take();
+        values.on_device.take();
         comm.agree(fill([&mut values.local, &mut values.halo]))?;
         let mut multiplier = lock(&values.multiplier);
         if let Some(old) = multiplier.take() {

@@ -20,6 +20,36 @@ impl<T: Scalar> Matrix<T> {
         Ok(self.with_stored(stored))
     }
 
+    /// As [`with_values`](Self::with_values), from values on the GPU. The host gets a copy too. Collective.
+    ///
+    /// Needs the feature `cuda`.
+    #[cfg(feature = "cuda")]
+    pub fn with_gpu_values<'a>(
+        &self,
+        values: impl Into<crate::comm::GpuSlice<'a, T>>,
+    ) -> Result<Self> {
+        let (context, given) = (self.context(), values.into().0);
+        let copies = || {
+            let gpu =
+                context.gpu().ok_or_else(|| error!(InvalidInput, "the matrix is not on a GPU"))?;
+            let block = biloba_core::Block::zeros(
+                context.device(),
+                T::KIND,
+                given.bytes() / size_of::<T>(),
+                1,
+            )?;
+            biloba_cuda::Allocation::of(gpu.backend(), &block)?.span().copy_from(given)?;
+            Ok((self.structure.arrange(&block.download()?)?, block))
+        };
+        let (stored, block) = context.comm().agree(copies())?;
+        let matrix = self.with_stored(stored);
+        // With no halo block between them, they are already in the order of the local block.
+        if self.structure.halo_rows.is_empty() {
+            matrix.values.on_device.get_or_init(|| block);
+        }
+        Ok(matrix)
+    }
+
     /// The same pattern with `value(row, column, old value)` at each stored entry, in global
     /// numbers. Each rank sees its own rows. Collective.
     pub fn map(&self, mut value: impl FnMut(u64, u64, T) -> T) -> Result<Self> {

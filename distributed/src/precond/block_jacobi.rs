@@ -135,6 +135,10 @@ impl LinOp for BlockJacobi {
             outcome
         })
     }
+
+    fn only_queues(&self) -> bool {
+        true
+    }
 }
 
 impl<W: WideScalar> Preconditioner<W> for BlockJacobi {

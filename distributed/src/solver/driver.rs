@@ -298,20 +298,23 @@ impl<W: WideScalar> Driver<W> {
         let preconditioner = recorded.as_ref().map(|op| op as &dyn LinOp);
         let system = System { a: &*problem.a, exact: goal.exact, preconditioner };
 
+        engine.is_watched = watch.has_callback;
+        // A GPU may have made a few more iterations by the time that a stage gives way.
+        let mut gave_way_at = usize::MAX;
         let observe = &mut |iteration, residual| {
             watch.observe(spent + iteration, residual).or_else(|| {
-                if policy.next().is_some() {
-                    let run = watch.latest_run();
-                    let digits = (run[0] / residual).log10();
-                    return policy.is_overdue(run.len(), digits).then_some(Reason::Stagnated);
-                }
-                let progress = (spent + iteration, watch.latest_run());
-                let gives_way = planner.review(
-                    (problem, method),
-                    progress,
-                    *values,
-                    (goal.stop, watch.deadline),
-                );
+                let run = watch.latest_run();
+                let gives_way = match policy.next() {
+                    _ if iteration > gave_way_at => true,
+                    Some(_) => policy.is_overdue(run.len(), (run[0] / residual).log10()),
+                    None => planner.review(
+                        (problem, method),
+                        (spent + iteration, run),
+                        *values,
+                        (goal.stop, watch.deadline),
+                    ),
+                };
+                gave_way_at = if gives_way { iteration } else { usize::MAX };
                 gives_way.then_some(Reason::Stagnated)
             })
         };

@@ -1,24 +1,25 @@
 //! A partition as the Krylov methods see it.
 
 use biloba_core::events::Activity;
+use biloba_core::recurrence::Register;
 use biloba_core::{BinnedSum, Reduction, Result, ScaledSquares};
 use bytemuck::cast_vec;
 
 use crate::Partition;
-use crate::comm::{ReduceOp, ReproducibleSum};
+use crate::comm::ReproducibleSum;
 
 pub(super) struct Ranks(pub Partition);
 
 impl Reduction for Ranks {
     fn sum(&self, values: &mut [f64]) -> Result<()> {
         let _event = self.0.context().begin(Activity::Reduction);
-        self.0.context().comm().all_reduce_in_place(values, ReduceOp::Sum)
+        self.0.context().comm().all_reduce_in_place(values, self.0.context().sum_op())
     }
 
     fn sum_during(&self, values: &mut Vec<f64>, work: &mut dyn FnMut()) -> Result<()> {
         let _event = self.0.context().begin(Activity::Reduction);
         let comm = self.0.context().comm();
-        let request = comm.start_all_reduce(std::mem::take(values), ReduceOp::Sum);
+        let request = comm.start_all_reduce(std::mem::take(values), self.0.context().sum_op());
         // Even if that failed, since the neighbours wait for this rank's part in the work.
         work();
         *values = request?.wait()?;
@@ -32,6 +33,24 @@ impl Reduction for Ranks {
         let request = comm.start_all_reduce(cast_vec(std::mem::take(sums)), ReproducibleSum::op());
         work();
         *sums = cast_vec(request?.wait()?);
+        Ok(())
+    }
+
+    fn sums_registers(&self) -> bool {
+        #[cfg(feature = "cuda")]
+        if self.0.context().gpu().is_some_and(|gpu| gpu.sums_registers()) {
+            return true;
+        }
+        self.0.context().comm().size() == 1
+    }
+
+    #[cfg_attr(not(feature = "cuda"), allow(unused_variables))]
+    fn sum_registers(&self, first: Register, count: usize) -> Result<()> {
+        let _event = self.0.context().begin(Activity::Reduction);
+        #[cfg(feature = "cuda")]
+        if let Some(gpu) = self.0.context().gpu().filter(|_| self.0.context().comm().size() > 1) {
+            return gpu.sum_registers(first, count);
+        }
         Ok(())
     }
 

@@ -118,4 +118,8 @@ impl<P: std::ops::Deref<Target: LinOp> + Send + Sync> LinOp for Permuted<P> {
     fn apply(&self, x: &Block, y: &mut Block) -> Result<()> {
         self.0.apply(x, y, |x, y| self.1.apply(x, y))
     }
+
+    fn only_queues(&self) -> bool {
+        self.1.only_queues()
+    }
 }

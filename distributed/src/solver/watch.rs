@@ -32,6 +32,8 @@ pub(super) struct Watch {
     pub history: Vec<f64>,
     /// Whether any rank has a callback or a time limit, in this solve.
     asks_ranks: bool,
+    /// Whether any rank has a callback, which may stop at the very iteration that it sees.
+    pub has_callback: bool,
     /// Why the callback or the clock ended this solve. It holds for all later batches too.
     pub ended: Option<Reason>,
     pub deadline: Deadline,
@@ -55,6 +57,7 @@ impl Watch {
             callback: None,
             history: Vec::with_capacity(max_iterations.min(1 << 16)),
             asks_ranks: false,
+            has_callback: false,
             ended: None,
             deadline: Deadline::default(),
             run: (0, usize::MAX),
@@ -64,10 +67,12 @@ impl Watch {
 
     /// Collective.
     pub fn begin_solve(&mut self) -> biloba_core::Result<()> {
-        let mut asks = [self.max_seconds.is_some() || self.callback.is_some()];
+        let mut asks =
+            [self.max_seconds.is_some() || self.callback.is_some(), self.callback.is_some()];
         self.comm.all_reduce_in_place(&mut asks, ReduceOp::Max)?;
         (self.asks_ranks, self.ended, self.deadline) =
             (asks[0], None, Deadline::after(self.max_seconds));
+        self.has_callback = asks[1];
         self.history.clear();
         Ok(())
     }

@@ -21,7 +21,7 @@ pub unsafe fn run(module: Module, kernel: &CStr, blocks: u32, arguments: &[u8]) 
     static LOADED: LazyLock<Mutex<HashMap<Module, Library>>> = LazyLock::new(Mutex::default);
     let mut loaded = LOADED.lock().unwrap();
     let library = loaded.entry(module).or_insert_with(|| load(module));
-    // SAFETY: this is the signature that the shim's `KERNEL` gives, and the caller's promise.
+    // SAFETY: this is the signature that the shim's `ENTRY_POINT` gives, and the caller's promise.
     let status = unsafe {
         let entry = library.get::<unsafe extern "C" fn(*const u8, usize, u32) -> c_int>(kernel);
         entry.unwrap()(arguments.as_ptr(), arguments.len(), blocks)

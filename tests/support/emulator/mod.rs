@@ -11,7 +11,7 @@ use std::ffi::{CStr, c_void};
 use std::sync::{Arc, Mutex};
 
 use biloba::{Error, ErrorKind, Result};
-use biloba_cuda::{Address, Card, Driver, Module, Residence, Stream};
+use biloba_cuda::{Address, Card, Driver, Graph, Launch, Module, Residence, Stream};
 
 /// In units of 16 bytes.
 const GUARD: usize = 16;
@@ -28,6 +28,11 @@ pub struct State {
     pub room: usize,
     /// Whether everything fails, as on a GPU after a fault.
     pub broken: bool,
+    /// Whether its streams never empty, as when NCCL waits for a lost rank.
+    pub stalled: bool,
+    pub counts: Counts,
+    /// The launches of each graph, unless it was destroyed.
+    graphs: Vec<Option<Vec<Work>>>,
     /// The size and the storage of each allocation.
     memory: BTreeMap<Address, (usize, Vec<u128>)>,
     queues: [VecDeque<Work>; 2],
@@ -35,7 +40,20 @@ pub struct State {
     done: [usize; 2],
 }
 
-#[derive(Debug)]
+/// What the host has asked for.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Counts {
+    /// On their own, and within graphs.
+    pub kernels: usize,
+    /// Calls that launch a kernel or a graph.
+    pub launches: usize,
+    pub graph_launches: usize,
+    pub graphs_built: usize,
+    pub waits: usize,
+    pub allocations: usize,
+}
+
+#[derive(Clone, Debug)]
 enum Work {
     Zero(Address, usize),
     Copy {
@@ -55,17 +73,28 @@ enum Work {
 
 impl Emulator {
     pub fn new() -> Arc<Self> {
-        Self::with_uuid(0)
+        Self::with(0, 2000)
+    }
+
+    /// One whose kernel for small matrices takes those of so many entries.
+    #[allow(dead_code, reason = "not every binary counts launches")]
+    pub fn with_small(entries: usize) -> Arc<Self> {
+        Self::with(0, entries)
     }
 
     /// One that no other process shares, and that can be shown to a stand-in for NCCL.
     #[allow(dead_code, reason = "not every binary has a stand-in for NCCL")]
     pub fn for_nccl() -> Arc<Self> {
-        Self::with_uuid(std::process::id().into())
+        Self::with(std::process::id().into(), 2000)
     }
 
-    fn with_uuid(uuid: u128) -> Arc<Self> {
-        let card = Card { name: "the emulator".into(), uuid: uuid.to_ne_bytes(), processors: 1 };
+    fn with(uuid: u128, one_block_entries: usize) -> Arc<Self> {
+        let card = Card {
+            name: "the emulator".into(),
+            uuid: uuid.to_ne_bytes(),
+            processors: 1,
+            one_block_entries,
+        };
         Arc::new(Self { card, state: Mutex::new(State { room: 1 << 32, ..State::default() }) })
     }
 
@@ -82,6 +111,13 @@ impl Emulator {
             state.queues[stream as usize].push_back(work);
             Ok(())
         })
+    }
+}
+
+impl From<Launch<&[u8]>> for Work {
+    fn from(Launch { module, kernel, blocks, arguments }: Launch<&[u8]>) -> Self {
+        assert!(blocks > 0, "CUDA refuses an empty grid");
+        Self::Kernel { module, name: kernel, blocks, arguments: arguments.to_vec() }
     }
 }
 
@@ -120,6 +156,7 @@ unsafe impl Driver for Emulator {
     fn allocate(&self, _: Residence, bytes: usize) -> Result<Address> {
         self.with_state(|state| {
             let full = || Error::new(ErrorKind::Limit, "out of memory on the emulator");
+            state.counts.allocations += 1;
             state.room = state.room.checked_sub(bytes).ok_or_else(full)?;
             let mut storage = vec![u128::MAX; bytes.div_ceil(16) + 2 * GUARD];
             let address = storage.as_mut_ptr().wrapping_add(GUARD) as Address;
@@ -145,16 +182,34 @@ unsafe impl Driver for Emulator {
         self.queue(stream, Work::Copy { to, from, bytes })
     }
 
-    unsafe fn launch(
-        &self,
-        module: Module,
-        name: &'static CStr,
-        blocks: u32,
-        arguments: &[u8],
-    ) -> Result<()> {
-        assert!(blocks > 0, "CUDA refuses an empty grid");
-        let arguments = arguments.to_vec();
-        self.queue(Stream::Compute, Work::Kernel { module, name, blocks, arguments })
+    unsafe fn launch(&self, launch: Launch<&[u8]>) -> Result<()> {
+        self.queue(Stream::Compute, launch.into())?;
+        let counts = &mut self.state.lock().unwrap().counts;
+        (counts.kernels, counts.launches) = (counts.kernels + 1, counts.launches + 1);
+        Ok(())
+    }
+
+    fn build_graph(&self, launches: &[Launch<&[u8]>]) -> Result<Graph> {
+        self.with_state(|state| {
+            state.counts.graphs_built += 1;
+            state.graphs.push(Some(launches.iter().map(|&launch| launch.into()).collect()));
+            Ok(Graph(state.graphs.len() - 1))
+        })
+    }
+
+    unsafe fn launch_graph(&self, graph: Graph) -> Result<()> {
+        self.with_state(|State { graphs, queues, counts, .. }| {
+            let kernels = graphs[graph.0].as_ref().expect("a graph that was not destroyed");
+            queues[Stream::Compute as usize].extend(kernels.iter().cloned());
+            counts.kernels += kernels.len();
+            (counts.launches, counts.graph_launches) =
+                (counts.launches + 1, counts.graph_launches + 1);
+            Ok(())
+        })
+    }
+
+    unsafe fn destroy_graph(&self, graph: Graph) {
+        self.state.lock().unwrap().graphs[graph.0].take().expect("a graph is destroyed once");
     }
 
     fn order(&self, first: Stream, second: Stream) -> Result<()> {
@@ -162,11 +217,19 @@ unsafe impl Driver for Emulator {
         self.queue(second, Work::After(first, until))
     }
 
-    fn wait(&self, stream: Stream) -> Result<()> {
+    fn is_idle(&self, stream: Stream) -> Result<bool> {
         self.with_state(|state| {
-            state.run(stream, state.queued(stream));
-            Ok(())
+            if !state.stalled {
+                state.run(stream, state.queued(stream));
+            }
+            Ok(!state.stalled)
         })
+    }
+
+    fn wait(&self, stream: Stream) -> Result<()> {
+        assert!(self.is_idle(stream)?, "a real GPU would never return from this wait");
+        self.state.lock().unwrap().counts.waits += 1;
+        Ok(())
     }
 
     /// The stand-in for NCCL works at once, so what is before it on its stream must have run.
@@ -174,6 +237,6 @@ unsafe impl Driver for Emulator {
         if self.card.uuid == [0; 16] {
             return Err(Error::new(ErrorKind::Device, "the emulator has no CUDA streams"));
         }
-        self.wait(stream).map(|()| std::ptr::dangling_mut())
+        self.is_idle(stream).map(|_| std::ptr::dangling_mut())
     }
 }

@@ -101,10 +101,10 @@ template <class To, class From> To bits(From from) {
 
 }  // namespace shim
 
-#define KERNEL(name, Arguments)                                                              \
+#define ENTRY_POINT(name, Arguments)                                                         \
     static void name##_body(const Arguments &a);                                             \
     extern "C" int name(const void *parameter, size_t bytes, unsigned blocks) {              \
-        static_assert(BLOCK == shim::THREADS && sizeof(Arguments) <= 4096);                  \
+        static_assert(BLOCK == shim::THREADS);                                               \
         static Arguments copy;                                                               \
         if (bytes != sizeof copy) return shim::WRONG_ARGUMENTS;                              \
         memcpy(&copy, parameter, bytes);                                                     \
@@ -114,6 +114,12 @@ template <class To, class From> To bits(From from) {
     static void name##_body(const Arguments &a)
 
 static void __syncthreads() { shim::block_barrier.wait(shim::THREADS); }
+
+static void __syncwarp() { shim::warp_barriers[threadIdx.x / shim::WARP].wait(shim::WARP); }
+
+// Threads never run at the same time.
+static void __threadfence() {}
+static unsigned atomicAdd(unsigned *counter, unsigned step) { return (*counter += step) - step; }
 
 template <class T> T __shfl_xor_sync(unsigned lanes, T value, unsigned mask) {
     // By turns, so that one wait keeps a lane from overwriting what another has yet to read.

@@ -208,7 +208,7 @@ pub fn matches_reference(device: &Device, case: &Case) -> Result<(), TestCaseErr
     let matrix = case.load(device, &a);
     matrix.multiply(
         product,
-        Some(FusedDot { with: &upload(device, kind, &with), sums: &mut dots }),
+        Some(FusedDot { with: &upload(device, kind, &with), sums: &mut dots, register: None }),
     )?;
 
     let (y, format) = (download(&y), matrix.storage().format);

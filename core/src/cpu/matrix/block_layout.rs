@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::StripPattern;
 use crate::cpu::simd::{LANES, QUAD};
-use crate::{Result, memory};
+use crate::{Pattern, Result, memory};
 
 /// Evaluates the body with the constant `$B` set to a layout's size.
 macro_rules! with_block_size {
@@ -72,8 +72,8 @@ impl Index {
 impl BlockLayout {
     /// `None` unless the entries nearly fill blocks.
     pub(super) fn find(strip: &StripPattern<'_>) -> Result<Option<Self>> {
-        let Some(shape) = Shape::find(strip) else { return Ok(None) };
-        let (Shape { size, column_phase: phase, .. }, rows) = (shape, shape.rows(strip));
+        let Some(shape) = BlockShape::find(strip) else { return Ok(None) };
+        let (BlockShape { size, column_phase: phase, .. }, rows) = (shape, shape.rows(strip));
         let lanes = if size <= QUAD { QUAD } else { LANES };
         let columns =
             phase..phase + strip.width().saturating_sub(phase + lanes - size) / size * size;
@@ -131,14 +131,21 @@ fn whole_blocks<const B: usize>(row: &[u32], columns: &Range<usize>, lefts: &mut
 
 /// Where blocks lie. A rank's rows may begin or end within a node; such rows are strays.
 #[derive(Clone, Copy)]
-struct Shape {
-    size: usize,
+pub struct BlockShape {
+    /// The rows and the columns of a block.
+    pub size: usize,
     /// The first row of the matrix at which a block starts.
-    row_phase: usize,
-    column_phase: usize,
+    pub row_phase: usize,
+    /// Likewise the first column.
+    pub column_phase: usize,
 }
 
-impl Shape {
+impl BlockShape {
+    /// The largest that the entries nearly fill, if there is one.
+    pub fn of(pattern: &Pattern) -> Option<Self> {
+        Self::find(&StripPattern::new(pattern, &(0..pattern.height())))
+    }
+
     /// The largest shape of block that the entries nearly fill, if there is one.
     fn find(rows: &StripPattern<'_>) -> Option<Self> {
         let shapes = (2..=6).rev().flat_map(|size| {

@@ -20,6 +20,7 @@ use std::sync::{Arc, Mutex};
 
 use arrayvec::ArrayVec;
 
+pub use self::block_layout::BlockShape;
 use self::blocks::Blocks;
 use self::bundles::{BUNDLE, Bundles};
 use self::csr::Csr;

@@ -19,7 +19,7 @@ pub struct GpuBuffer<T> {
 
 /// Values of a [`GpuBuffer`], to read. `&GpuBuffer` converts to it.
 #[derive(Clone, Copy, Debug)]
-pub struct GpuSlice<'a, T>(pub(super) Span<'a>, PhantomData<&'a [T]>);
+pub struct GpuSlice<'a, T>(pub(crate) Span<'a>, PhantomData<&'a [T]>);
 
 /// Values of a [`GpuBuffer`], to write. `&mut GpuBuffer` converts to it.
 #[derive(Debug)]
@@ -78,6 +78,12 @@ impl<T: Element> GpuBuffer<T> {
     /// If the range is not inside it.
     pub fn slice_mut(&mut self, range: Range<usize>) -> GpuSliceMut<'_, T> {
         GpuSliceMut(self.slice(range).0, PhantomData)
+    }
+}
+
+impl<T> GpuSliceMut<'_, T> {
+    pub(super) fn to_read(&self) -> GpuSlice<'_, T> {
+        GpuSlice(self.0, PhantomData)
     }
 }
 

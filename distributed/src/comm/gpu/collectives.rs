@@ -2,10 +2,11 @@
 #![allow(unsafe_code)]
 
 use biloba_core::parallel::lock;
-use biloba_core::{Element, ElementKind, Result, Scalar, ensure, with_scalar};
-use biloba_cuda::{Allocation, Factor, NcclCall, NcclReduction, Pinned, Span, Stream};
+use biloba_core::recurrence::Register;
+use biloba_core::{C64, Element, ElementKind, Result, Scalar, ensure, with_scalar};
+use biloba_cuda::{Allocation, Factor, Nccl, NcclCall, NcclReduction, Pinned, Span, Stream};
 
-use super::{GpuCommunicator, GpuSlice, GpuSliceMut, expect_queued};
+use super::{GpuCommunicator, GpuSlice, GpuSliceMut};
 use crate::comm::call::{Call, Pattern, Side, Target, check_rank};
 use crate::comm::op::{Operation, Resolved, element_for, resolve};
 use crate::comm::wire::Item;
@@ -112,12 +113,32 @@ impl GpuCommunicator {
                 return sum(ReduceOp::PreMulSum(self.comm.agree(factor)?), send);
             }
         }
+        let scaled_sum = ReduceOp::PreMulSum(1.0);
+        if self.nccl.is_some()
+            && self.comm.size() > 1
+            && NcclReduction::find(element, scaled_sum).is_some()
+        {
+            self.comm.agree(factor.expect(&self.gpu, element.bytes()))?;
+            let pattern = Pattern::Reduce(Target::All, Operation::BuiltIn(scaled_sum));
+            return self.run_with(pattern, &Item::of(element), [send, recv], Some(factor));
+        }
         self.comm.agree(self.gpu.scale(element, Factor::OnDevice(factor), send, recv))?;
         sum(ReduceOp::Sum, recv)
     }
 
     /// In place if `send` and `recv` are one span.
     fn run(&self, pattern: Pattern, item: &Item, send: Span, recv: Span) -> Result<Route> {
+        self.run_with(pattern, item, [send, recv], None)
+    }
+
+    /// A `factor` takes the place of a pre-multiplied sum's own, in a call that NCCL has.
+    fn run_with(
+        &self,
+        pattern: Pattern,
+        item: &Item,
+        [send, recv]: [Span; 2],
+        factor: Option<Span>,
+    ) -> Result<Route> {
         let block = if let Pattern::Reduce(Target::Blocks(_), _) = pattern { recv } else { send };
         let mut call = self.comm.call(pattern, item, block.bytes() / item.bytes);
         let recv = if let [_, Side::Ignored] = call.sides() { recv.part(0..0) } else { recv };
@@ -128,6 +149,12 @@ impl GpuCommunicator {
         self.comm.agree(fits)?;
         if call.size == 1 {
             return self.run_alone(&call, send, recv).and(self.finish()).map(|()| self.route());
+        }
+
+        if let Some(nccl) = &self.nccl
+            && let Some(queued) = queue_in_nccl(nccl, &call, [send, recv], factor)
+        {
+            return self.comm.agree(queued.and_then(|()| self.finish())).map(|()| Route::Nccl);
         }
 
         // A pre-multiplied sum that rounds no less than a plain one can take the plain one's route.
@@ -149,20 +176,32 @@ impl GpuCommunicator {
         };
         let send = scaled.as_ref().map_or(send, Allocation::span);
 
-        let in_nccl = self.nccl.as_ref().zip(nccl_form(&call));
-        let route = self.offer.choose(in_nccl.is_some(), is_plain_mpi(&call))?;
-        let outcome = match (route, in_nccl) {
-            (Route::Nccl, Some((nccl, form))) => {
-                // SAFETY: the spans were checked against the call.
-                expect_queued(unsafe {
-                    nccl.run(form, send.address(), recv.address(), block.bytes())
-                });
-                Ok(())
-            }
-            (Route::CudaAwareMpi, _) => self.run_direct(&call, send, recv),
+        let route = self.offer.choose(false, is_plain_mpi(&call, self.offer.mpi_reduces))?;
+        let outcome = match route {
+            Route::CudaAwareMpi => self.run_direct(&call, send, recv),
             _ => self.run_staged(&call, send, recv),
         };
         self.comm.agree(outcome.and(self.finish())).map(|()| route)
+    }
+
+    /// Whether [`sum_registers`](Self::sum_registers) can be called.
+    pub(crate) fn sums_registers(&self) -> bool {
+        self.nccl.is_some()
+    }
+
+    /// Queues the sum over the ranks of a recurrence's registers. Collective.
+    pub(crate) fn sum_registers(&self, first: Register, count: usize) -> Result<()> {
+        let (nccl, start) = (
+            self.nccl.as_ref().expect("NCCL is the route"),
+            self.gpu.register_address(first, count)?,
+        );
+        let sum = nccl.op(
+            NcclReduction::find(ElementKind::Scalar(f64::KIND), ReduceOp::Sum)
+                .expect("NCCL has it"),
+            None,
+        )?;
+        // SAFETY: so many registers lie there.
+        unsafe { nccl.run(NcclCall::AllReduce(&sum), start, start, count * size_of::<C64>()) }
     }
 
     fn check(&self, call: &Call, send: Span, recv: Span) -> Result<()> {
@@ -185,7 +224,7 @@ impl GpuCommunicator {
     }
 
     fn finish(&self) -> Result<()> {
-        self.gpu.driver().wait(Stream::Compute)
+        self.gpu.queue().wait(Stream::Compute)
     }
 
     fn run_alone(&self, call: &Call, send: Span, recv: Span) -> Result<()> {
@@ -241,27 +280,36 @@ fn scales_exactly(element: ElementKind) -> bool {
     }
 }
 
-fn nccl_form(call: &Call) -> Option<NcclCall> {
+/// `None` if NCCL lacks the call. The spans must have been checked against it.
+fn queue_in_nccl(
+    nccl: &Nccl,
+    call: &Call,
+    [send, recv]: [Span; 2],
+    factor: Option<Span>,
+) -> Option<Result<()>> {
+    // SAFETY: the spans were checked.
+    let run = |form: NcclCall| unsafe {
+        nccl.run(form, send.address(), recv.address(), call.len * call.item.bytes)
+    };
     Some(match call.pattern {
-        Pattern::Broadcast { root } => NcclCall::Broadcast { root },
-        Pattern::AllGather { .. } => NcclCall::AllGather,
+        Pattern::Broadcast { root } => run(NcclCall::Broadcast { root }),
+        Pattern::AllGather { .. } => run(NcclCall::AllGather),
         Pattern::Reduce(to, Operation::BuiltIn(op)) => {
-            let reduction = NcclReduction::find(call.item.element?, op)?;
-            match to {
-                Target::Root(root) => NcclCall::Reduce { reduction, root },
-                Target::All => NcclCall::AllReduce(reduction),
-                _ => NcclCall::ReduceScatter(reduction),
-            }
+            nccl.op(NcclReduction::find(call.item.element?, op)?, factor).and_then(|op| match to {
+                Target::Root(root) => run(NcclCall::Reduce { op: &op, root }),
+                Target::All => run(NcclCall::AllReduce(&op)),
+                _ => run(NcclCall::ReduceScatter(&op)),
+            })
         }
         _ => return None,
     })
 }
 
 /// Whether it is one MPI call, which runs no code of biloba's or the user's on the buffers.
-fn is_plain_mpi(call: &Call) -> bool {
+fn is_plain_mpi(call: &Call, may_reduce: bool) -> bool {
     let predefined = match call.pattern {
         Pattern::Reduce(_, Operation::BuiltIn(op)) => {
-            matches!(resolve(call.item, op), Ok(Resolved::Predefined))
+            may_reduce && matches!(resolve(call.item, op), Ok(Resolved::Predefined))
         }
         pattern => !matches!(pattern, Pattern::Reduce(..)),
     };

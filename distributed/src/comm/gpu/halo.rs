@@ -6,7 +6,7 @@ use std::ptr::slice_from_raw_parts_mut;
 use biloba_core::{Block, Result};
 use biloba_cuda::{Allocation, Pinned, Span, Stream};
 
-use super::{GpuCommunicator, expect_queued};
+use super::GpuCommunicator;
 use crate::comm::neighbors::{Segment, parts};
 use crate::comm::{Neighbors, Route};
 
@@ -33,7 +33,7 @@ impl GpuCommunicator {
         if neighbors.is_empty() {
             return overlap();
         }
-        let (gpu, driver) = (&self.gpu, self.gpu.driver());
+        let (gpu, queue) = (&self.gpu, self.gpu.queue());
         let (send, recv) =
             (Allocation::of(gpu, outgoing)?.span(), Allocation::of(gpu, incoming)?.span());
         // The neighbours wait for their messages, even from a rank whose GPU has failed.
@@ -51,18 +51,21 @@ impl GpuCommunicator {
             return back.upload(recv);
         }
 
-        let ordered = driver.order(Stream::Compute, Stream::Transfer);
+        let ordered = queue.order(Stream::Compute, Stream::Transfer);
         if let Some(nccl) = &self.nccl {
             let (sends, receives) = (
                 messages(&neighbors.sends, item_bytes, send),
                 messages(&neighbors.receives, item_bytes, recv),
             );
             // SAFETY: `part` keeps each message inside its buffer.
-            expect_queued(unsafe { nccl.exchange(Stream::Transfer, sends, receives) });
+            let sent = unsafe { nccl.exchange(Stream::Transfer, sends, receives) };
             // Only now, so that the transfer does not wait for room on a GPU that is full.
-            return ordered.and(overlap()).and(driver.order(Stream::Transfer, Stream::Compute));
+            return ordered
+                .and(sent)
+                .and(overlap())
+                .and(queue.order(Stream::Transfer, Stream::Compute));
         }
-        if let Err(error) = ordered.and(overlap()).and(driver.wait(Stream::Transfer)) {
+        if let Err(error) = ordered.and(overlap()).and(queue.wait(Stream::Transfer)) {
             return give_up(neighbors, error);
         }
         let raw = |span: Span| slice_from_raw_parts_mut(span.address() as *mut u8, span.bytes());

@@ -1,5 +1,7 @@
 //! Communication between buffers on GPUs.
 
+mod adjoint;
+mod alarm;
 mod buffer;
 mod collectives;
 mod halo;
@@ -10,11 +12,13 @@ use std::sync::{Arc, Mutex};
 
 use biloba_core::Result;
 use biloba_core::cpu::Cpu;
-use biloba_cuda::{Driver, Gpu, Nccl, NcclId, Nvidia, Pinned, Stream};
+use biloba_cuda::{Choice, Driver, Gpu, Nccl, NcclId, Nvidia, Pinned};
+
+use self::alarm::MessageAlarm;
 
 pub use self::buffer::{GpuBuffer, GpuSlice, GpuSliceMut};
 pub(crate) use self::halo::Staging;
-use self::route::Offer;
+use self::route::{Awareness, Offer};
 use super::{Communicator, ReduceOp, Route};
 
 /// The GPUs of a [`Context`](crate::Context)'s ranks, and the collectives between their buffers.
@@ -27,7 +31,7 @@ pub struct GpuCommunicator {
     comm: Communicator,
     gpu: Gpu,
     offer: Offer,
-    nccl: Option<Nccl>,
+    nccl: Option<Arc<Nccl>>,
     /// For the input and the result of staged collectives. They grow as needed.
     staging: Mutex<[Option<Pinned>; 2]>,
 }
@@ -40,43 +44,49 @@ pub(crate) struct StandIn {
 }
 
 impl GpuCommunicator {
-    /// Opens the GPU of this node's `local_rank`th rank. Collective.
+    /// Collective.
     pub(crate) fn open(
         comm: &Communicator,
-        local_rank: usize,
+        choice: Choice,
         host: Cpu,
         forced: Option<Route>,
         stand_in: Option<StandIn>,
     ) -> Result<Self> {
         #[cfg(feature = "mpi")]
-        let cuda_aware = super::mpi::is_cuda_aware();
+        let awareness =
+            super::mpi::cuda_aware_library().map_or(Awareness::None, |it| Awareness::of(&it));
         #[cfg(not(feature = "mpi"))]
-        let cuda_aware = false;
-        let (driver, mpi_reads_it) = match stand_in {
-            Some(StandIn { driver, mpi_reads_it }) => (Ok(driver), mpi_reads_it),
-            None => {
-                (Nvidia::open(local_rank).map(|gpu| Arc::new(gpu) as Arc<dyn Driver>), cuda_aware)
+        let awareness = Awareness::None;
+        let (driver, awareness) = match stand_in {
+            Some(StandIn { driver, mpi_reads_it }) => {
+                (Ok(driver), if mpi_reads_it { Awareness::Reductions } else { Awareness::None })
             }
+            None => (Nvidia::open(choice).map(|gpu| Arc::new(gpu) as Arc<dyn Driver>), awareness),
         };
         let gpu = Gpu::new(comm.agree(driver)?, host);
 
         let mut cards = vec![0; comm.size()];
-        comm.all_gather(&[u128::from_ne_bytes(gpu.driver().card().uuid)], &mut cards)?;
+        comm.all_gather(&[u128::from_ne_bytes(gpu.queue().card().uuid)], &mut cards)?;
         cards.sort_unstable();
         cards.dedup();
         let wants_nccl = forced.map_or(comm.size() > 1, |route| route == Route::Nccl);
-        let mut present = [wants_nccl && Nccl::require().is_ok(), mpi_reads_it];
+        let mut present = [u8::from(wants_nccl && Nccl::require().is_ok()), awareness as u8];
         comm.all_reduce_in_place(&mut present, ReduceOp::Min)?;
-        let [nccl, cuda_aware] = present;
-        let offer = Offer::new(forced, nccl, cards.len() == comm.size(), cuda_aware)?;
+        let (own_gpus, awareness) =
+            (cards.len() == comm.size(), Awareness::ALL[usize::from(present[1])]);
+        let offer = Offer::new(forced, present[0] == 1, own_gpus, awareness)?;
 
-        let nccl = (offer.first() == Route::Nccl).then(|| join_nccl(comm, &gpu)).transpose()?;
+        let (offer, nccl) =
+            match (offer.first() == Route::Nccl).then(|| join_nccl(comm, &gpu)).transpose() {
+                Err(_) if forced.is_none() => (Offer::new(None, false, own_gpus, awareness)?, None),
+                nccl => (offer, nccl?),
+            };
         Ok(Self { comm: comm.clone(), gpu, offer, nccl, staging: Mutex::default() })
     }
 
     /// The model of this rank's GPU. Not collective.
     pub fn name(&self) -> &str {
-        &self.gpu.driver().card().name
+        &self.gpu.queue().card().name
     }
 
     /// The route of halos, and of every collective that it has. Not collective.
@@ -96,14 +106,14 @@ impl fmt::Debug for GpuCommunicator {
 }
 
 /// Also frees the communicators of these ranks that all of them have dropped. Collective.
-fn join_nccl(comm: &Communicator, gpu: &Gpu) -> Result<Nccl> {
+fn join_nccl(comm: &Communicator, gpu: &Gpu) -> Result<Arc<Nccl>> {
     let mine = Nccl::dropped(comm.size());
     let named = comm.broadcast_vec(mine.iter().flat_map(|id| id.0).collect(), 0)?;
     for &id in named.as_chunks().0 {
         let mut everywhere = [mine.contains(&NcclId(id))];
         comm.all_reduce_in_place(&mut everywhere, ReduceOp::Min)?;
         if everywhere[0] {
-            expect_queued(Nccl::destroy(NcclId(id)));
+            comm.agree(Nccl::destroy(NcclId(id)))?;
         }
     }
     let mut id = comm.agree(match comm.rank() {
@@ -111,11 +121,6 @@ fn join_nccl(comm: &Communicator, gpu: &Gpu) -> Result<Nccl> {
         _ => Ok(NcclId([0; 128])),
     })?;
     comm.broadcast(&mut id.0, 0)?;
-    comm.agree(gpu.driver().expose(Stream::Compute))?;
-    Ok(expect_queued(Nccl::join(gpu, id, comm.rank(), comm.size())))
-}
-
-/// The other ranks already wait in NCCL for this one, and no message can call them back.
-fn expect_queued<R>(outcome: Result<R>) -> R {
-    outcome.unwrap_or_else(|error| panic!("{error}; ending the job, whose other ranks would wait"))
+    let alarm = Box::new(MessageAlarm::new(comm)?);
+    Nccl::join(gpu, id, (comm.rank(), comm.size()), alarm, |joined| comm.agree(joined))
 }

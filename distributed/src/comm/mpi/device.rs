@@ -12,9 +12,9 @@ use super::permit::Permit;
 use super::runtime::call;
 use crate::comm::call::{Call, Pattern, Target};
 
-/// Whether MPI is running, and says that it takes GPU addresses.
-pub(in crate::comm) fn is_cuda_aware() -> bool {
-    let Ok(_permit) = Permit::new() else { return false };
+/// The library's name and version, if it is running and says that it takes GPU addresses.
+pub(in crate::comm) fn cuda_aware_library() -> Option<String> {
+    let _permit = Permit::new().ok()?;
     // SAFETY: Open MPI and MPICH both declare `int MPIX_Query_cuda_support(void)`, if they have it.
     // The permit allows the calls.
     unsafe {
@@ -22,7 +22,9 @@ pub(in crate::comm) fn is_cuda_aware() -> bool {
         ffi::MPI_Initialized(&mut running);
         let query = libc::dlsym(libc::RTLD_DEFAULT, c"MPIX_Query_cuda_support".as_ptr());
         let query: Option<unsafe extern "C" fn() -> c_int> = std::mem::transmute(query);
-        running != 0 && query.is_some_and(|query| query() == 1)
+        (running != 0 && query.is_some_and(|query| query() == 1))
+            .then(mpi::environment::library_version)?
+            .ok()
     }
 }
 

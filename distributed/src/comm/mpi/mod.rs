@@ -36,7 +36,7 @@ pub(super) use buffer::receive_into;
 #[cfg(all(feature = "mpi", feature = "internals"))]
 pub(super) use chunks::CHUNK_BYTES;
 #[cfg(all(feature = "mpi", feature = "cuda"))]
-pub(super) use device::is_cuda_aware;
+pub(super) use device::cuda_aware_library;
 #[cfg(feature = "mumps")]
 pub(crate) use mumps::{Job, MumpsInstance};
 pub use request::Request;

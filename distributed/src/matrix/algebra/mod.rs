@@ -4,6 +4,7 @@
 
 mod blocks;
 mod build;
+mod on_device;
 mod transpose;
 mod whole_rows;
 
@@ -13,6 +14,7 @@ use biloba_core::sparse::{Accumulator, Beyond, Csr, SparseProduct};
 use biloba_core::{Result, Scalar, WideScalar};
 
 pub(crate) use self::blocks::{NodeRows, rows_of};
+pub(crate) use self::on_device::DeviceProduct;
 pub(crate) use self::whole_rows::Numbering;
 use self::whole_rows::{Groups, WholeRows};
 use super::{Matrix, Structure};
@@ -84,14 +86,10 @@ impl<W: WideScalar> Matrix<W> {
                 Self::from_slots(self.row_partition(), columns, context.comm().agree(rows)?, ghosts)
             }
             Outline::Known(structure) => {
-                let (mut numbering, Structure { local, halo, halo_rows, .. }) =
-                    (Numbering::new(columns, ghosts), &**structure);
-                let slots: Vec<_> =
-                    structure.ghosts.iter().map(|&ghost| numbering.number(ghost)).collect();
-                let columns: Vec<_> =
-                    halo.columns().iter().map(|&ghost| slots[ghost as usize]).collect();
-                let beyond = Beyond { rows: halo_rows, offsets: halo.offsets(), columns: &columns };
-                let values = context.install(|| product()?.values_on(local, &beyond));
+                let columns = structure.halo_slots(ghosts);
+                let values = context.install(|| {
+                    product()?.values_on(&structure.local, &structure.beyond(&columns))
+                });
                 let [local, halo] = context.comm().agree(values)?;
                 Ok(Self::from_parts(structure.clone(), local, halo))
             }
@@ -124,5 +122,19 @@ impl<W: WideScalar> Matrix<W> {
             context.comm().agree(rows)?,
             &numbering.ghosts,
         )
+    }
+}
+
+impl Structure {
+    /// The columns of the halo block, numbered from the rank's own on to `ghosts`.
+    fn halo_slots(&self, ghosts: &[u64]) -> Vec<u32> {
+        let mut numbering = Numbering::new(&self.columns, ghosts);
+        let slots: Vec<_> = self.ghosts.iter().map(|&ghost| numbering.number(ghost)).collect();
+        self.halo.columns().iter().map(|&ghost| slots[ghost as usize]).collect()
+    }
+
+    /// The halo block's rows, with these `columns`.
+    fn beyond<'a>(&'a self, columns: &'a [u32]) -> Beyond<'a> {
+        Beyond { rows: &self.halo_rows, offsets: self.halo.offsets(), columns }
     }
 }

@@ -129,7 +129,8 @@ impl Cycle {
             })
         };
         let weighed = weigh(&mut self.vectors[0].b, 1.0, x, &self.weights[0]);
-        weighed.and(visit(&mut self.levels, &mut self.vectors, given, true))?;
+        let cycle = &mut || visit(&mut self.levels, &mut self.vectors, given, true);
+        weighed.and(self.context.device().capture(cycle))?;
         weigh(y, self.unit, &self.vectors[0].x, &self.weights[1])
     }
 }

@@ -1,10 +1,12 @@
 //! The Galerkin product, which gives the next level's matrix.
 
+use std::sync::Arc;
+
 use biloba_core::{Result, WideScalar, events};
 
 use super::scaling::Scaling;
 use crate::Matrix;
-use crate::matrix::Outline;
+use crate::matrix::{DeviceProduct, Outline, Structure};
 
 /// What is left of a sum that should cancel, beside its largest term.
 const NOISE: f64 = 1e-11;
@@ -28,6 +30,7 @@ pub(super) struct Transfer<W: WideScalar> {
     form: Form,
     /// Of the restriction's entries.
     largest: f64,
+    on_device: DeviceProduct,
 }
 
 impl<W: WideScalar> Transfer<W> {
@@ -41,7 +44,14 @@ impl<W: WideScalar> Transfer<W> {
         let _step = events::step("restriction");
         let restriction = test.as_ref().unwrap_or(&interpolation).adjoint()?;
         let largest = if form == Form::Ones { 1.0 } else { restriction.largest_entry()? };
-        Ok(Self { restriction, interpolation, plain, form, largest })
+        Ok(Self {
+            restriction,
+            interpolation,
+            plain,
+            form,
+            largest,
+            on_device: DeviceProduct::default(),
+        })
     }
 
     /// Collective.
@@ -52,6 +62,19 @@ impl<W: WideScalar> Transfer<W> {
             Form::Blocks(shape) => restriction.block_product(a, interpolation, shape, outline),
             form => restriction.product(a, Some(interpolation), form == Form::Ones, outline),
         }
+    }
+
+    /// The same again, for new values of `a`, on the context's device. Collective.
+    pub fn refreshed_matrix(
+        &mut self,
+        a: &Matrix<W>,
+        structure: &Arc<Structure>,
+    ) -> Result<Matrix<W>> {
+        if a.context().device().is_host() {
+            return self.coarse_matrix(a, Outline::Known(structure));
+        }
+        let _step = events::step("galerkin");
+        self.on_device.multiply([&self.restriction, a, &self.interpolation], structure)
     }
 
     /// No [floor](Self::noise_floors) is higher than this.

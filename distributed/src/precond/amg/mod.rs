@@ -38,7 +38,7 @@ use self::strategy::{Settings, Strategy, Traits};
 use self::survey::Survey;
 pub(super) use self::two_level::TwoLevel;
 use super::{Precond, Preconditioner, Purpose};
-use crate::matrix::{Outline, Structure};
+use crate::matrix::Structure;
 use crate::{Matrix, View};
 
 pub(super) struct Amg<W: WideScalar> {
@@ -125,14 +125,18 @@ impl<W: WideScalar> LinOp for Amg<W> {
             None => Err(error!(Numerical, "AMG has no levels, since its last refresh failed")),
         }
     }
+
+    fn only_queues(&self) -> bool {
+        self.settings.smoother != Smoother::GaussSeidel
+    }
 }
 
 impl<W: WideScalar> Preconditioner<W> for Amg<W> {
     fn refresh(&mut self, a: &Matrix<W>) -> Result<()> {
         let mut hierarchy = Hierarchy::new(a, self.settings, || lock(&self.cycle).take())?;
         let mut a = a.clone();
-        for (transfer, structure) in &self.transfers {
-            a = transfer.coarse_matrix(&a, Outline::Known(structure))?;
+        for (transfer, structure) in &mut self.transfers {
+            a = transfer.refreshed_matrix(&a, structure)?;
             hierarchy.push(transfer, &a)?;
         }
         self.view = view::view(a.context(), &self.choices, self.settings, &hierarchy.sizes);
