@@ -11,6 +11,7 @@ or a ratio misses its target.
 import argparse
 import inspect
 import json
+import math
 import os
 import shutil
 import site
@@ -19,6 +20,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -76,8 +78,8 @@ def tests() -> Iterator[Row]:
 
 def biloba(*arguments: object) -> dict[str, float]:
     done = run(HERE / "biloba", *arguments, "--device", "cuda", "--json")
-    done.check_returncode()
-    return json.loads(done.stdout)
+    # A run that fails takes for ever, and so fails its row and not the whole table.
+    return defaultdict(lambda: math.inf) if done.returncode else json.loads(done.stdout)
 
 
 def median_seconds(work: Callable[[], object], repeats: int = 30) -> float:
@@ -118,7 +120,7 @@ def multigrid(path: Path) -> Iterator[Row]:
     what, hints = f"{path.stem}: AMG", hints_for(path)
     options = ["--nonsymmetric"] if path.stem in NONSYMMETRIC else []
     options += ["--block-size", hints[hints.index("--block-size") + 1]] if "--block-size" in hints else []
-    ours, reports = biloba("solve", path, "--warm-up", *hints), []
+    ours, reports = biloba("solve", path, "--precond", "amg", "--warm-up", *hints), []
     for peer, library in PEERS.items():
         if library.exists():
             lines = run(sys.executable, HERE / "gpu_peer.py", peer, library, path, *options).stdout.splitlines()

@@ -101,6 +101,17 @@ def build(name: str, size: int) -> sp.csr_matrix:
     return a
 
 
+def read_petsc(path: Path) -> tuple[sp.csr_matrix, np.ndarray]:
+    """The matrix, and the vector after it, or else ones."""
+    with path.open("rb") as file:
+        _, rows, columns, entries = np.fromfile(file, ">i4", 4)
+        offsets = np.concatenate([[0], np.cumsum(np.fromfile(file, ">i4", rows))]).astype(np.int32)
+        indices = np.fromfile(file, ">i4", entries).astype(np.int32)
+        a = sp.csr_matrix((np.fromfile(file, ">f8", entries).astype(float), indices, offsets), (rows, columns))
+        has_vector = np.fromfile(file, ">i4", 2).size > 0
+        return a, np.fromfile(file, ">f8", rows).astype(float) if has_vector else np.ones(rows)
+
+
 def write_petsc(path: Path, a: sp.csr_matrix) -> None:
     partial = path.with_suffix(".partial")  # so that an interrupted run leaves no cut file to be reused
     with partial.open("wb") as file:

@@ -70,8 +70,8 @@ pub use biloba_distributed::rsmpi;
 pub use biloba_distributed::{
     Assembly, AssemblyPlan, Attempt, Coarsening, ColumnView, ColumnViewMut, Context,
     ContextBuilder, Csr, CsrIndex, DeviceKind, Ghosts, Matrix, MatrixNorm, Method, Norm, NullSpace,
-    Operator, Partition, Phase, Precond, Profile, Progress, Rows, Schur, Smoother, Solver, Split,
-    Symmetry, Update, Vector, View, comm, io, nalgebra, nalgebra_sparse, problems,
+    Operator, Partition, Partitioner, Phase, Precond, Profile, Progress, Rows, Schur, Smoother,
+    Solver, Split, Symmetry, Update, Vector, View, comm, io, nalgebra, nalgebra_sparse, problems,
 };
 pub use half::{bf16, f16};
 pub use num_complex::Complex;

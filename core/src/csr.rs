@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
 use crate::memory::cast;
-use crate::{Block, Result, Scalar, ScalarKind, WideScalar, ensure, error};
+use crate::{Block, Result, Scalar, ScalarKind, WideScalar, ensure, error, parallel, sparse};
 
 /// Where the entries of a local matrix are. Columns ascend within a row, with no repeats.
 #[derive(Clone, Debug)]
@@ -29,7 +29,30 @@ impl PartialEq for Pattern {
 impl Pattern {
     /// Checks the arrays, on which the kernels then rely. Row `i` is `offsets[i]..offsets[i + 1]`.
     pub fn new(width: usize, offsets: Vec<usize>, columns: Vec<u32>) -> Result<Self> {
-        check_offsets(&offsets, columns.len())?;
+        Self::checked(width, offsets, columns, |offsets, columns| {
+            rows_ascend(offsets, columns, width)
+        })
+    }
+
+    /// The same, on the threads of the current pool.
+    pub fn new_in_strips(width: usize, offsets: Vec<usize>, columns: Vec<u32>) -> Result<Self> {
+        Self::checked(width, offsets, columns, |offsets, columns| {
+            let ascend =
+                |rows: Range<usize>| rows_ascend(&offsets[rows.start..=rows.end], columns, width);
+            !parallel::map(sparse::strips(offsets.len() - 1), ascend).contains(&false)
+        })
+    }
+
+    /// `is_sound` is given offsets that start at 0 and end at the last column, but may not ascend.
+    fn checked(
+        width: usize,
+        offsets: Vec<usize>,
+        columns: Vec<u32>,
+        is_sound: impl Fn(&[usize], &[u32]) -> bool,
+    ) -> Result<Self> {
+        if (offsets.first(), offsets.last()) != (Some(&0), Some(&columns.len())) {
+            check_offsets(&offsets, columns.len())?;
+        }
         let fits = |count| u32::try_from(count).is_ok();
         ensure!(fits(width) && fits(offsets.len() - 1), Limit, "a rank has 2^32 rows or columns");
         let (offsets, columns) = (Arc::new(offsets), Arc::new(columns));
@@ -39,7 +62,8 @@ impl Pattern {
             row.is_sorted_by(|left, right| left < right)
                 && row.last().is_none_or(|&last| (last as usize) < width)
         };
-        if !rows_ascend(&pattern.offsets, &pattern.columns, width) {
+        if !is_sound(&pattern.offsets, &pattern.columns) {
+            check_offsets(&pattern.offsets, pattern.columns.len())?;
             let row = (0..pattern.height()).take_while(|&row| is_fine(pattern.row(row))).count();
             return Err(error!(InvalidInput, "row {row} is unsorted or out of range"));
         }
@@ -86,15 +110,19 @@ impl Pattern {
     }
 }
 
-/// Whether columns ascend within each row, and stay below `width`. Every descent must then be at
+/// Whether `offsets` and the columns of their rows ascend, and stay below `width`. Every descent must then be at
 /// the start of a row, and counting both kinds needs no branch that depends on a row's length.
 fn rows_ascend(offsets: &[usize], columns: &[u32], width: usize) -> bool {
+    let (first, end) = (offsets[0], offsets[offsets.len() - 1]);
+    let Some(columns) = columns.get(first..end).filter(|_| offsets.is_sorted()) else {
+        return false;
+    };
     let descents =
         columns.iter().zip(columns.iter().skip(1)).filter(|(left, right)| left >= right).count();
     let (mut at_starts, mut greatest) = (0, None);
     for pair in offsets.windows(2).filter(|pair| pair[0] < pair[1]) {
-        let last = columns[pair[1] - 1];
-        at_starts += usize::from(columns.get(pair[1]).is_some_and(|&next| last >= next));
+        let last = columns[pair[1] - first - 1];
+        at_starts += usize::from(columns.get(pair[1] - first).is_some_and(|&next| last >= next));
         greatest = greatest.max(Some(last));
     }
     descents == at_starts && greatest.is_none_or(|column| (column as usize) < width)

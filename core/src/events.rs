@@ -1,6 +1,7 @@
 //! Counts where a process's time and traffic go, and tells `tracing` of it.
 
 use std::cell::Cell;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
@@ -32,6 +33,8 @@ pub enum Activity {
 pub struct Cost {
     pub calls: usize,
     pub seconds: f64,
+    /// The part of that in which work was not shared among threads.
+    pub serial_seconds: f64,
     /// The least that must pass between the processor and its memory.
     pub memory_bytes: usize,
     pub messages: usize,
@@ -70,6 +73,36 @@ pub fn count_collective(bytes: usize) {
     COLLECTIVES.set(plus(COLLECTIVES.get(), [1, bytes]));
 }
 
+/// Whether any recorder is on.
+static IS_RECORDED: AtomicBool = AtomicBool::new(false);
+
+/// The nanoseconds for which this process has shared work among threads, and whether it does so now.
+static PARALLEL: (AtomicU64, AtomicBool) = (AtomicU64::new(0), AtomicBool::new(false));
+
+/// Counts the time until it is dropped as shared among threads.
+pub struct Parallel(Option<Instant>);
+
+impl Parallel {
+    /// It counts nothing if there is only one of the `parts`, or if it lies within another.
+    #[inline]
+    pub fn begin(parts: usize) -> Self {
+        let counts = parts > 1
+            && IS_RECORDED.load(Ordering::Relaxed)
+            && !PARALLEL.1.swap(true, Ordering::Relaxed);
+        Self(counts.then(Instant::now))
+    }
+}
+
+impl Drop for Parallel {
+    #[inline]
+    fn drop(&mut self) {
+        if let Some(start) = self.0 {
+            PARALLEL.0.fetch_add(start.elapsed().as_nanos() as u64, Ordering::Relaxed);
+            PARALLEL.1.store(false, Ordering::Relaxed);
+        }
+    }
+}
+
 /// One for each [`Activity`].
 pub type Costs = [Cost; <Activity as strum::EnumCount>::COUNT];
 
@@ -81,6 +114,7 @@ pub struct Recorder(Option<Arc<Mutex<Costs>>>);
 #[must_use]
 pub struct Event {
     tallies: [Tally; 2],
+    parallel_nanos: u64,
     record: Option<(Arc<Mutex<Costs>>, Activity, Cost, Instant)>,
     _span: EnteredSpan,
 }
@@ -93,6 +127,7 @@ pub fn step(name: &'static str) -> EnteredSpan {
 impl Recorder {
     /// One that is `on` or off.
     pub fn new(on: bool) -> Self {
+        IS_RECORDED.fetch_or(on, Ordering::Relaxed);
         Self(on.then(Arc::default))
     }
 
@@ -112,7 +147,13 @@ impl Recorder {
             Activity::Reduction => trace_span!(target: "biloba", "reduction"),
         };
         let record = self.0.clone().map(|costs| (costs, activity, traffic(), Instant::now()));
-        Event { tallies: [MESSAGES.get(), COLLECTIVES.get()], record, _span: span.entered() }
+        let parallel_nanos = PARALLEL.0.load(Ordering::Relaxed);
+        Event {
+            tallies: [MESSAGES.get(), COLLECTIVES.get()],
+            parallel_nanos,
+            record,
+            _span: span.entered(),
+        }
     }
 
     /// The sums so far, if it is on.
@@ -126,7 +167,12 @@ impl Drop for Event {
         let Some((costs, activity, traffic, start)) = self.record.take() else { return };
         let sum = &mut lock(&costs)[activity as usize];
         sum.calls += 1;
-        sum.seconds += start.elapsed().as_secs_f64();
+        let (seconds, shared) = (
+            start.elapsed().as_secs_f64(),
+            PARALLEL.0.load(Ordering::Relaxed) - self.parallel_nanos,
+        );
+        sum.seconds += seconds;
+        sum.serial_seconds += (seconds - 1e-9 * shared as f64).max(0.0);
         sum.memory_bytes += traffic.memory_bytes;
         // A product states its messages, since between GPUs they may not pass through MPI.
         if traffic.messages > 0 {

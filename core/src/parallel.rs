@@ -48,5 +48,6 @@ pub fn try_map<T: Send, R: Send>(
 
 #[inline(never)]
 fn for_each(count: usize, work: &(dyn Fn(usize) + Sync)) {
+    let _shared = crate::events::Parallel::begin(count);
     (0..count).into_par_iter().for_each(work);
 }

@@ -128,12 +128,13 @@ impl Gpu {
                     launch(Control { first_register: reference(first), ..control })
                 }
                 Sums::Host(sums) => {
-                    launch(Control {
+                    let launched = launch(Control {
                         recurrence: 0,
                         totals: scratch.on_host.address(),
                         ..control
-                    })?;
-                    self.queue.wait(Stream::Compute)?;
+                    });
+                    // Also after a failure, since it is the wait that tells other GPUs of one.
+                    launched.and(self.queue.wait(Stream::Compute))?;
                     // SAFETY: the kernel has run, and each copy to it was waited for.
                     let totals = unsafe { scratch.on_host.settled_bytes() };
                     let totals = cast::<u8, C64>(&totals[..size_of_val(sums)]);
@@ -232,9 +233,10 @@ impl Recurrence for Gpu {
     fn read(&self) -> Result<Log> {
         use Reason::{Breakdown, Converged, Indefinite, NotFinite};
         self.with_scratch(|scratch| {
-            scratch.on_host.download(scratch.state.span())?;
+            let (queued, bytes) =
+                (scratch.on_host.download(scratch.state.span()), scratch.on_host.bytes());
             let State { ending, iterations, residuals, .. } =
-                pod_read_unaligned(&scratch.on_host.bytes()?[..size_of::<State>()]);
+                pod_read_unaligned(&queued.and(bytes)?[..size_of::<State>()]);
             let ending = ending
                 .checked_sub(1)
                 .map(|at| [Converged, NotFinite, Breakdown, Indefinite][at as usize]);

@@ -4,6 +4,7 @@
 
 use std::ffi::c_void;
 use std::fmt;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, OnceLock, Weak};
 
 use biloba_core::parallel::lock;
@@ -15,6 +16,10 @@ use crate::{Address, Card, Driver, Launch, Residence, Stream};
 
 /// The least and the greatest size of the pinned buffer that uploads pass through.
 const STAGING_BYTES: [usize; 2] = [1 << 16, 1 << 24];
+
+/// A driver whose queue is full blocks the next call, where no watchdog is asked. So many orders between
+/// streams, with the halos and kernels among them, come to about half of its room.
+const MOST_ORDERS_AHEAD: usize = 128;
 
 /// Knows whether queued work may never end, since it waits for other GPUs.
 pub(crate) trait Watchdog: Send + Sync {
@@ -29,6 +34,8 @@ pub struct Queue {
     driver: Arc<dyn Driver>,
     state: Mutex<State>,
     pub(crate) watchdog: OnceLock<Weak<dyn Watchdog>>,
+    /// Since the last wait.
+    orders: AtomicUsize,
     pool: Mutex<Pool>,
     staging: Mutex<Staging>,
 }
@@ -67,8 +74,8 @@ impl State {
 
 impl Queue {
     pub(crate) fn new(driver: Arc<dyn Driver>) -> Self {
-        let (state, watchdog, pool, staging) = Default::default();
-        Self { driver, state, watchdog, pool, staging }
+        let (state, watchdog, orders, pool, staging) = Default::default();
+        Self { driver, state, watchdog, orders, pool, staging }
     }
 
     /// The GPU.
@@ -172,12 +179,18 @@ impl Queue {
 
     /// As [`Driver::order`].
     pub fn order(&self, first: Stream, second: Stream) -> Result<()> {
+        if self.watchdog.get().is_some()
+            && self.orders.fetch_add(1, Ordering::Relaxed) >= MOST_ORDERS_AHEAD
+        {
+            self.wait(first)?;
+        }
         self.flushed()?.order(first, second)
     }
 
     /// As [`Driver::wait`], but it is an error if NCCL fails meanwhile, on any rank.
     pub fn wait(&self, stream: Stream) -> Result<()> {
         if let Some(watchdog) = self.watchdog.get().and_then(Weak::upgrade) {
+            self.orders.store(0, Ordering::Relaxed);
             self.poll(stream, &*watchdog)?;
         }
         self.flushed()?.wait(stream)

@@ -19,7 +19,7 @@ mod vector;
 
 pub use assembly::{Assembly, AssemblyPlan};
 pub use context::{Context, ContextBuilder, DeviceKind};
-pub use matrix::{Csr, CsrIndex, Matrix, MatrixNorm, Symmetry};
+pub use matrix::{Csr, CsrIndex, Matrix, MatrixNorm, Partitioner, Symmetry};
 #[cfg(feature = "mpi")]
 pub use mpi as rsmpi;
 pub use null_space::NullSpace;

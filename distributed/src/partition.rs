@@ -81,8 +81,20 @@ impl Partition {
         let comm = context.comm();
         let runs = comm.agree(runs(ranges, comm.size()))?;
         ensure!(comm.is_unanimous(&runs)?, InvalidInput, "the ranks describe different partitions");
-        let own = runs.iter().filter(|run| run.owner == comm.rank()).copied().collect();
-        Ok(Self(Arc::new(Shared { context: context.clone(), runs, own })))
+        Ok(Self::of_runs(context, runs))
+    }
+
+    /// As [`from_ranges`](Self::from_ranges), where all ranks are known to pass the same. Not collective.
+    pub(crate) fn agreed(
+        context: &Context,
+        ranges: impl IntoIterator<Item = (Range<u64>, usize)>,
+    ) -> Result<Self> {
+        Ok(Self::of_runs(context, runs(ranges.into_iter().collect(), context.comm().size())?))
+    }
+
+    fn of_runs(context: &Context, runs: Vec<Run>) -> Self {
+        let own = runs.iter().filter(|run| run.owner == context.comm().rank()).copied().collect();
+        Self(Arc::new(Shared { context: context.clone(), runs, own }))
     }
 
     /// The ranks among which the rows are divided.
@@ -147,12 +159,12 @@ impl Partition {
         next.map_or(self.local_len(), |run| run.local)
     }
 
-    /// Of the nodes of `size` rows, each of which goes with its first row. Collective.
+    /// Of the nodes of `size` rows, each of which goes with its first row. Not collective.
     pub(crate) fn of_nodes(&self, size: usize) -> Result<Self> {
         self.with_bounds(|row| row.div_ceil(size as u64))
     }
 
-    /// Of the rows, if this one is of nodes of `size` rows. Collective.
+    /// Of the rows, if this one is of nodes of `size` rows. Not collective.
     pub(crate) fn of_unknowns(&self, size: usize) -> Result<Self> {
         self.with_bounds(|node| node * size as u64)
     }
@@ -172,12 +184,12 @@ impl Partition {
             end += count;
             (end - count..end, run.owner)
         };
-        Self::from_ranges(self.context(), runs.iter().zip(counts).map(range))
+        Self::agreed(self.context(), runs.iter().zip(counts).map(range))
     }
 
     fn with_bounds(&self, bound: impl Fn(u64) -> u64) -> Result<Self> {
         let ranges = self.ranges().map(|(run, owner)| (bound(run.start)..bound(run.end), owner));
-        Self::from_ranges(self.context(), ranges)
+        Self::agreed(self.context(), ranges)
     }
 
     /// The nodes of `size` rows of which this rank has a row, ascending.

@@ -32,6 +32,8 @@ pub struct Phase {
     pub calls: u64,
     /// On a GPU, products and passes that return no sums count only until they are queued.
     pub seconds: f64,
+    /// The part of that in which a rank used one thread, or waited. The direct solvers all count as that.
+    pub serial_seconds: f64,
     /// The slowest rank's time over the mean.
     pub imbalance: f64,
     /// For products and passes, the least that had to be read and written.
@@ -69,6 +71,8 @@ impl Context {
         let mut totals = costs.map(|cost| cost.memory_bytes as u64);
         comm.all_reduce_in_place(&mut totals, ReduceOp::Sum)?;
         comm.all_reduce_in_place(&mut most, ReduceOp::Max)?;
+        let mut serial = costs.map(|cost| cost.serial_seconds);
+        comm.all_reduce_in_place(&mut serial, ReduceOp::Max)?;
         comm.all_reduce_in_place(&mut mean, ReduceOp::Mean)?;
         let phase = |(at, activity): (usize, &Activity)| {
             let [calls, memory_bytes, messages, message_bytes, collectives, collective_bytes] =
@@ -79,6 +83,7 @@ impl Context {
                 name: activity.to_string(),
                 calls,
                 seconds,
+                serial_seconds: serial[at],
                 imbalance,
                 memory_bytes,
                 total_memory_bytes: totals[at],

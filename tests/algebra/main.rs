@@ -5,6 +5,7 @@ mod columns;
 mod layout;
 mod matrices;
 mod operations;
+mod partitioners;
 mod partitions;
 mod plans;
 mod products;

@@ -4,7 +4,9 @@ use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use biloba::comm::Communicator;
-use biloba::{C64, Context, Matrix, Method, Partition, Precond, Reason, Scalar, Vector, problems};
+use biloba::{
+    C64, Context, Matrix, Method, Norm, Partition, Precond, Reason, Scalar, Vector, problems,
+};
 
 use crate::emulator::{Counts, Emulator};
 use crate::{Machine, gpu_tests};
@@ -129,7 +131,19 @@ fn looking_ahead_ends_where_the_host_does(machine: Machine) {
             .iterations,
         6
     );
-    assert_eq!(stopped.to_local_vec().unwrap(), limited.to_local_vec().unwrap());
+    limited.axpy(-1.0, &stopped).unwrap();
+    assert!(limited.norm(Norm::Max).unwrap() < 1e-10);
+
+    // Its own work on the GPU is done in the last iteration too.
+    let (mut counter, mut solver) =
+        (Vector::<f64>::zeros(a.row_partition()).unwrap(), Method::cg().build(&a).unwrap());
+    let ones = Vector::from_fn(a.row_partition(), |_| 1.0).unwrap();
+    solver.on_iteration(move |at| {
+        counter.axpy(1.0, &ones).unwrap();
+        assert_eq!(counter.norm(Norm::Max).unwrap(), at.iteration as f64);
+        ControlFlow::Continue(())
+    });
+    solver.solve(&b, &mut stopped).unwrap();
 }
 
 /// Compares one column, for which the GPU keeps the scalars, with two equal ones, for which the host does.

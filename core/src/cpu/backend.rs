@@ -1,8 +1,11 @@
 //! The CPU as a [`Backend`].
 
 use std::fmt;
+use std::ops::Range;
 use std::sync::{Arc, Mutex};
 
+use arrayvec::ArrayVec;
+use bytemuck::Pod;
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
 use super::matrix::{CpuHalo, CpuMatrix};
@@ -10,7 +13,7 @@ use super::team::Team;
 use super::{Simd, sweep};
 use crate::events::Recorder;
 use crate::faults::{self, Fault};
-use crate::memory::Buffer;
+use crate::memory::{self, Buffer, cast_mut};
 use crate::{
     Backend, BinnedSum, C64, CsrView, DeviceHalo, DeviceMatrix, HaloView, Memory, Pass, Precision,
     Result, ensure, error, parallel,
@@ -18,6 +21,9 @@ use crate::{
 
 /// More threads than any node has cores.
 const MAX_THREADS: usize = 4096;
+
+/// Fewer values than this do not repay waking a thread to fill them.
+const LEAST_FILLED: usize = 4096;
 
 /// Some of this machine's cores. Clones share the threads.
 #[derive(Clone)]
@@ -98,6 +104,38 @@ impl Cpu {
         let next = || parallel::lock(&parts).next();
         let job = |_, _: &mut _| std::iter::from_fn(next).for_each(&work);
         self.team.run(threads.min(self.threads()), &job, |_| ());
+    }
+
+    /// Calls `work` with each range of `values`, which are `width` for each item, and with the items' numbers.
+    /// Each thread takes the items that it will in a pass, and so touches their pages first. It allocates nothing.
+    pub fn fill<T: Pod + Send>(
+        &self,
+        values: &mut [T],
+        width: usize,
+        work: impl Fn(Range<usize>, &mut [T]) + Sync,
+    ) {
+        let items = values.len() / width.max(1);
+        let parts = (values.len() / LEAST_FILLED).clamp(1, self.threads().min(items.max(1)));
+        let first = |part: usize| items * part / parts;
+        let cuts: ArrayVec<_, { MAX_THREADS + 1 }> =
+            (0..=parts).map(|part| first(part) * width * size_of::<T>()).collect();
+        let job =
+            |part: usize, bytes: &mut [u8]| work(first(part)..first(part + 1), cast_mut(bytes));
+        self.team.run_on_pieces(cast_mut(values), &cuts, &job);
+    }
+
+    /// `item(i)` for each `i` below `len`, as by [`fill`](Self::fill), with `room` for more.
+    pub fn tabulate<T: Pod + Send>(
+        &self,
+        [len, room]: [usize; 2],
+        item: impl Fn(usize) -> T + Sync,
+    ) -> Result<Vec<T>> {
+        let mut values = memory::zeros(len + room)?;
+        values.truncate(len);
+        self.fill(&mut values, 1, |range, values| {
+            values.iter_mut().zip(range).for_each(|(value, at)| *value = item(at))
+        });
+        Ok(values)
     }
 
     #[inline(never)]

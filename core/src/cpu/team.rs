@@ -80,6 +80,7 @@ impl Team {
                 });
             }
         };
+        let _shared = crate::events::Parallel::begin(parts);
         let (helpers, mut sums) = (&helpers[..parts - 1], [C64::ZERO; MAX_STEPS]);
         // SAFETY: only the lifetime changes. A helper uses the job while it is busy, and nothing
         // below can return or unwind before every helper is idle again.

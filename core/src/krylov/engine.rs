@@ -44,8 +44,8 @@ pub struct Engine {
     queue: Vec<Update>,
     /// The worst relative residual from which the last solve started.
     pub first_residual: f64,
-    /// Whether the watch must see each iteration before the next begins. Otherwise a device may be a few
-    /// ahead, which are counted and shown to the watch even after it has asked to stop.
+    /// Whether the watch must see each iteration before the next begins, or may use the device itself.
+    /// Otherwise a device may be a few ahead, which the watch is shown even after it has asked to stop.
     pub is_watched: bool,
 }
 

@@ -75,6 +75,7 @@ impl Space<'_> {
     pub fn look_ahead(&mut self) -> Result<()> {
         let device = self.work.device.clone();
         let suits = self.work.columns == 1
+            && !self.is_watched
             && self.a.only_queues()
             && self.preconditioner.is_none_or(LinOp::only_queues)
             && self.work.reduction.sums_registers();
@@ -114,10 +115,7 @@ impl Space<'_> {
     pub(super) fn catch_up_if_due(&mut self) {
         let (is_running, progress) = (self.running().any(), self.progress[0]);
         let Some(ahead) = self.lookahead.as_mut().filter(|_| is_running) else { return };
-        let interval = match self.is_watched {
-            true => 1,
-            false => (ahead.seen / 4).clamp(LEAST_INTERVAL, LOG),
-        };
+        let interval = (ahead.seen / 4).clamp(LEAST_INTERVAL, LOG);
         if ahead.queued - ahead.seen < interval.min(self.max_iterations - progress.iterations) {
             return;
         }

@@ -5,6 +5,7 @@ mod block_product;
 mod block_rows;
 mod patched;
 mod product;
+mod transpose;
 
 use std::ops::Range;
 
@@ -13,6 +14,7 @@ pub use self::block_product::BlockProduct;
 pub use self::block_rows::{BlockRows, ColumnNodes};
 pub use self::patched::{DeviceFactor, Patched};
 pub use self::product::{Beyond, Factor, SHORT_ROW, SparseProduct};
+pub use self::transpose::transpose;
 use crate::{Result, Scalar, memory, parallel};
 
 /// Fewer rows than this do not repay a thread and its accumulator.
@@ -30,7 +32,7 @@ pub struct Csr<V> {
     pub values: Vec<V>,
 }
 
-impl<V: Copy + Send> Csr<V> {
+impl<V: Copy + Send + Sync> Csr<V> {
     /// No rows yet, and room for so many.
     pub fn with_capacity(rows: usize, entries: usize) -> Result<Self> {
         let mut offsets = memory::with_capacity(rows + 1)?;
@@ -56,10 +58,14 @@ impl<V: Copy + Send> Csr<V> {
         let mut whole = parts.next().expect("there is a strip");
         for Self { offsets, columns, values } in parts {
             let start = whole.columns.len();
-            whole.reserve(columns.len())?;
-            whole.offsets.extend(offsets[1..].iter().map(|end| start + end));
-            whole.columns.extend(columns);
-            whole.values.extend(values);
+            let ends = |rows: Range<usize>| offsets[1..][rows].iter().map(move |end| start + end);
+            memory::extend_in_strips(&mut whole.offsets, offsets.len() - 1, ends)?;
+            memory::extend_in_strips(&mut whole.columns, columns.len(), |part| {
+                columns[part].iter().copied()
+            })?;
+            memory::extend_in_strips(&mut whole.values, values.len(), |part| {
+                values[part].iter().copied()
+            })?;
         }
         Ok(whole)
     }

@@ -30,7 +30,7 @@ pub struct Patched<'a, V> {
     pub patches: Csr<V>,
 }
 
-impl<'a, V: Copy + Send> Patched<'a, V> {
+impl<'a, V: Copy + Send + Sync> Patched<'a, V> {
     /// With room to add `extra` rows, all of which must then be given.
     pub fn new(offsets: &'a [usize], (columns, values): Row<'a, V>, extra: usize) -> Result<Self> {
         let (height, patches) = (offsets.len() - 1 + extra, Csr::with_capacity(0, 0)?);

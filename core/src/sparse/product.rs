@@ -71,9 +71,14 @@ impl<'a, W: WideScalar> SparseProduct<'a, W> {
             }
             short
         };
-        let third = match (0..rows.height()).all(|row| rows.row(row).0.len() <= SHORT_ROW) {
-            true => Third::Short(memory::collect((0..rows.height()).map(padded))?),
-            false => Third::Rows(rows),
+        let has_long_row =
+            |mut strip: Range<usize>| strip.any(|row| rows.row(row).0.len() > SHORT_ROW);
+        let third = if parallel::map(strips(rows.height()), has_long_row).contains(&true) {
+            Third::Rows(rows)
+        } else {
+            let mut short = memory::with_capacity(rows.height())?;
+            memory::extend_in_strips(&mut short, rows.height(), |strip| strip.map(padded))?;
+            Third::Short(short)
         };
         Ok(Self { first, second, third, width })
     }

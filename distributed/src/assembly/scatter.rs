@@ -138,7 +138,7 @@ impl Scatter {
         let pairs = |lists: &[Vec<u64>]| {
             Neighbors::segments(lists).into_iter().map(|(rank, len)| (rank, len / 2)).collect()
         };
-        let (sends, asked) = (pairs(&asked), context.route(asked)?);
+        let (sends, asked) = (pairs(&asked), context.comm().exchange_sparse(asked)?);
         let arrival = |&[row, column]: &[u64; 2]| {
             find(rows.to_local(row).expect("sent to its owner"), column) as u32
         };

@@ -74,25 +74,25 @@ pub(crate) fn route<T: Scalar>(
     partition: &Partition,
     mut entries: Vec<Entry<T>>,
 ) -> Result<Vec<Vec<Entry<T>>>> {
-    let (context, comm) = (partition.context(), partition.context().comm());
-    let mut places = vec![Vec::<u64>::new(); comm.size()];
-    let mut values = vec![Vec::<T>::new(); comm.size()];
+    let (comm, words) = (partition.context().comm(), 2 + size_of::<T>().div_ceil(size_of::<u64>()));
+    let mut outgoing = vec![Vec::<u64>::new(); comm.size()];
     let mut foreign = entries.extract_if(.., |entry| partition.to_local(entry.row).is_none());
     let sorted = foreign.try_for_each(|Entry { row, column, value }| {
         let owner = partition.owner(row).ok_or_else(|| partition.out_of_range("row", row))?;
-        memory::reserve(&mut places[owner], 2).and(memory::reserve(&mut values[owner], 1))?;
-        places[owner].extend([row, column]);
-        values[owner].push(value);
-        Ok(())
+        let mut packed = [row, column, 0, 0];
+        memory::cast_mut(&mut packed[2..])[0] = value;
+        memory::reserve(&mut outgoing[owner], words)
+            .map(|()| outgoing[owner].extend(&packed[..words]))
     });
     drop(foreign);
-    comm.agree(sorted)?;
-    let join = |(places, values): (Vec<u64>, Vec<T>)| {
-        let entry = |(&[row, column], value): (&[u64; 2], T)| Entry { row, column, value };
-        places.as_chunks().0.iter().zip(values).map(entry).collect()
+    comm.agree_later(sorted)?;
+    let entry = |packed: &[u64]| Entry {
+        row: packed[0],
+        column: packed[1],
+        value: memory::cast(&packed[2..])[0],
     };
-    let mut incoming: Vec<_> =
-        context.route(places)?.into_iter().zip(context.route(values)?).map(join).collect();
+    let unpack = |list: Vec<u64>| list.chunks(words).map(entry).collect();
+    let mut incoming: Vec<_> = comm.exchange_sparse(outgoing)?.into_iter().map(unpack).collect();
     incoming[comm.rank()] = entries;
     Ok(incoming)
 }

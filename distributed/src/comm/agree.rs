@@ -17,9 +17,16 @@ impl Communicator {
     }
 
     fn share_first_error(&self, error: Option<&Error>) -> Result<()> {
+        if self.deferral.is_open() {
+            return self.vote(Default::default(), error.zip(Some(false))).map(drop);
+        }
         let mut first = [if error.is_some() { self.rank() } else { self.size() } as i32];
         self.all_reduce_in_place(&mut first, ReduceOp::Min)?;
-        let first = first[0] as usize;
+        self.share_error(first[0] as usize, error)
+    }
+
+    /// The `error` of rank `first`, unless that is past the last.
+    pub(super) fn share_error(&self, first: usize, error: Option<&Error>) -> Result<()> {
         if first == self.size() {
             return Ok(());
         }

@@ -1,7 +1,6 @@
 //! Making and ending communicators.
 
 use std::fmt;
-#[cfg(feature = "mpi")]
 use std::sync::Arc;
 
 use biloba_core::Result;
@@ -22,6 +21,7 @@ pub struct Communicator {
     rank: usize,
     size: usize,
     pub(super) mailbox: super::mailbox::Mailbox,
+    pub(super) deferral: Arc<super::deferral::Deferral>,
     /// `None` for one rank, which needs no MPI.
     #[cfg(feature = "mpi")]
     pub(super) link: Option<Arc<Link>>,
@@ -34,6 +34,7 @@ impl Communicator {
             rank: 0,
             size: 1,
             mailbox: Default::default(),
+            deferral: Arc::default(),
             #[cfg(feature = "mpi")]
             link: None,
         }
@@ -85,6 +86,7 @@ impl Communicator {
             rank: link.rank,
             size: link.size,
             mailbox: Default::default(),
+            deferral: Arc::default(),
             link: Some(Arc::new(link)),
         })
     }
@@ -109,7 +111,7 @@ impl Communicator {
     }
 
     /// The `members`, which are distinct and include this rank. Collective over them.
-    pub(super) fn subset(&self, members: &[usize]) -> Result<Self> {
+    pub(crate) fn subset(&self, members: &[usize]) -> Result<Self> {
         if members.len() > 1 {
             return_if_linked!(self, |link| link.subset(members).map(Self::over));
         }

@@ -32,6 +32,7 @@ mod call;
 mod checked;
 mod collectives;
 mod communicator;
+mod deferral;
 #[cfg(feature = "cuda")]
 mod gpu;
 mod groups;
@@ -47,6 +48,7 @@ mod reduce;
 mod reproducible;
 mod route;
 mod run;
+mod sparse;
 #[cfg(feature = "mpi")]
 mod staged;
 #[cfg(any(test, feature = "testing"))]
@@ -72,5 +74,6 @@ pub(crate) use neighbors::Neighbors;
 pub use op::{OpManager, Reduction};
 pub use reproducible::ReproducibleSum;
 pub use route::Route;
+pub(crate) use sparse::Summary;
 pub use window::{Epoch, Lock, Window};
 pub use wire::{MpiType, Wire, WireForm};

@@ -68,6 +68,13 @@ impl Neighbors {
         self.sends.is_empty() && self.receives.is_empty()
     }
 
+    /// The ranks that this one receives from, those that send most first.
+    pub(crate) fn sources_by_volume(&self) -> Vec<usize> {
+        let mut sources = self.receives.clone();
+        sources.sort_by_key(|&(_, items)| std::cmp::Reverse(items));
+        sources.into_iter().map(|(rank, _)| rank).collect()
+    }
+
     /// How many messages an exchange sends.
     pub(crate) fn messages(&self) -> usize {
         self.sends.len()
@@ -97,6 +104,7 @@ impl Neighbors {
         recv: &mut [u8],
         overlap: &mut dyn FnMut(),
     ) -> Result<()> {
+        comm.settle()?;
         if item_bytes == 0 {
             overlap();
             return Ok(());

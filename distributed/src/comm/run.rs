@@ -35,7 +35,11 @@ impl Communicator {
     /// constants, little remains of this but the MPI call.
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn run_bytes(&self, call: Call, send: Option<&[u8]>, recv: &mut [u8]) -> Result<()> {
-        if checked::is_on() || call.may_fail_alone() || call.message().is_some() {
+        if checked::is_on()
+            || self.deferral.is_open()
+            || call.may_fail_alone()
+            || call.message().is_some()
+        {
             return self.admit_and_run(call, send, recv);
         }
         self.carry_out(call.bind(send, recv)?)
@@ -66,6 +70,7 @@ impl Communicator {
         bound: Result<Bound<'a>>,
         blocking: bool,
     ) -> Result<Bound<'a>> {
+        self.settle()?;
         if call.size > 1 && checked::is_on() && call.message().is_none() {
             self.compare_with_others(call, blocking, bound.as_ref().err())?;
         } else if blocking && call.may_fail_alone() {

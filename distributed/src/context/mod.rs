@@ -3,18 +3,20 @@
 mod builder;
 mod cores;
 mod root;
+mod subcontexts;
 
 use std::fmt;
-use std::sync::Arc;
+use std::ops::Range;
+use std::sync::{Arc, Mutex};
 
 use biloba_core::cpu::Cpu;
-use biloba_core::{Device, Result, faults, memory};
+use biloba_core::{Block, Device, Result, Scalar, faults, memory};
 
 pub use self::builder::{ContextBuilder, DeviceKind};
 pub(crate) use self::root::ROOT;
 #[cfg(feature = "cuda")]
 use crate::comm::GpuCommunicator;
-use crate::comm::{Communicator, MpiType, OpManager};
+use crate::comm::{Communicator, OpManager};
 
 /// The ranks that share vectors and matrices, and each rank's threads. Clones are cheap handles.
 #[derive(Clone)]
@@ -27,6 +29,7 @@ struct Shared {
     node: cores::Node,
     /// What all plain dots are reduced by. A complex one is two numbers.
     sum: Arc<OpManager<f64>>,
+    subcontexts: Arc<Mutex<subcontexts::Kept>>,
     device: Device,
     #[cfg(feature = "cuda")]
     gpu: Option<Arc<GpuCommunicator>>,
@@ -97,11 +100,6 @@ impl Context {
         &self.0.sum
     }
 
-    /// This rank as a context of its own, with the same threads and device. Not collective.
-    pub(crate) fn alone(&self) -> Self {
-        Self(Arc::new(Shared { comm: Communicator::solo(), ..Shared::clone(&self.0) }))
-    }
-
     pub(crate) fn is_same(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.0, &other.0)
     }
@@ -117,6 +115,19 @@ impl Context {
         self.0.cpu.install(work)
     }
 
+    /// One column of `entry(row)` on the device, made by all of this rank's threads. Not collective.
+    pub(crate) fn tabulated<T: Scalar>(
+        &self,
+        rows: usize,
+        entry: impl Fn(usize) -> T + Sync,
+    ) -> Result<Block> {
+        let fill = |rows: Range<usize>, values: &mut [T]| {
+            rows.zip(values).for_each(|(row, value)| *value = entry(row))
+        };
+        let mut block = Block::zeros(self.device(), T::KIND, rows, 1)?;
+        block.edit(|values| self.cpu().fill(values, 1, fill)).map(|()| block)
+    }
+
     /// An error on all ranks unless each has the `bytes` that it is about to take in ordinary lists.
     /// Collective.
     pub(crate) fn expect_room(&self, bytes: usize) -> Result<()> {
@@ -129,26 +140,13 @@ impl Context {
         if may_fail { self.comm().agree(local) } else { local }
     }
 
-    /// Sends `outgoing[r]` to rank `r`, and returns what each rank sent here. Collective.
-    pub(crate) fn route<T: MpiType>(&self, mut outgoing: Vec<Vec<T>>) -> Result<Vec<Vec<T>>> {
-        let comm = self.comm();
-        let own = std::mem::take(&mut outgoing[comm.rank()]);
-        let send_counts: Vec<_> = outgoing.iter().map(Vec::len).collect();
-        let mut counts = vec![0; comm.size()];
-        comm.all_to_all(&send_counts, &mut counts)?;
-        // What arrives is then copied into a list for each rank, and often once more by the caller.
-        let buffers = memory::expect_room(3 * size_of::<T>() * counts.iter().sum::<usize>())
-            .and_then(|()| memory::with_capacity(send_counts.iter().sum()))
-            .and_then(|send| Ok((send, memory::zeros(counts.iter().sum())?)));
-        let (mut send, mut received) = comm.agree(buffers)?;
-        outgoing.into_iter().for_each(|batch| send.extend(batch));
-        comm.all_to_all_uneven(&send, &send_counts, &mut received, &counts)?;
-        drop(send);
-        let mut rest = &received[..];
-        let take = |&count| rest.split_off(..count).expect("the counts add up").to_vec();
-        let mut incoming: Vec<_> = counts.iter().map(take).collect();
-        incoming[comm.rank()] = own;
-        Ok(incoming)
+    /// See [`Communicator::deferring`]. On a GPU nothing is deferred, since its halos bypass MPI. Collective.
+    pub(crate) fn deferring<R>(&self, work: impl FnOnce() -> Result<R>) -> Result<R> {
+        if self.device().is_host() {
+            self.comm().deferring(work)
+        } else {
+            self.comm().agree(work())
+        }
     }
 }
 

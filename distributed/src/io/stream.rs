@@ -82,7 +82,11 @@ impl Stream {
             outgoing[0] =
                 ready.drain(..ready.partition_point(|entry| entry.row < end[0])).collect();
             window.clear();
-            context.route(outgoing)?.iter().for_each(|cells| window.extend_from_slice(cells));
+            context
+                .comm()
+                .exchange_sparse(outgoing)?
+                .iter()
+                .for_each(|cells| window.extend_from_slice(cells));
             if !window.is_sorted_by_key(|cell| cell.row) {
                 window.sort_by_key(|cell| cell.row);
             }

@@ -42,8 +42,7 @@ impl Compact {
 
     /// As [`Matrix::with_values`]. Collective.
     pub fn with_values<W: WideScalar>(&self, values: &[W]) -> Result<Self> {
-        let stored = self.structure.rows.context().comm().agree(self.structure.arrange(values))?;
-        Self::new(&Matrix::from_stored(&self.structure, stored), self.precision)
+        Self::new(&Matrix::on_structure(&self.structure, values)?, self.precision)
     }
 
     /// Collective. A kernel's failure is returned only on its own rank.

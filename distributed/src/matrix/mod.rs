@@ -30,6 +30,7 @@ pub use self::csr::{Csr, CsrIndex};
 pub(crate) use self::extraction::Extraction;
 pub(crate) use self::hints::{Edge, Edges, Field, Fields, Hints};
 pub(crate) use self::multiplier::Multiplier;
+pub use self::ordering::Partitioner;
 pub use self::properties::{MatrixNorm, Symmetry};
 pub(crate) use self::recycling::Recycler;
 pub(crate) use self::rounded::Rounded;
@@ -69,7 +70,7 @@ impl<T: Scalar> Matrix<T> {
         columns: &Partition,
         mut local_rows: Rows<T>,
     ) -> Result<Self> {
-        rows.context().comm().agree(local_rows.normalize(rows))?;
+        rows.context().comm().agree_later(local_rows.normalize(rows))?;
         let Rows { offsets, columns: indices, values: mut local } = local_rows;
         let (structure, halo_positions) = Structure::new(rows, columns, offsets, indices)?;
         let halo = extract(&mut local, halo_positions);

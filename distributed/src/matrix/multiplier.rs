@@ -85,7 +85,7 @@ impl Multiplier {
                 }
                 cut_rows().map(|rows| blocks.cut_rows = rows)
             };
-            return context.comm().agree(reload()).map(|()| old);
+            return context.comm().agree_later(reload()).map(|()| old);
         }
         let load = || {
             Ok((
@@ -94,7 +94,7 @@ impl Multiplier {
                 cut_rows()?,
             ))
         };
-        let (local, halo, cut_rows) = context.comm().agree(load())?;
+        let (local, halo, cut_rows) = context.comm().agree_later(load())?;
         let blocks = Blocks {
             context: context.clone(),
             precision,

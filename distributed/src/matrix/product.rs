@@ -113,7 +113,12 @@ impl<T: Scalar> Values<T> {
     fn with_multiplier<R>(&self, work: impl FnOnce(&mut Multiplier) -> Result<R>) -> Result<R> {
         match &mut *lock(&self.multiplier) {
             Some(multiplier) => work(multiplier),
-            empty => work(empty.insert(self.load(None, T::KIND.precision)?)),
+            empty => {
+                let loaded = self.load(None, T::KIND.precision)?;
+                // It is kept, so all ranks must have it or none.
+                self.structure.context().comm().settle()?;
+                work(empty.insert(loaded))
+            }
         }
     }
 }

@@ -3,7 +3,7 @@
 use biloba_core::{Block, Pattern, Result, Scalar, ScaledSquares, ensure, memory};
 
 use super::Matrix;
-use crate::comm::ReduceOp;
+use crate::comm::{ReduceOp, Summary};
 use crate::{Norm, Vector};
 
 /// A matrix norm.
@@ -49,7 +49,13 @@ impl<T: Scalar> Matrix<T> {
 
     /// The entry `(i, i)` of each of this rank's rows, or zero.
     pub(crate) fn diagonal_entries(&self) -> impl Iterator<Item = T> + '_ {
-        self.structure.diagonal().map(|at| at.map_or(T::zero(), |at| self.value(at)))
+        (0..self.row_partition().local_len()).map(self.diagonal_entry())
+    }
+
+    /// What gives that of a local row.
+    pub(crate) fn diagonal_entry(&self) -> impl Fn(usize) -> T + Sync + '_ {
+        let place = self.structure.diagonal();
+        move |row| place(row).map_or(T::zero(), |at| self.value(at))
     }
 
     /// A norm, accumulated in f64. Collective.
@@ -138,7 +144,7 @@ impl<T: Scalar> Matrix<T> {
     /// Whether many rows are far longer than the mean, as in a power-law graph. A mesh with a few
     /// constraints has too few of them. Collective.
     pub(crate) fn has_hubs(&self) -> Result<bool> {
-        const LEAST_HUBS: usize = 16;
+        const LEAST_HUBS: u64 = 16;
         let structure = &*self.structure;
         let long = (10 * self.entries() / self.shape().0.max(1)).max(64) as usize;
         let own = structure.local.offsets().windows(2).filter(|ends| ends[1] - ends[0] > long);
@@ -146,9 +152,8 @@ impl<T: Scalar> Matrix<T> {
             let own = structure.local.span(row as usize).len();
             own <= long && own + structure.halo.span(listed).len() > long
         });
-        let mut hubs = [own.count() + by_halo.count()];
-        self.context().comm().all_reduce_in_place(&mut hubs, ReduceOp::Sum)?;
-        Ok(hubs[0] >= LEAST_HUBS)
+        let hubs = Summary { sum: (own.count() + by_halo.count()) as u64, ..Summary::default() };
+        Ok(self.context().comm().summarize(hubs)?.sum >= LEAST_HUBS)
     }
 
     /// An error, the same on every rank, unless rows and columns are divided alike.

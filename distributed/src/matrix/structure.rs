@@ -9,13 +9,15 @@ use bytemuck::Pod;
 use rustc_hash::FxBuildHasher;
 
 use crate::Partition;
-use crate::comm::{Neighbors, ReduceOp};
+use crate::comm::{Neighbors, ReduceOp, Summary};
 
 /// All of a matrix that does not depend on its values.
 pub(crate) struct Structure {
     pub(super) rows: Partition,
     pub(super) columns: Partition,
     pub(super) entries: u64,
+    /// Those of the rank that has most.
+    pub(super) most_entries: usize,
     /// The entries in this rank's columns, in its local numbers.
     pub(super) local: Pattern,
     /// The local rows that have other entries too.
@@ -72,26 +74,26 @@ impl Structure {
     ) -> Result<(Self, Vec<usize>)> {
         let comm = rows.context().comm();
         rows.expect_same_context(columns)?;
-        let (split, halo_positions) = comm.agree(split(columns, offsets, indices))?;
+        let (split, halo_positions) = comm.agree_later(split(columns, offsets, indices))?;
         Ok((Self::connect(rows, columns, split)?, halo_positions))
     }
 
     /// Plans the halo exchange. Collective.
     pub(super) fn connect(rows: &Partition, columns: &Partition, split: Split) -> Result<Self> {
-        let (context, comm) = (rows.context(), rows.context().comm());
+        let comm = rows.context().comm();
         let Split { local, halo_rows, halo, ghosts } = split;
-        let mut entries = [(local.columns().len() + halo.columns().len()) as u64];
-        comm.all_reduce_in_place(&mut entries, ReduceOp::Sum)?;
-
+        let entries = local.columns().len() + halo.columns().len();
         let mut wanted = vec![Vec::new(); comm.size()];
         ghosts.iter().for_each(|&(owner, column)| wanted[owner].push(column));
         let receives = Neighbors::segments(&wanted);
-        let asked = context.route(wanted)?;
+        let own = Summary { sum: entries as u64, maxima: [entries as f64; 4] };
+        let (asked, all) = comm.exchange_sparse_with(wanted, own)?;
         let export = |&column| columns.to_local(column).expect("asked of its owner") as u32;
         Ok(Self {
             rows: rows.clone(),
             columns: columns.clone(),
-            entries: entries[0],
+            entries: all.sum,
+            most_entries: all.maxima[0] as usize,
             local,
             halo_rows,
             halo,
@@ -100,6 +102,15 @@ impl Structure {
             neighbors: Neighbors::new(Neighbors::segments(&asked), receives),
             before_diagonal: OnceLock::new(),
         })
+    }
+
+    pub(crate) fn context(&self) -> &crate::Context {
+        self.rows.context()
+    }
+
+    /// The ranks that own this one's ghosts, those that own most first.
+    pub(crate) fn neighbors_by_volume(&self) -> Vec<usize> {
+        self.neighbors.sources_by_volume()
     }
 
     /// The positions of a local row's entries in the halo block.
@@ -169,22 +180,32 @@ impl Structure {
         Some(self.local.columns().len() + span.start + found.ok()?)
     }
 
-    /// The position of the entry `(i, i)` of each local row, if it is stored.
-    pub(super) fn diagonal(&self) -> impl Iterator<Item = Option<usize>> + '_ {
+    /// What gives the position of the entry `(i, i)` of a local row, if it is stored.
+    pub(super) fn diagonal(&self) -> impl Fn(usize) -> Option<usize> + Sync + '_ {
         const ELSEWHERE: u32 = u32::MAX;
-        let (rows, starts) = (|| self.rows.owned().enumerate(), self.local.offsets());
+        let starts = self.local.offsets();
         let before = self.before_diagonal.get_or_init(|| {
-            let local = |(row, global)| {
-                Some(self.local.find(row, self.columns.to_local(global)?)? - starts[row])
-            };
-            let mut before = Vec::with_capacity(self.local.height());
-            before.extend(rows().map(|row| local(row).map_or(ELSEWHERE, |before| before as u32)));
+            let mut before = vec![0; self.local.height()];
+            self.context().cpu().fill(&mut before, 1, |rows, before| {
+                for (row, before) in rows.zip(before) {
+                    // Each search would otherwise wait for its row.
+                    memory::prefetch(
+                        self.local.columns(),
+                        starts[(row + 8).min(starts.len() - 1)] + self.local.span(row).len() / 2,
+                    );
+                    let found = self
+                        .columns
+                        .to_local(self.rows.to_global(row))
+                        .and_then(|own| self.local.find(row, own));
+                    *before = found.map_or(ELSEWHERE, |at| (at - starts[row]) as u32);
+                }
+            });
             before
         });
-        rows().zip(before).map(move |((row, global), &before)| match before {
-            ELSEWHERE => self.find(row, global),
+        move |row| match before[row] {
+            ELSEWHERE => self.find(row, self.rows.to_global(row)),
             before => Some(starts[row] + before as usize),
-        })
+        }
     }
 
     /// Extends a value for each local column to one for each slot. Collective.

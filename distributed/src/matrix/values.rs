@@ -138,6 +138,12 @@ impl<T: Scalar> Matrix<T> {
         Self { hints: self.hints.clone(), ..Self::from_stored(&self.structure, stored) }
     }
 
+    /// With values in the order of [`local_values`](Self::local_values), and no hints. Collective.
+    pub(crate) fn on_structure(structure: &Arc<Structure>, values: &[T]) -> Result<Self> {
+        let stored = structure.context().comm().agree_later(structure.arrange(values))?;
+        Ok(Self::from_stored(structure, stored))
+    }
+
     pub(super) fn from_stored(structure: &Arc<Structure>, mut stored: Vec<T>) -> Self {
         let halo = stored.split_off(structure.local.columns().len());
         stored.shrink_to_fit();

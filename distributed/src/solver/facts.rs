@@ -1,8 +1,10 @@
 //! What `auto` looks at. All of it costs about as much as two products.
 
+use std::ops::Range;
+
 use biloba_core::krylov::random;
 use biloba_core::sparse::RowSizes;
-use biloba_core::{Result, WideScalar, events};
+use biloba_core::{Result, WideScalar, events, parallel, sparse};
 
 use super::problem::Problem;
 use crate::comm::ReduceOp;
@@ -116,7 +118,7 @@ pub(super) fn symmetries<W: WideScalar>(problem: &Problem<W>) -> Result<[bool; 2
         (&problem.a, if problem.matrix.is_some() { 0.0 } else { problem.vectors.epsilon() });
     // Few digits, so that an operator of any precision sees these very values.
     let coarse = |value: f32| W::from_real(f64::from((128.0 * value) as i8) / 256.0);
-    let irregular = |seed| Vector::from_fn(rows, |row| coarse(random(seed, row)));
+    let irregular = |seed| Vector::tabulated(rows, |row| coarse(random(seed, row)));
     let (x, y) = (irregular(0)?, irregular(1)?);
     let mut product = Vector::<W>::zeros(rows)?;
     comm.agree(op.apply(&y.block, &mut product.block))?;
@@ -130,15 +132,18 @@ pub(super) fn symmetries<W: WideScalar>(problem: &Problem<W>) -> Result<[bool; 2
 impl Diagonal {
     /// Collective.
     fn of<W: WideScalar>(a: &Matrix<W>, hermitian: bool) -> Result<Self> {
-        let mut seen = [false; 5];
         let rows = a.own_rows()?.rows;
-        for row in 0..rows.height() {
+        let either =
+            |seen: [bool; 5], holds: [bool; 5]| std::array::from_fn(|at| seen[at] | holds[at]);
+        let holds = |row| {
             let RowSizes { diagonal, rest, .. } = RowSizes::of(row, rows.row(row));
             let (size, sign) = (diagonal.modulus(), diagonal.to_c64().re);
-            let holds =
-                [size == 0.0, sign > 0.0, sign <= 0.0, size < WEAK * rest, size < 1.05 * rest];
-            seen.iter_mut().zip(holds).for_each(|(seen, holds)| *seen |= holds & (rest != 0.0));
-        }
+            [size == 0.0, sign > 0.0, sign <= 0.0, size < WEAK * rest, size < 1.05 * rest]
+                .map(|holds| holds & (rest != 0.0))
+        };
+        let of_strip = |strip: Range<usize>| strip.map(holds).fold([false; 5], either);
+        let parts = a.context().install(|| parallel::map(sparse::strips(rows.height()), of_strip));
+        let mut seen = parts.into_iter().fold([false; 5], either);
         a.context().comm().all_reduce_in_place(&mut seen, ReduceOp::Max)?;
         Ok(match seen {
             [true, ..] => Self::HasZeros,

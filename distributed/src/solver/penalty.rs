@@ -46,10 +46,13 @@ impl Penalties {
         };
         let (context, comm, height) =
             (a.context(), a.context().comm(), a.row_partition().local_len());
-        self.exponents.clear();
-        comm.agree(memory::reserve(&mut self.exponents, height))?;
+        let room = (self.exponents.len() != height).then(|| memory::zeros(height)).transpose();
+        comm.agree(room)?.into_iter().for_each(|room| self.exponents = room);
         let exponent = |entry: W| ((entry.modulus().to_bits() >> 52) as usize % EXPONENTS) as u16;
-        self.exponents.extend(a.diagonal_entries().map(exponent));
+        let entry = a.diagonal_entry();
+        context.cpu().fill(&mut self.exponents, 1, |rows, exponents| {
+            rows.zip(exponents).for_each(|(row, place)| *place = exponent(entry(row)));
+        });
         let exponents = || self.exponents.iter().map(|&exponent| usize::from(exponent));
         // For each exponent, whether a row has it, and whether one that couples to others.
         let mut seen = [[false; 2]; EXPONENTS];

@@ -37,7 +37,7 @@ impl Fetch {
             }
             Ok(owners)
         };
-        let mut arrivals = comm.agree(sort_by_owner())?;
+        let mut arrivals = comm.agree_later(sort_by_owner())?;
         let starts =
             asked.iter().scan(0, |end, list| Some(std::mem::replace(end, *end + list.len())));
         let mut next: Vec<_> = starts.collect();
@@ -46,7 +46,7 @@ impl Fetch {
             *owner = std::mem::replace(next, *next + 1) as u32;
         }
         let receives = Neighbors::segments(&asked);
-        let asked = context.route(asked)?;
+        let asked = context.comm().exchange_sparse(asked)?;
         let sends = Neighbors::segments(&asked);
         let export = |&row| partition.to_local(row).expect("asked of its owner") as u32;
         Ok(Self {
@@ -146,7 +146,8 @@ pub(crate) fn values_at<V: Pod>(
         wanted.iter().copied().filter(|&row| partition.to_local(row).is_none()).collect();
     let (_, fetched) = Fetch::new(partition, &foreign, "row")?
         .get_lists(|row, list| list.extend_from_slice(of_row(row)))?;
-    let mut values = partition.context().comm().agree(memory::with_capacity(wanted.len() * len))?;
+    let mut values =
+        partition.context().comm().agree_later(memory::with_capacity(wanted.len() * len))?;
     let mut fetched = fetched.chunks(len);
     for &row in wanted {
         let row = partition.to_local(row).map(of_row).or_else(|| fetched.next());

@@ -61,6 +61,19 @@ impl<T: Scalar> Vector<T> {
         Self::from_local(partition, &partition.owned().map(entry).collect::<Vec<_>>())
     }
 
+    /// As [`from_fn`](Self::from_fn), on all of this rank's threads. Collective.
+    pub(crate) fn tabulated(
+        partition: &Partition,
+        entry: impl Fn(u64) -> T + Sync,
+    ) -> Result<Self> {
+        Self::agreed(
+            partition,
+            partition
+                .context()
+                .tabulated(partition.local_len(), |row| entry(partition.to_global(row))),
+        )
+    }
+
     /// A copy. Collective, since it may run out of memory.
     pub fn duplicate(&self) -> Result<Self> {
         Self::agreed(&self.partition, self.block.converted(T::KIND))

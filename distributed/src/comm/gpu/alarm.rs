@@ -27,7 +27,7 @@ impl Alarm for MessageAlarm {
     }
 
     fn is_raised(&self) -> bool {
-        return_if_linked!(self.0, |link| link.has_message(0) == Ok(true));
+        return_if_linked!(self.0, |link| link.has_message(0));
         false
     }
 }

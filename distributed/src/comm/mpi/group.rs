@@ -65,7 +65,9 @@ fn tag(_: &Permit, members: &[c_int]) -> Result<c_int> {
         bound.as_ref().map_or(i16::MAX.into(), |&bound| bound)
     };
     let mix = |hash: u64, &rank: &c_int| (hash ^ rank as u64).wrapping_mul(0x100_0000_01b3);
-    let first = if largest > 1 << 16 { 1 << 15 } else { c_int::from(MAX_TAG) + 2 };
-    Ok(first
-        + (members.iter().fold(0xcbf2_9ce4_8422_2325, mix) % (largest - first) as u64) as c_int)
+    let (first, end) = match largest > 1 << 16 {
+        true => (1 << 15, largest),
+        false => (c_int::from(MAX_TAG) + 2, super::sparse::TAGS[0]),
+    };
+    Ok(first + (members.iter().fold(0xcbf2_9ce4_8422_2325, mix) % (end - first) as u64) as c_int)
 }

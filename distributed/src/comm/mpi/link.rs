@@ -1,7 +1,7 @@
 //! `MPI_Comm` handles: making them, and freeing them without a collective in `Drop`.
 
 use std::ffi::c_int;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 
 use biloba_core::parallel::lock;
@@ -23,6 +23,7 @@ pub(in crate::comm) struct Link {
     pub size: usize,
     pub(super) ops: OpCache,
     pub(super) busy: AtomicBool,
+    pub(super) sparse_exchanges: AtomicUsize,
     owned: Owned,
 }
 
@@ -134,6 +135,7 @@ impl Link {
             size: size as usize,
             ops: OpCache::default(),
             busy: AtomicBool::new(false),
+            sparse_exchanges: AtomicUsize::new(0),
             owned: Owned { comm: Handle(comm), id },
         };
         link.free_dropped()?;

@@ -23,16 +23,16 @@ impl Link {
         self.receive_rest(&self.permit()?, from, tag)
     }
 
-    /// Whether any rank has sent a message with this tag that has not been received.
+    /// Whether any rank is seen to have sent a message with this tag that has not been received.
     #[cfg(feature = "cuda")]
-    pub fn has_message(&self, tag: u16) -> Result<bool> {
-        let (_permit, mut found) = (self.permit()?, 0);
+    pub fn has_message(&self, tag: u16) -> bool {
+        let mut found = 0;
         // SAFETY: the permit allows the call.
-        unsafe {
+        Permit::probing(&self.busy, || unsafe {
             let (anyone, status) = (ffi::RSMPI_ANY_SOURCE, ffi::RSMPI_STATUS_IGNORE);
-            call!(MPI_Iprobe(anyone, tag.into(), self.raw(), &mut found, status))?;
-        }
-        Ok(found != 0)
+            ffi::MPI_Iprobe(anyone, tag.into(), self.raw(), &mut found, status)
+        });
+        found != 0
     }
 
     /// Receives chunks up to the one that marks the end.

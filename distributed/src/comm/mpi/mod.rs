@@ -24,9 +24,13 @@ mod mumps;
 mod op;
 #[cfg(feature = "mpi")]
 mod permit;
+#[cfg(feature = "ptscotch")]
+mod ptscotch;
 mod request;
 #[cfg(feature = "mpi")]
 mod runtime;
+#[cfg(feature = "mpi")]
+mod sparse;
 #[cfg(feature = "mpi")]
 mod transfers;
 #[cfg(feature = "mpi")]

@@ -1,6 +1,6 @@
 //! Which thread may call MPI, and when.
 
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::thread;
 
 use biloba_core::{Error, ErrorKind, Result};
@@ -11,6 +11,9 @@ use crate::comm::ThreadLevel;
 
 /// Whether a thread is inside MPI, where only one may be.
 static BUSY: AtomicBool = AtomicBool::new(false);
+
+/// How many [probes](Permit::probing) have begun, and how many have ended.
+static PROBES: [AtomicUsize; 2] = [const { AtomicUsize::new(0) }; 2];
 
 /// Proof that this thread may call MPI now.
 pub(super) struct Permit<'a> {
@@ -31,7 +34,31 @@ impl<'a> Permit<'a> {
     /// Even where MPI takes calls from all threads at once, only one holds a permit for `object`.
     #[inline(always)]
     pub(super) fn excluding(object: Option<&'a AtomicBool>) -> Result<Self> {
-        Self::attempt(object).map_err(Refusal::error)
+        Self::attempt(object).or_else(|_| Self::after_probes(object))
+    }
+
+    /// Tries again, for as long as it may be a probe that is in the way.
+    #[cold]
+    fn after_probes(object: Option<&'a AtomicBool>) -> Result<Self> {
+        loop {
+            let ended = PROBES[1].load(Ordering::SeqCst);
+            match Self::attempt(object) {
+                Err(Refusal::Busy) if PROBES[0].load(Ordering::SeqCst) != ended => {
+                    thread::yield_now()
+                }
+                other => return other.map_err(Refusal::error),
+            }
+        }
+    }
+
+    /// Runs a brief `probe` that the application did not ask for, unless MPI is busy. So its calls on other
+    /// threads wait for this one, and are not refused.
+    #[cfg(feature = "cuda")]
+    pub(super) fn probing<R>(object: &'a AtomicBool, probe: impl FnOnce() -> R) -> Option<R> {
+        PROBES[0].fetch_add(1, Ordering::SeqCst);
+        let result = Self::attempt(Some(object)).ok().map(|_permit| probe());
+        PROBES[1].fetch_add(1, Ordering::SeqCst);
+        result
     }
 
     /// As [`excluding`](Self::excluding), but waits for its turn.

@@ -52,7 +52,7 @@ impl<W: WideScalar> Matrix<W> {
         }
         let (context, columns) = (self.context(), ColumnNodes { places, globals });
         let blocks = context.install(|| BlockRows::new(&rows.rows, &members, &columns, shape));
-        Ok(NodeRows { blocks: context.comm().agree(blocks)?, columns: columns.globals })
+        Ok(NodeRows { blocks: context.comm().agree_later(blocks)?, columns: columns.globals })
     }
 
     /// `self a p`, where `p` and the transpose of `self` are made of dense blocks of this shape. No

@@ -17,7 +17,8 @@ impl<T: Scalar> Matrix<T> {
         csr: Csr<T>,
         ghosts: &[u64],
     ) -> Result<Self> {
-        let (split, local, halo) = rows.context().comm().agree(split(columns, csr, ghosts))?;
+        let (split, local, halo) =
+            rows.context().comm().agree_later(split(columns, csr, ghosts))?;
         Ok(Self::from_parts(Arc::new(Structure::connect(rows, columns, split)?), local, halo))
     }
 
@@ -32,7 +33,7 @@ impl<T: Scalar> Matrix<T> {
             ensure!(same, InvalidInput, "the arrays have other entries than the matrix");
             Ok((local, halo))
         });
-        let (local, halo) = self.context().comm().agree(values)?;
+        let (local, halo) = self.context().comm().agree_later(values)?;
         Ok(Self { hints: self.hints.clone(), ..Self::from_parts(structure.clone(), local, halo) })
     }
 
@@ -43,7 +44,7 @@ impl<T: Scalar> Matrix<T> {
         ghosts: &[u64],
     ) -> Result<Self> {
         let comm = structure.rows.context().comm();
-        let (_, local, halo) = comm.agree(split(&structure.columns, csr, ghosts))?;
+        let (_, local, halo) = comm.agree_later(split(&structure.columns, csr, ghosts))?;
         Ok(Self::from_parts(structure.clone(), local, halo))
     }
 }
@@ -60,7 +61,8 @@ fn split<T: Scalar>(
     let mut of_row = Vec::new();
     // Entries from `unmoved` to `start` are still to be moved down, over `remote.len()` places.
     let (mut start, mut unmoved) = (0, 0);
-    for (row, end) in offsets.iter_mut().skip(1).enumerate() {
+    let rows_to_split = if ghosts.is_empty() { 0 } else { usize::MAX };
+    for (row, end) in offsets.iter_mut().skip(1).enumerate().take(rows_to_split) {
         let span = std::mem::replace(&mut start, *end)..*end;
         if columns[span.clone()].last().is_some_and(|&last| last as usize >= own) {
             let cut = span.start
@@ -89,7 +91,7 @@ fn split<T: Scalar>(
     columns.shrink_to_fit();
     values.shrink_to_fit();
 
-    let local = Pattern::new(own, offsets, columns)?;
+    let local = partition.context().install(|| Pattern::new_in_strips(own, offsets, columns))?;
     let halo = Pattern::new(ghosts.len(), halo_offsets, remote_columns)?;
     Ok((Split { local, halo_rows, halo, ghosts }, values, remote))
 }

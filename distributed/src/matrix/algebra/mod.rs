@@ -90,7 +90,7 @@ impl<W: WideScalar> Matrix<W> {
                 let values = context.install(|| {
                     product()?.values_on(&structure.local, &structure.beyond(&columns))
                 });
-                let [local, halo] = context.comm().agree(values)?;
+                let [local, halo] = context.comm().agree_later(values)?;
                 Ok(Self::from_parts(structure.clone(), local, halo))
             }
         }

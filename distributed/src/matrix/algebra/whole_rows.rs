@@ -3,10 +3,12 @@
 use std::ops::Range;
 
 use biloba_core::sparse::{Csr, Factor, Patched};
-use biloba_core::{Result, Scalar, memory};
+use biloba_core::{Result, Scalar, memory, parallel, sparse};
 use rustc_hash::FxHashMap;
 
 use crate::Matrix;
+use crate::comm::Summary;
+use crate::matrix::Values;
 use crate::vector::Fetch;
 
 /// Entries stand by ascending global column. Columns are numbered from the rank's own on to its
@@ -55,6 +57,12 @@ impl Numbering {
         self.columns.to_local(global).map_or_else(|| self.ghost(global), |local| local as u32)
     }
 
+    /// That of a column that has been numbered, or that is this rank's.
+    #[inline(always)]
+    pub fn known(&self, global: u64) -> u32 {
+        self.columns.to_local(global).map_or_else(|| self.known[&global], |local| local as u32)
+    }
+
     /// How many numbers there are so far.
     pub fn len(&self) -> usize {
         self.columns.local_len() + self.ghosts.len()
@@ -100,7 +108,7 @@ impl<T: Scalar> Matrix<T> {
                 rows.patches = room;
                 Ok(rows)
             });
-        let mut rows = self.context().comm().agree(rows)?;
+        let mut rows = self.context().comm().agree_later(rows)?;
         // For each ghost, how many own columns come before it.
         let before: Vec<_> = structure
             .ghosts
@@ -161,26 +169,30 @@ impl<T: Scalar> Matrix<T> {
         let owner = |row| structure.rows.owner(row).expect("a column of a factor before it");
         let mut requests = vec![Vec::new(); context.comm().size()];
         wanted.iter().for_each(|&row| requests[owner(row)].push(row));
-        // Each row's length goes before its columns.
+        // A row travels as its length, its columns and its values, all in words.
+        let words = |len: usize| (len * size_of::<T>()).div_ceil(size_of::<u64>());
         let answer = |asked: Vec<u64>| {
-            let (mut columns, mut values) = (Vec::new(), Vec::new());
+            let mut packed = Vec::new();
             for row in asked.into_iter().filter_map(|row| structure.rows.to_local(row)) {
-                let (slots, entries) = rows.row(row);
-                columns.push(slots.len() as u64);
-                columns.extend(slots.iter().map(|&slot| structure.column(slot as usize)));
-                values.extend_from_slice(entries);
+                let (slots, values) = rows.row(row);
+                packed.push(slots.len() as u64);
+                packed.extend(slots.iter().map(|&slot| structure.column(slot as usize)));
+                let start = packed.len();
+                packed.resize(start + words(values.len()), 0);
+                memory::cast_mut(&mut packed[start..])[..values.len()].copy_from_slice(values);
             }
-            (columns, values)
+            packed
         };
-        let (columns, values) = context.route(requests)?.into_iter().map(answer).unzip();
-        let answers = context.route::<u64>(columns)?.into_iter().zip(context.route::<T>(values)?);
-        let mut answers: Vec<_> = answers.map(|(c, v)| (c.into_iter(), v.into_iter())).collect();
+        let asked = context.comm().exchange_sparse(requests)?;
+        let answers = context.comm().exchange_sparse(asked.into_iter().map(answer).collect())?;
+        let mut answers: Vec<_> = answers.iter().map(Vec::as_slice).collect();
         let mut numbering = Numbering::new(&structure.columns, &structure.ghosts);
         for (&global, row) in wanted.iter().zip(structure.local.height()..) {
-            let (columns, values) = &mut answers[owner(global)];
-            let len = columns.next().expect("every row is answered") as usize;
-            rows.patches.columns.extend(columns.take(len).map(|column| numbering.number(column)));
-            rows.patches.values.extend(values.take(len));
+            let rest = &mut answers[owner(global)];
+            let mut take = |words: usize| rest.split_off(..words).expect("every row is answered");
+            let len = take(1)[0] as usize;
+            rows.patches.columns.extend(take(len).iter().map(|&column| numbering.number(column)));
+            rows.patches.values.extend_from_slice(&memory::cast(take(words(len)))[..len]);
             rows.replace(row);
         }
         Ok(WholeRows { rows, own_columns, ghosts: numbering.ghosts })
@@ -191,10 +203,9 @@ impl<T: Scalar> Matrix<T> {
         const NONE: u32 = u32::MAX;
         let structure = &*self.structure;
         let (local, halo) = (&structure.local, &structure.halo);
-        let of_row = memory::with_capacity(local.height() + wanted.len());
-        let mut of_row = self.context().comm().agree(of_row)?;
-        of_row
-            .extend((0..local.height()).map(|row| local.row(row).first().map_or(NONE, |&one| one)));
+        let own = |row| local.row(row).first().map_or(NONE, |&one| one);
+        let of_row = self.context().cpu().tabulate([local.height(), wanted.len()], own);
+        let mut of_row = self.context().comm().agree_later(of_row)?;
         for (&row, &ghost) in structure.halo_rows.iter().zip(halo.columns()) {
             of_row[row as usize] = local.width() as u32 + ghost;
         }
@@ -207,22 +218,26 @@ impl<T: Scalar> Matrix<T> {
         let slot = |column| if column == u64::MAX { NONE } else { numbering.number(column) };
         of_row.extend(fetched.into_iter().map(slot));
         let width = local.width() + numbering.ghosts.len();
-        of_row.iter_mut().for_each(|slot| *slot = (*slot).min(width as u32));
+        let mark = |_, slots: &mut [u32]| {
+            slots.iter_mut().for_each(|slot| *slot = (*slot).min(width as u32))
+        };
+        self.context().cpu().fill(&mut of_row, 1, mark);
         Ok(Groups { of_row, width, ghosts: numbering.ghosts })
     }
 
     /// The greatest modulus. Collective.
     pub(crate) fn largest_entry(&self) -> Result<f64> {
-        let entries = self.values.local.iter().chain(&self.values.halo);
-        let mut most = [entries.fold(0.0, |most, value| value.modulus().max(most))];
-        self.context().comm().all_reduce_in_place(&mut most, crate::comm::ReduceOp::Max)?;
-        Ok(most[0])
+        let (Values { local, halo, .. }, largest) = (&*self.values, |values: &[T]| {
+            values.iter().fold(0.0, |most, value| value.modulus().max(most))
+        });
+        let parts = self
+            .context()
+            .install(|| parallel::map(sparse::strips(local.len()), |part| largest(&local[part])));
+        let own = parts.into_iter().fold(largest(halo), f64::max);
+        Ok(self.context().comm().summarize(Summary { sum: 0, maxima: [own; 4] })?.maxima[0])
     }
 
-    /// Collective.
-    pub(crate) fn most_entries_on_a_rank(&self) -> Result<usize> {
-        let mut most = [self.values.local.len() + self.values.halo.len()];
-        self.context().comm().all_reduce_in_place(&mut most, crate::comm::ReduceOp::Max)?;
-        Ok(most[0])
+    pub(crate) fn most_entries_on_a_rank(&self) -> usize {
+        self.structure.most_entries
     }
 }

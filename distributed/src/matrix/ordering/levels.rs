@@ -1,8 +1,8 @@
-//! Breadth-first levels of a distributed graph, cut into pieces of equal weight.
+//! Breadth-first levels of a distributed graph, cut into slabs of equal weight.
 
 use biloba_core::{Result, memory};
 
-use super::Structure;
+use super::{Graph, Structure};
 use crate::comm::ReduceOp;
 
 /// The key of a node that no search has reached.
@@ -45,9 +45,9 @@ impl Adjacency {
     }
 }
 
-/// The global nodes that go to this rank, by level. `entries(i)` weighs local node `i`. Collective.
-pub(super) fn piece(graph: &Structure, entries: impl Fn(usize) -> u64) -> Result<Vec<u64>> {
-    let (context, comm) = (graph.rows.context(), graph.rows.context().comm());
+/// The rank of each local node. Collective.
+pub(super) fn owners(Graph { structure: graph, weights, .. }: &Graph) -> Result<Vec<usize>> {
+    let comm = graph.context().comm();
     let adjacency = comm.agree(Adjacency::of(graph))?;
     let first = search(graph, &adjacency, 0)?;
     // Levels are narrowest from a far end: the last node that the first seed reached.
@@ -59,9 +59,9 @@ pub(super) fn piece(graph: &Structure, entries: impl Fn(usize) -> u64) -> Result
     comm.all_reduce_in_place(&mut far, ReduceOp::Max)?;
 
     // A node's number breaks ties, so that even one level can be cut anywhere.
-    let nodes = search(graph, &adjacency, far[0])?.into_iter().zip(graph.rows.owned()).enumerate();
-    let mut nodes: Vec<_> =
-        nodes.map(|(local, (key, node))| ([key, node], 1 + entries(local))).collect();
+    let keys = search(graph, &adjacency, far[0])?.into_iter().zip(graph.rows.owned());
+    let keys: Vec<_> = keys.map(<[u64; 2]>::from).collect();
+    let mut nodes: Vec<_> = keys.iter().copied().zip(weights.iter().copied()).collect();
     nodes.sort_unstable();
     let mut total = 0;
     for (_, weight) in &mut nodes {
@@ -83,14 +83,7 @@ pub(super) fn piece(graph: &Structure, entries: impl Fn(usize) -> u64) -> Result
             .filter(|&rank| below[rank] > share(rank))
             .for_each(|rank| cuts[rank][word] ^= bit);
     }
-    let outgoing = (0..ranks).map(|rank| {
-        let end = cuts.get(rank + 1).map_or(nodes.len(), |&cut| position(cut));
-        nodes[position(cuts[rank])..end].iter().flat_map(|&(key, _)| key).collect()
-    });
-    let mut arrived = context.route::<u64>(outgoing.collect())?.concat();
-    let (keys, _) = arrived.as_chunks_mut::<2>();
-    keys.sort();
-    Ok(keys.iter().map(|&[_, node]| node).collect())
+    Ok(keys.iter().map(|key| cuts[1..].partition_point(|cut| cut <= key)).collect())
 }
 
 /// A key for each local node: the number of the seed that reached it, and in the low half its
@@ -124,7 +117,7 @@ fn search(graph: &Structure, adjacency: &Adjacency, root: u64) -> Result<Vec<u64
         for [ghost, key] in leaving {
             outgoing[graph.rows.owner(ghost).expect("a column has an owner")].extend([ghost, key]);
         }
-        for &[node, key] in context.route(outgoing)?.concat().as_chunks().0 {
+        for &[node, key] in context.comm().exchange_sparse(outgoing)?.concat().as_chunks().0 {
             arrivals.push((graph.rows.to_local(node).expect("sent to its owner"), key));
         }
 

@@ -1,18 +1,23 @@
 //! An order and a partition of the rows in which neighbours lie close together.
 //!
-//! A breadth-first search over all ranks sorts the rows into levels, which are cut into one piece
-//! of equal weight for each rank. Each rank then orders its piece by reverse Cuthill-McKee.
+//! A graph partitioner gives each rank a piece, which the rank orders by reverse Cuthill-McKee.
 
 mod cuthill_mckee;
+mod graph;
 mod levels;
+#[cfg(feature = "mpi")]
+mod metis;
+mod partitioner;
 
 use biloba_core::{Result, Scalar};
 
+use self::graph::Graph;
+pub use self::partitioner::Partitioner;
 use super::Matrix;
 use super::structure::Structure;
+use crate::Partition;
 use crate::comm::ReduceOp;
 use crate::vector::Fetch;
-use crate::{Assembly, Partition};
 
 /// With fewer rows a vector stays in cache, whatever the order.
 const LEAST_SCATTERED_ROWS: u64 = 20_000;
@@ -48,26 +53,23 @@ impl<T: Scalar> Matrix<T> {
     /// The global rows that this rank should own, in their new order. The rows of a mesh node stay
     /// together. The matrix is square. Collective.
     pub(crate) fn locality_order(&self) -> Result<Vec<u64>> {
-        self.context().expect_room(32 * self.structure.len())?;
-        let size = self.hints.block_size.unwrap_or(1) as u64;
-        if size == 1 && self.structure.looks_symmetric()? {
-            return order(&self.structure, |row| self.structure.row(row).count() as u64);
-        }
-        let graph = self.structure.node_graph(size)?;
-        let entries = |node| graph.structure.row(node).map(|(_, at)| graph.value(at) as u64).sum();
-        let nodes = order(&graph.structure, entries)?;
+        let (size, nodes) = (self.hints.block_size.unwrap_or(1) as u64, order(&Graph::of(self)?)?);
         Ok(nodes.into_iter().flat_map(|node| node * size..(node + 1) * size).collect())
     }
 }
 
-/// `entries(i)` is the weight of local node `i`. Collective.
-fn order(graph: &Structure, entries: impl Fn(usize) -> u64) -> Result<Vec<u64>> {
+/// The nodes that this rank should own, in their new order. Collective.
+fn order(weighted: &Graph) -> Result<Vec<u64>> {
+    let graph = &*weighted.structure;
     let context = graph.rows.context();
     if context.comm().size() == 1 {
         let order = cuthill_mckee::reversed(graph.local.offsets(), graph.local.columns());
         return Ok(order.into_iter().map(u64::from).collect());
     }
-    let piece = levels::piece(graph, entries)?;
+    let mut outgoing = vec![Vec::new(); context.comm().size()];
+    let owners = partitioner::owners(weighted, Partitioner::Auto)?;
+    graph.rows.owned().zip(owners).for_each(|(node, owner)| outgoing[owner].push(node));
+    let piece = context.comm().exchange_sparse(outgoing)?.concat();
     let pieces = Partition::from_local_len(context, piece.len())?;
     let numbers = graph.renumber(&piece, &pieces)?;
     let (mut offsets, neighbors) = Fetch::new(&graph.rows, &piece, "row")?
@@ -82,41 +84,4 @@ fn order(graph: &Structure, entries: impl Fn(usize) -> u64) -> Result<Vec<u64>> 
         .into_iter()
         .map(|at| piece[at as usize])
         .collect())
-}
-
-impl Structure {
-    /// Whether a checksum of the pattern equals its transpose's. A wrong answer costs only
-    /// locality. Collective.
-    fn looks_symmetric(&self) -> Result<bool> {
-        let hash = |i: u64, j: u64| {
-            const ODD: u64 = 0x9e37_79b9_7f4a_7c15;
-            (i.wrapping_mul(ODD) ^ j).wrapping_mul(ODD) >> 44
-        };
-        let mut sums = [0u64; 2];
-        for (local, i) in self.rows.owned().enumerate() {
-            for j in self.row(local).map(|(slot, _)| self.column(slot)) {
-                sums = [sums[0] + hash(i, j), sums[1] + hash(j, i)];
-            }
-        }
-        self.rows.context().comm().all_reduce_in_place(&mut sums, ReduceOp::Sum)?;
-        Ok(sums[0] == sums[1])
-    }
-
-    /// The symmetric graph of the nodes of `size` rows. Its values count the entries from one node
-    /// to another. Collective.
-    fn node_graph(&self, size: u64) -> Result<Matrix<f64>> {
-        let mut graph = Assembly::new(&self.rows.of_nodes(size as usize)?);
-        let (mut rows, mut neighbors) = (self.rows.owned().enumerate().peekable(), Vec::new());
-        while let Some(node) = rows.peek().map(|&(_, row)| row / size) {
-            neighbors.clear();
-            while let Some((local, _)) = rows.next_if(|&(_, row)| row / size == node) {
-                neighbors.extend(self.row(local).map(|(slot, _)| self.column(slot) / size));
-            }
-            neighbors.sort_unstable();
-            for same in neighbors.chunk_by(u64::eq) {
-                graph.extend([(node, same[0], same.len() as f64), (same[0], node, 0.0)]);
-            }
-        }
-        graph.finish()
-    }
 }

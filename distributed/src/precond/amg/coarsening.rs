@@ -1,7 +1,10 @@
 //! From one level's matrix to the next's: strength, aggregates, interpolation, Galerkin product.
 
+use std::rc::Rc;
+
 use biloba_core::{ErrorKind, Result, WideScalar, events};
 
+use super::agglomeration::RankOrder;
 use super::aggregation::{Aggregates, Grouping, aggregate};
 use super::galerkin::{Form, Transfer};
 use super::interpolation::{self, Modes};
@@ -23,6 +26,7 @@ pub(super) struct Grid<W: WideScalar> {
     /// The rows of each node.
     pub node_size: usize,
     pub smooth: Smooth<W>,
+    pub ranks: Rc<RankOrder>,
 }
 
 pub(super) enum Smooth<W: WideScalar> {
@@ -47,6 +51,11 @@ pub(super) struct Rules {
 }
 
 impl<W: WideScalar> Grid<W> {
+    /// The first level of a context. Collective.
+    pub fn new(a: Matrix<W>, node_size: usize, smooth: Smooth<W>) -> Result<Self> {
+        Ok(Self { ranks: RankOrder::of(a.structure())?.into(), a, node_size, smooth })
+    }
+
     /// `None` if it will not coarsen. `diagonal` has the signs of the matrix's, or is empty if that
     /// is positive. Collective.
     pub fn coarsen(&self, diagonal: &[W], rules: Rules) -> Result<Option<(Transfer<W>, Self)>> {
@@ -57,12 +66,13 @@ impl<W: WideScalar> Grid<W> {
         let share = match (rules.smoothed, a.context().is_reproducible()) {
             (false, _) => usize::MAX,
             (true, true) => most_entries,
-            _ => most_entries.min(4 * MOST_GROWTH * a.most_entries_on_a_rank()? + (1 << 22)),
+            _ => most_entries.min(4 * MOST_GROWTH * a.most_entries_on_a_rank() + (1 << 22)),
         };
         let Some((transfer, smooth)) = self.transfer(diagonal, rules)? else { return Ok(None) };
         match transfer.coarse_matrix(a, Outline::AtMost(share)) {
             Ok(a) if !rules.smoothed || a.entries() as usize <= most_entries => {
-                return Ok(Some((transfer, Self { a, node_size: self.unknowns(), smooth })));
+                let (node_size, ranks) = (self.unknowns(), self.ranks.clone());
+                return Ok(Some((transfer, Self { a, node_size, smooth, ranks })));
             }
             Err(error) if !rules.smoothed || error.kind() != ErrorKind::Limit => return Err(error),
             _ => drop(transfer),
@@ -135,7 +145,8 @@ impl<W: WideScalar> Grid<W> {
         rules: Rules,
     ) -> Result<Option<Aggregates>> {
         let (strength, unknowns) = (Strength::new(graph, diagonal)?, self.unknowns());
-        let aggregates = aggregate(&strength, rules.grouping, unknowns, self.a.entries())?;
+        let aggregates =
+            aggregate(&strength, rules.grouping, unknowns, self.a.entries(), &self.ranks)?;
         let rows = aggregates.partition.global_len() * unknowns as u64;
         let shrinks = rows > 0 && rows as f64 <= LEAST_SHRINKAGE * self.a.shape().0 as f64;
         Ok(shrinks.then_some(aggregates))

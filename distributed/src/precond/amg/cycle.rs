@@ -1,9 +1,11 @@
 //! The multigrid cycle, in products, so that it runs on any back end.
 
 use biloba_core::{
-    Block, C64, Column, LinOp, Operand, Product, Result, ScalarKind, Step, WideScalar,
+    Block, C64, Column, LinOp, Operand, Product, Result, Scalar, ScalarKind, Step, WideScalar,
+    with_scalar,
 };
 
+use super::agglomeration::Gather;
 use super::coarsest::Inverse;
 use super::relaxation::{Relaxation, Vectors};
 use super::scaling::Scaling;
@@ -54,6 +56,11 @@ pub(super) struct Level {
 pub(super) enum Solve {
     Relax(Relaxation),
     Direct(Inverse),
+    /// On fewer ranks, which alone have it again as their next level, and make so many visits to that.
+    Gathered {
+        gather: Box<Gather>,
+        visits: usize,
+    },
     /// By the operator that the cycle is given.
     Given,
 }
@@ -75,6 +82,8 @@ pub(super) struct Cycle {
     /// The product of those units.
     unit: f64,
     pub vectors: Vec<Vectors>,
+    /// The columns for which all levels have their buffers, on all ranks.
+    ready_for: Option<usize>,
 }
 
 impl Cycle {
@@ -86,9 +95,8 @@ impl Cycle {
     ) -> Result<Self> {
         let root = scaling.range[0].sqrt().sqrt() * scaling.range[1].sqrt().sqrt();
         let weights = |factors: &[W]| {
-            let mut weights = Block::zeros(context.device(), kind, factors.len(), 1)?;
-            let factors = Block::from_slice(context.device(), factors)?;
-            weights.update(root.into(), &factors, C64::ZERO).map(|()| weights)
+            with_scalar!(kind, |T| context
+                .tabulated(factors.len(), |row| T::from_c64(factors[row].to_c64() * root)))
         };
         let left = weights(scaling.left())?;
         let right =
@@ -101,6 +109,7 @@ impl Cycle {
             weights,
             unit: (root * root).recip(),
             vectors: Vec::new(),
+            ready_for: None,
         })
     }
 
@@ -130,7 +139,13 @@ impl Cycle {
         };
         let weighed = weigh(&mut self.vectors[0].b, 1.0, x, &self.weights[0]);
         let cycle = &mut || visit(&mut self.levels, &mut self.vectors, given, true);
-        weighed.and(self.context.device().capture(cycle))?;
+        let mut outcome = weighed.and(self.context.device().capture(cycle));
+        if self.ready_for != Some(columns) {
+            // If there was no room for a buffer, only the ranks that have its level know.
+            outcome = self.context.comm().agree(outcome);
+            self.ready_for = outcome.is_ok().then_some(columns);
+        }
+        outcome?;
         weigh(y, self.unit, &self.vectors[0].x, &self.weights[1])
     }
 }
@@ -148,6 +163,16 @@ fn visit(
     let relaxation = match &mut level.solve {
         Solve::Direct(inverse) => return inverse.apply(&own.b, &mut own.x),
         Solve::Given => return given.expect("this cycle needs one").apply(&own.b, &mut own.x),
+        Solve::Gathered { gather, visits } => {
+            let mut outcome =
+                gather.inward(&own.b, lower.first_mut().map(|it| [&mut it.b, &mut it.spare]));
+            for turn in 0..if coarser.is_empty() { 0 } else { *visits } {
+                outcome = outcome.and(visit(coarser, lower, given, turn == 0));
+            }
+            return outcome.and(
+                gather.outward(lower.first_mut().map(|it| [&mut it.x, &mut it.spare]), &mut own.x),
+            );
+        }
         Solve::Relax(relaxation) => relaxation,
     };
     let mut outcome = relaxation.smooth(own, from_zero, false);

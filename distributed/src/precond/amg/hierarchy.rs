@@ -1,7 +1,8 @@
 //! The numeric phase, which a refresh repeats: each level scaled, rounded and put on the device.
 
-use biloba_core::{Precision, Result, Storage, WideScalar, memory};
+use biloba_core::{Precision, Result, Storage, WideScalar};
 
+use super::agglomeration::Agglomeration;
 use super::coarsest::{self, Inverse};
 use super::cycle::{Correction, Cycle, Level, Solve};
 use super::galerkin::Transfer;
@@ -10,14 +11,19 @@ use super::scaling::Scaling;
 use super::strategy::Settings;
 use super::view::Size;
 use crate::Matrix;
-use crate::comm::ReduceOp;
 use crate::matrix::Multiplier;
+
+/// What adds the levels below a matrix.
+pub(super) type Rest<'a, W> = Box<dyn FnOnce(&mut Hierarchy<W>, Matrix<W>) -> Result<()> + 'a>;
 
 /// The levels so far, from the finest on.
 pub(super) struct Hierarchy<W: WideScalar> {
     settings: Settings,
     pub cycle: Cycle,
+    /// Of the levels that this rank takes part in.
     pub sizes: Vec<Size>,
+    /// What this rank stores of each level, and of the transfer that leads to it.
+    pub bytes: Vec<u64>,
     /// The last level's.
     pub scaling: Scaling<W>,
     /// The levels of an earlier cycle on the same patterns, whose memory the next ones take.
@@ -35,13 +41,16 @@ impl<W: WideScalar> Hierarchy<W> {
     ) -> Result<Self> {
         let scaling = Scaling::new(a, settings.smoother.share_of_row_sum(), &[])?;
         let kind = W::KIND.with(settings.precision).compute();
+        // The earlier cycle must go on all ranks or on none.
+        a.context().comm().settle()?;
         let earlier = earlier().filter(|cycle| cycle.kind == kind);
         let (old, vectors) = earlier.map(|cycle| (cycle.levels, cycle.vectors)).unwrap_or_default();
-        let mut cycle = a.context().comm().agree(Cycle::new(a.context(), &scaling, kind))?;
+        let mut cycle = a.context().comm().agree_later(Cycle::new(a.context(), &scaling, kind))?;
         cycle.vectors = vectors;
-        let (old, sizes) = (old.into_iter(), Vec::new());
-        let mut hierarchy = Self { settings, cycle, sizes, scaling, old, old_correction: None };
-        hierarchy.add_level(a, 0, 0).map(|()| hierarchy)
+        let (old, sizes, bytes) = (old.into_iter(), Vec::new(), Vec::new());
+        let mut hierarchy =
+            Self { settings, cycle, sizes, bytes, scaling, old, old_correction: None };
+        hierarchy.add_level(a, 0).map(|()| hierarchy)
     }
 
     /// Whether the last level is solved directly.
@@ -49,8 +58,46 @@ impl<W: WideScalar> Hierarchy<W> {
         self.cycle.levels.last().is_some_and(|level| matches!(level.solve, Solve::Direct(_)))
     }
 
-    /// Adds `a`, which `transfer` links to the last level. Collective.
-    pub fn push(&mut self, transfer: &Transfer<W>, a: &Matrix<W>) -> Result<()> {
+    /// Adds `a`, which `transfer` links to the last level, and which may be `moved` to fewer ranks. Those that
+    /// have it then go on with the `rest`. Collective, but other ranks are not told if that fails.
+    pub fn push(
+        &mut self,
+        transfer: &Transfer<W>,
+        a: Matrix<W>,
+        moved: Option<&mut Agglomeration>,
+        rest: Rest<'_, W>,
+    ) -> Result<()> {
+        let (values, visits) =
+            (transfer.restriction.entries() + transfer.interpolation.entries(), self.visits(&a));
+        self.link(transfer, &a, if moved.is_some() { 1 } else { visits })?;
+        let Some(moved) = moved else {
+            return self.add_level(&a, values).and_then(|()| rest(self, a));
+        };
+        let (solve, rows) = (
+            Solve::Gathered { gather: moved.rows.clone().into(), visits },
+            a.row_partition().local_len(),
+        );
+        self.old.next();
+        self.cycle.levels.push(Level { rows, solve, correction: None });
+        let diagonal = moved.rows.list(&self.scaling.diagonal, 1)?;
+        moved.with_matrix(a, |a| {
+            self.scaling = self.scaling.moved(&a, diagonal)?;
+            self.add_level(&a, values).and_then(|()| rest(self, a))
+        })
+    }
+
+    /// How often the last level goes on to `a` in each of its own visits.
+    fn visits(&self, a: &Matrix<W>) -> usize {
+        let (level, before) = (self.sizes.len(), self.sizes[self.sizes.len() - 1].entries);
+        if coarsest::suits(a) {
+            1
+        } else {
+            self.settings.schedule.visits(level, [before, a.entries()])
+        }
+    }
+
+    /// Scales `a`, and gives the last level its correction. Collective.
+    fn link(&mut self, transfer: &Transfer<W>, a: &Matrix<W>, visits: usize) -> Result<()> {
         let Settings { precision, smoother, schedule, .. } = self.settings;
         let (share, finer) = (smoother.share_of_row_sum(), &self.scaling);
         let scaling = match Scaling::new(a, share, &[]) {
@@ -63,15 +110,15 @@ impl<W: WideScalar> Hierarchy<W> {
         );
         let [restriction, interpolation] =
             scaled_transfer(self.old_correction.take(), matrices, finer, factors, precision)?;
-        let bytes = restriction.storage().bytes + interpolation.storage().bytes;
-        let (level, before) = (self.sizes.len(), self.sizes[self.sizes.len() - 1].entries);
-        let visits =
-            if coarsest::suits(a) { 1 } else { schedule.visits(level, [before, a.entries()]) };
-        let factor = schedule.factor(level, transfer.plain);
-        self.cycle.levels[level - 1].correction =
-            Some(Correction { restriction, interpolation, visits, factor });
+        self.count_bytes(
+            self.sizes.len(),
+            restriction.storage().bytes + interpolation.storage().bytes,
+        );
+        let factor = schedule.factor(self.sizes.len(), transfer.plain);
+        let last = self.cycle.levels.last_mut().expect("there is a level");
+        last.correction = Some(Correction { restriction, interpolation, visits, factor });
         self.scaling = scaling;
-        self.add_level(a, transfer.restriction.entries() + transfer.interpolation.entries(), bytes)
+        Ok(())
     }
 
     /// Adds a last level, which is not scaled, and whose solver the cycle will be given. Collective.
@@ -86,8 +133,13 @@ impl<W: WideScalar> Hierarchy<W> {
         Ok(())
     }
 
-    /// `values` and `bytes` are those of the transfer that leads to `a`.
-    fn add_level(&mut self, a: &Matrix<W>, values: u64, bytes: usize) -> Result<()> {
+    fn count_bytes(&mut self, level: usize, bytes: usize) {
+        self.bytes.resize(level + 1, 0);
+        self.bytes[level] += bytes as u64;
+    }
+
+    /// `values` are those of the transfer that leads to `a`.
+    fn add_level(&mut self, a: &Matrix<W>, values: u64) -> Result<()> {
         let (Settings { precision, smoother, sweeps, .. }, kind) = (self.settings, self.cycle.kind);
         let (old, correction) = self.old.next().map(|old| (old.solve, old.correction)).unzip();
         self.old_correction = correction.flatten();
@@ -101,15 +153,10 @@ impl<W: WideScalar> Hierarchy<W> {
                 Relaxation::new(old, a, &self.scaling, method, (precision, kind), finest)?;
             (relaxation.a.storage(), Solve::Relax(relaxation))
         };
-        let (rows, entries, mut total) = (a.shape().0, a.entries(), [(bytes + own) as u64]);
-        a.context().comm().all_reduce_in_place(&mut total, ReduceOp::Sum)?;
-        self.sizes.push(Size {
-            rows,
-            entries,
-            values: values + entries,
-            bytes: total[0],
-            precision,
-        });
+        let (rows, entries, is_first_rank) =
+            (a.shape().0, a.entries(), a.context().comm().rank() == 0);
+        self.sizes.push(Size { rows, entries, values: values + entries, precision, is_first_rank });
+        self.count_bytes(self.sizes.len() - 1, own);
         self.cycle.levels.push(Level {
             rows: a.row_partition().local_len(),
             solve,
@@ -130,10 +177,11 @@ fn scaled_transfer<W: WideScalar>(
     let comm = restriction.context().comm();
     let (old_down, old_up) = old.map(|old| (old.restriction, old.interpolation)).unzip();
     let reciprocal = |factor: W| if factor.is_zero() { factor } else { W::one().divide(factor) };
-    let mut fine_factors =
-        comm.agree(memory::with_capacity(fine.diagonal.len() + restriction.ghost_columns().len()))?;
-    fine_factors.extend(fine.left().iter().map(|&factor| reciprocal(factor)));
+    let (left, sizes) = (fine.left(), [fine.diagonal.len(), restriction.ghost_columns().len()]);
+    let fine_factors =
+        comm.agree_later(restriction.context().cpu().tabulate(sizes, |row| reciprocal(left[row])))?;
     let mut fine_factors = restriction.structure().with_ghosts(fine_factors)?;
+    let right = interpolation.structure().with_ghosts(coarse_right.to_vec())?;
     let down = restriction.scaled_multiplier(old_down, coarse_left, &fine_factors, precision)?;
     fine_factors.truncate(fine.diagonal.len());
     if !fine.is_even() {
@@ -142,6 +190,5 @@ fn scaled_transfer<W: WideScalar>(
             .zip(&fine.right)
             .for_each(|(left, &factor)| *left = reciprocal(factor));
     }
-    let right = interpolation.structure().with_ghosts(coarse_right.to_vec())?;
     Ok([down, interpolation.scaled_multiplier(old_up, &fine_factors, &right, precision)?])
 }

@@ -3,10 +3,12 @@
 //! The symbolic phase, in `coarsening`, chooses aggregates and interpolations, and finds each level's
 //! pattern and halo. The numeric phase, in `hierarchy`, makes a `cycle` of the levels' values.
 
+mod agglomeration;
 mod aggregation;
 mod coarsening;
 mod coarsest;
 mod cycle;
+mod descent;
 mod galerkin;
 mod hierarchy;
 mod interpolation;
@@ -21,14 +23,14 @@ mod survey;
 mod two_level;
 mod view;
 
-use std::sync::{Arc, Mutex};
+use std::sync::Mutex;
 
 use biloba_core::parallel::lock;
 use biloba_core::{Block, LinOp, Precision, Result, WideScalar, error};
 
 use self::coarsening::{Grid, Smooth};
 use self::cycle::Cycle;
-use self::galerkin::Transfer;
+use self::descent::Descent;
 use self::hierarchy::Hierarchy;
 use self::interpolation::Modes;
 pub use self::relaxation::Smoother;
@@ -38,7 +40,6 @@ use self::strategy::{Settings, Strategy, Traits};
 use self::survey::Survey;
 pub(super) use self::two_level::TwoLevel;
 use super::{Precond, Preconditioner, Purpose};
-use crate::matrix::Structure;
 use crate::{Matrix, View};
 
 pub(super) struct Amg<W: WideScalar> {
@@ -47,8 +48,8 @@ pub(super) struct Amg<W: WideScalar> {
     may_widen: bool,
     /// What was chosen, and why.
     choices: Vec<String>,
-    /// Kept for a refresh, each with the pattern of the level that it leads to.
-    transfers: Vec<(Transfer<W>, Arc<Structure>)>,
+    /// Kept for a refresh.
+    descent: Descent<W>,
     /// `None` after a refresh that failed on the way.
     cycle: Mutex<Option<Cycle>>,
     view: View,
@@ -60,7 +61,7 @@ impl<W: WideScalar> Amg<W> {
         let context = a.context();
         config.settings.smoothing.smoother.iter().try_for_each(|it| it.expect_fit_for(context))?;
         let mut choices = Vec::new();
-        let (mut grid, survey) = finest_grid(config, a, purpose, &mut choices)?;
+        let (grid, survey) = finest_grid(config, a, purpose, &mut choices)?;
         let (has_modes, has_blocks) = (matches!(grid.smooth, Smooth::Modes(_)), grid.node_size > 1);
         let traits = Traits {
             has_modes,
@@ -76,20 +77,15 @@ impl<W: WideScalar> Amg<W> {
         );
         choices.push(strategy.note.clone());
 
-        let (settings, mut transfers) = (strategy.settings, Vec::new());
-        let mut hierarchy = Hierarchy::new(a, settings, || None)?;
-        while !hierarchy.is_complete()
-            && let Some((transfer, coarse)) =
-                grid.coarsen(hierarchy.scaling.signs(), strategy.rules(transfers.len()))?
-        {
-            grid = coarse;
-            hierarchy.push(&transfer, &grid.a)?;
-            transfers.push((transfer, grid.a.structure().clone()));
-        }
-        let view = view::view(context, &choices, settings, &hierarchy.sizes);
+        let settings = strategy.settings;
+        let (hierarchy, descent) = context.deferring(|| {
+            let mut hierarchy = Hierarchy::new(a, settings, || None)?;
+            Descent::new(&mut hierarchy, grid, &strategy).map(|descent| (hierarchy, descent))
+        })?;
+        let view = view::view(context, &choices, settings, &hierarchy)?;
         let may_widen = config.precision.is_none() && purpose.vectors == Precision::F64;
         let cycle = Mutex::new(Some(hierarchy.cycle));
-        Ok(Self { settings, may_widen, choices, transfers, cycle, view })
+        Ok(Self { settings, may_widen, choices, descent, cycle, view })
     }
 }
 
@@ -100,7 +96,8 @@ fn finest_grid<W: WideScalar>(
     purpose: Purpose,
     choices: &mut Vec<String>,
 ) -> Result<(Grid<W>, Survey)> {
-    let (node_size, mut survey) = (a.hints.block_size.unwrap_or(1), Survey::of(a)?);
+    let (node_size, mut survey) =
+        (a.hints.block_size.unwrap_or(1), a.context().deferring(|| Survey::of(a))?);
     let smooth = match Modes::given(a, node_size)? {
         Some(modes) if node_size == 1 && modes.are_constant(a)? => Smooth::Constants,
         Some(modes) => Smooth::Modes(modes),
@@ -115,7 +112,7 @@ fn finest_grid<W: WideScalar>(
             _ => Smooth::Constants,
         },
     };
-    Ok((Grid { a: a.clone(), node_size, smooth }, survey))
+    Ok((Grid::new(a.clone(), node_size, smooth)?, survey))
 }
 
 impl<W: WideScalar> LinOp for Amg<W> {
@@ -133,13 +130,11 @@ impl<W: WideScalar> LinOp for Amg<W> {
 
 impl<W: WideScalar> Preconditioner<W> for Amg<W> {
     fn refresh(&mut self, a: &Matrix<W>) -> Result<()> {
-        let mut hierarchy = Hierarchy::new(a, self.settings, || lock(&self.cycle).take())?;
-        let mut a = a.clone();
-        for (transfer, structure) in &mut self.transfers {
-            a = transfer.refreshed_matrix(&a, structure)?;
-            hierarchy.push(transfer, &a)?;
-        }
-        self.view = view::view(a.context(), &self.choices, self.settings, &hierarchy.sizes);
+        let hierarchy = a.context().deferring(|| {
+            let mut hierarchy = Hierarchy::new(a, self.settings, || lock(&self.cycle).take())?;
+            self.descent.repeat(&mut hierarchy, a.clone()).map(|()| hierarchy)
+        })?;
+        self.view = view::view(a.context(), &self.choices, self.settings, &hierarchy)?;
         self.cycle = Mutex::new(Some(hierarchy.cycle));
         Ok(())
     }

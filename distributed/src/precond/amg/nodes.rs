@@ -78,8 +78,9 @@ impl<'a, W: WideScalar> Nodes<'a, W> {
             }
             Ok(())
         };
-        let graph =
-            context.comm().agree(context.install(|| Csr::build(own, blocks.blocks(), condense)))?;
+        let graph = context
+            .comm()
+            .agree_later(context.install(|| Csr::build(own, blocks.blocks(), condense)))?;
         Matrix::from_slots(&self.partition, &self.partition, graph, &numbering.ghosts)
     }
 }

@@ -8,7 +8,7 @@ use biloba_core::{Result, WideScalar, ensure, events, memory};
 
 use super::strength::Turn;
 use crate::Matrix;
-use crate::comm::ReduceOp;
+use crate::comm::Summary;
 
 /// `diag(left) A diag(right)` has `unit` wherever `A` has `diagonal`.
 pub(super) struct Scaling<W> {
@@ -33,7 +33,7 @@ impl<W: WideScalar> Scaling<W> {
     pub fn new(a: &Matrix<W>, share: f64, floors: &[f64]) -> Result<Self> {
         let _step = events::step("scaling");
         let (context, rows, height) = (a.context(), a.own_rows()?, a.row_partition().local_len());
-        let mut diagonal = context.comm().agree(memory::zeros::<W>(height))?;
+        let mut diagonal = context.comm().agree_later(memory::zeros::<W>(height))?;
         let examine = |strip: Range<usize>, diagonals: &mut [W]| {
             let mut extremes = [f64::MIN; 4];
             for (row, diagonal) in strip.zip(diagonals) {
@@ -64,30 +64,42 @@ impl<W: WideScalar> Scaling<W> {
             extremes
         };
         let extremes = context.install(|| sparse::in_strips(&mut diagonal, examine));
-        let mut extremes = extremes.into_iter().fold([f64::MIN; 4], most);
-        context.comm().all_reduce_in_place(&mut extremes, ReduceOp::Max)?;
-        let [least, greatest, bound, bad_row] = extremes;
+        let maxima = extremes.into_iter().fold([f64::MIN; 4], most);
+        let [least, greatest, bound, bad_row] =
+            context.comm().summarize(Summary { sum: 0, maxima })?.maxima;
         ensure!(
             bad_row == f64::MIN,
             Numerical,
             "AMG cannot smooth row {} (counting from 0), which has a zero on the diagonal or is not finite",
             bad_row.abs()
         );
-        let [least, greatest] = if greatest > 0.0 { [-least, greatest] } else { [1.0; 2] };
+        let range = if greatest > 0.0 { [-least, greatest] } else { [1.0; 2] };
+        Self::to_diagonal(a, diagonal, range, bound.max(1.0))
+    }
+
+    /// The same scaling, where the level has moved to `a`, and its diagonal with it. Collective.
+    pub fn moved(&self, a: &Matrix<W>, diagonal: Vec<W>) -> Result<Self> {
+        Self::to_diagonal(a, diagonal, self.range, self.bound)
+    }
+
+    fn to_diagonal(a: &Matrix<W>, diagonal: Vec<W>, range: [f64; 2], bound: f64) -> Result<Self> {
+        let (context, height, greatest) = (a.context(), diagonal.len(), range[1]);
         let unit = greatest / 4f64.powi((greatest.log2() / 2.0).floor() as i32);
 
         let factor =
             |entry: &W| if entry.is_zero() { 0.0 } else { (unit / entry.modulus()).sqrt() };
-        let mut right =
-            context.comm().agree(memory::with_capacity(height + a.ghost_columns().len()))?;
-        right.extend(diagonal.iter().map(factor).map(W::from_real));
+        let right = context.cpu().tabulate([height, a.ghost_columns().len()], |row| {
+            W::from_real(factor(&diagonal[row]))
+        });
+        let right = context.comm().agree_later(right)?;
         let turned = |(&entry, &factor): (&W, &W)| Turn::of(entry).0 * factor;
         let is_positive = |entry: &W| entry.to_c64().re >= 0.0 && entry.to_c64().im == 0.0;
         let turn = || memory::collect(diagonal.iter().zip(&right).map(turned));
-        let turned =
-            context.comm().agree((!diagonal.iter().all(is_positive)).then(turn).transpose())?;
-        let (right, range) = (a.structure().with_ghosts(right)?, [least, greatest]);
-        Ok(Self { diagonal, turned, right, unit, range, bound: bound.max(1.0) })
+        let turned = context
+            .comm()
+            .agree_later((!diagonal.iter().all(is_positive)).then(turn).transpose())?;
+        let right = a.structure().with_ghosts(right)?;
+        Ok(Self { diagonal, turned, right, unit, range, bound })
     }
 
     /// Whether this rank's left and right factors are the same.

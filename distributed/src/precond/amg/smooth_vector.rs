@@ -5,6 +5,7 @@
 
 use biloba_core::{Block, C64, Precision, Product, Result, WideScalar, events};
 
+use super::agglomeration::RankOrder;
 use super::aggregation::{Grouping, NONE, aggregate};
 use super::galerkin::{Form, Transfer};
 use super::interpolation::tentative;
@@ -76,7 +77,8 @@ fn smooth_vector<W: WideScalar>(
     let factors = as_vector(a, &vector)?;
     let balanced = a.scale_by(both_sides.then_some(&factors), Some(&factors))?;
     let strength = Strength::new(&balanced, scaling.signs())?;
-    let aggregates = aggregate(&strength, GROUPING, 1, a.entries())?;
+    let aggregates =
+        aggregate(&strength, GROUPING, 1, a.entries(), &RankOrder::of(a.structure())?)?;
     let count = aggregates.partition.global_len();
     if a.shape().0 <= FEW_ROWS || count < 2 || 5 * count > 4 * a.shape().0 {
         return Ok(vector);

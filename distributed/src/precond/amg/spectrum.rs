@@ -1,7 +1,7 @@
 //! Estimates the largest eigenvalue of a level, by a few Lanczos steps in the level's own format.
 
 use biloba_core::krylov::random;
-use biloba_core::{Block, C64, Product, Result, ScalarKind, events};
+use biloba_core::{Block, C64, Column, Product, Result, ScalarKind, Step, events};
 use nalgebra::DMatrix;
 
 use crate::Partition;
@@ -23,33 +23,43 @@ pub(super) fn largest_eigenvalue(
     let (context, comm) = (rows.context(), rows.context().comm());
     let blocks = || {
         let zeros = || Block::zeros(context.device(), kind, rows.local_len(), 1);
-        let start: Vec<_> = rows.owned().map(|row| random(0, row)).collect();
+        let start = context.tabulated(rows.local_len(), |row| random(0, rows.to_global(row)))?;
         let mut first = zeros()?;
-        first.assign(&Block::from_slice(context.device(), &start)?)?;
+        first.assign(&start)?;
         Ok([first, zeros()?])
     };
-    let [mut x, mut y] = comm.agree(blocks())?;
-    let dot = |earlier: Result<()>, x: &Block, y: &Block| {
-        let mut sum = [C64::ZERO];
-        context.agree_on_kernel(earlier.and(context.dots(x, y, true, &mut sum))).map(|()| sum[0].re)
-    };
+    let [mut x, mut y] = comm.agree_later(blocks())?;
 
-    // The vectors are left unnormalised, and their norms go into the next coefficients.
-    let (mut norm, mut earlier_norm) = (dot(Ok(()), &x, &x)?.sqrt(), f64::INFINITY);
+    // The vectors are left unnormalised, and their norms go into the next coefficients. Each new norm
+    // follows from the dots before it, so a step takes one reduction.
+    let (mut foreseen, mut beta, mut updated) = (1.0, 0.0, Ok(()));
     let (mut diagonal, mut beside) = (Vec::new(), Vec::new());
     for _ in 0..steps(rows.global_len()) {
-        let (alpha, beta) = (norm.recip().into(), (-norm / earlier_norm).into());
-        let multiplied = a.multiply(Product { alpha, beta, ..Product::new(&x, &mut y) }, None);
-        let alpha = dot(multiplied, &x, &y)? / norm;
-        let next_norm = dot(y.update((-alpha / norm).into(), &x, C64::ONE), &y, &y)?.sqrt();
+        let product = Product {
+            alpha: f64::recip(foreseen).into(),
+            beta: C64::from(beta),
+            ..Product::new(&x, &mut y)
+        };
+        let (multiplied, mut sums) = (updated.and(a.multiply(product, None)), [C64::ZERO; 3]);
+        let column = |block| Column::new(block, 0).into();
+        let dot =
+            |at: usize| Step::Dot { x: column(at / 2), y: column(at.min(1)), conjugate: true };
+        context.agree_on_kernel(multiplied.and(context.sums(&dot, &[&x, &y], &mut sums)))?;
+        let [x_x, x_y, y_y] = sums.map(|sum| sum.re);
+        let (share, norm) = (x_y / x_x, x_x.sqrt());
+        let (alpha, next_norm) = (share * foreseen, (y_y - share * x_y).sqrt());
+        let coupling = next_norm * foreseen / norm;
         diagonal.push(alpha);
-        if !(next_norm > 1e-3 * alpha.abs() && next_norm.is_finite()) {
+        if !(coupling > 1e-3 * alpha.abs() && coupling.is_finite()) {
+            updated = Ok(());
             break;
         }
-        beside.push(next_norm);
-        (earlier_norm, norm) = (norm, next_norm);
+        beside.push(coupling);
+        updated = y.update((-share).into(), &x, C64::ONE);
+        (foreseen, beta) = (next_norm, -coupling / norm);
         std::mem::swap(&mut x, &mut y);
     }
+    context.agree_on_kernel(updated)?;
     let entry = |i: usize, j: usize| match i.abs_diff(j) {
         0 => diagonal[i],
         1 => beside[i.min(j)],

@@ -80,7 +80,8 @@ impl<'a, W: WideScalar> Strength<'a, W> {
             }
         };
         let own = rows.height();
-        let mut peaks = context.comm().agree(memory::zeros(own + graph.ghost_columns().len()))?;
+        let mut peaks =
+            context.comm().agree_later(memory::zeros(own + graph.ghost_columns().len()))?;
         peaks.truncate(own);
         context.install(|| sparse::in_strips(&mut peaks, find));
         Ok(Self { graph, own, rows, diagonal, peaks: graph.structure().with_ghosts(peaks)? })

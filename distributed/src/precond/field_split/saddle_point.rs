@@ -106,7 +106,7 @@ impl<'a, W: WideScalar> SaddlePoint<'a, W> {
         // No rank's own share may decide what is reproducible.
         let most = |entries: usize| MOST_GROWTH * entries + (1 << 20);
         let (overall, own) =
-            (most(self.whole.entries() as usize), most(self.whole.most_entries_on_a_rank()?));
+            (most(self.whole.entries() as usize), most(self.whole.most_entries_on_a_rank()));
         let share = if self.whole.context().is_reproducible() { overall } else { own };
         let product = c.product(&b, None, false, Outline::AtMost(share))?;
         ensure!(

@@ -22,7 +22,7 @@ pub(super) fn roots<W: WideScalar>(strength: &Strength<'_, W>, threshold: f64) -
             Ok(())
         })
     });
-    let graph = context.comm().agree(graph)?;
+    let graph = context.comm().agree_later(graph)?;
     // One to one below 2^62, so no two nodes tie.
     let hash = |node: u64| {
         let mix = |x: u64| (x ^ x >> 31).wrapping_mul(0x9e37_79b9_7f4a_7c15) & u64::MAX >> 2;

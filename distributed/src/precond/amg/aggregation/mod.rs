@@ -6,8 +6,9 @@ mod stars;
 
 use std::ops::Range;
 
-use biloba_core::{Result, WideScalar, events, memory, sparse};
+use biloba_core::{Result, WideScalar, events, parallel, sparse};
 
+use super::agglomeration::RankOrder;
 use super::strength::Strength;
 use crate::Partition;
 use crate::comm::ReduceOp;
@@ -52,6 +53,7 @@ pub(super) fn aggregate<W: WideScalar>(
     Grouping { threshold, clusters }: Grouping,
     unknowns: usize,
     entries: u64,
+    ranks: &RankOrder,
 ) -> Result<Aggregates> {
     let _step = events::step("aggregate");
     let (nodes, context) = (strength.graph.row_partition(), strength.graph.context());
@@ -61,10 +63,11 @@ pub(super) fn aggregate<W: WideScalar>(
         Some((largest, least_quality)) => clusters::clusters(strength, largest, least_quality),
     }?;
 
-    let partition = number(nodes, &mut of_node, unknowns, entries)?;
-    let mut left: Vec<_> = (0..of_node.len())
-        .filter(|&node| of_node[node] == NONE && strength.is_coupled(node))
-        .collect();
+    let partition = number(nodes, &mut of_node, unknowns, entries, ranks)?;
+    let is_left = |&node: &usize| of_node[node] == NONE && strength.is_coupled(node);
+    let left_in = |strip: Range<usize>| strip.filter(is_left).collect::<Vec<_>>();
+    let mut left =
+        context.install(|| parallel::map(sparse::strips(of_node.len()), left_in)).concat();
     strength.share(&mut of_node)?;
     // A root's neighbours, theirs, and what edges that go one way leave over. A node first waits for
     // its strong neighbours to be placed.
@@ -98,43 +101,62 @@ fn in_strips<W: WideScalar>(
     group: impl Fn(usize, &mut [u64]) + Sync,
 ) -> Result<Vec<u64>> {
     let context = strength.graph.context();
-    let mut roots = context.comm().agree(memory::with_capacity(strength.count()))?;
-    roots.resize(strength.own, NONE);
+    let roots = context.cpu().tabulate([strength.own, strength.count() - strength.own], |_| NONE);
+    let mut roots = context.comm().agree_later(roots)?;
     context.install(|| sparse::in_strips(&mut roots, |nodes, roots| group(nodes.start, roots)));
     Ok(roots)
 }
 
 /// Replaces each root by its place among the roots of all ranks, in the order of the rows. Returns
 /// the partition of the aggregates. Collective.
-fn number(rows: &Partition, roots: &mut [u64], unknowns: usize, entries: u64) -> Result<Partition> {
+fn number(
+    rows: &Partition,
+    roots: &mut [u64],
+    unknowns: usize,
+    entries: u64,
+    ranks: &RankOrder,
+) -> Result<Partition> {
     let (context, comm) = (rows.context(), rows.context().comm());
-    let mut next = 0;
-    let runs: Vec<_> = rows
-        .ranges()
-        .map(|(range, owner)| {
-            let len = if owner == comm.rank() { range.end - range.start } else { 0 };
-            next += len;
-            (next - len..next, owner)
-        })
+    // A bit for each node that is a root, and the count of those before each word.
+    let word = |at: usize| {
+        let nodes = roots[64 * at..].iter().zip(64 * at as u64..).take(64);
+        nodes.fold(0u64, |bits, (&root, node)| bits | u64::from(root == node) << (node % 64))
+    };
+    let bits = comm.agree_later(context.cpu().tabulate([roots.len() / 64 + 1, 0], word))?;
+    let before: Vec<_> = bits
+        .iter()
+        .scan(0, |sum, word| Some(std::mem::replace(sum, *sum + u64::from(word.count_ones()))))
         .collect();
-    let is_root = |node: &u64| roots[*node as usize] == *node;
+    let roots_before = |node: usize| {
+        before[node / 64] + u64::from((bits[node / 64] & ((1 << (node % 64)) - 1)).count_ones())
+    };
+
+    let mut next = 0;
+    let own_nodes = |(range, owner): (Range<u64>, usize)| {
+        let len = if owner == comm.rank() { (range.end - range.start) as usize } else { 0 };
+        next += len;
+        (next - len..next, owner)
+    };
+    let runs: Vec<_> = rows.ranges().map(own_nodes).collect();
     let mut counts: Vec<_> =
-        runs.iter().map(|(nodes, _)| nodes.clone().filter(is_root).count() as u64).collect();
+        runs.iter().map(|(nodes, _)| roots_before(nodes.end) - roots_before(nodes.start)).collect();
     comm.all_reduce_in_place(&mut counts, ReduceOp::Sum)?;
 
     let total = counts.iter().sum::<u64>() * unknowns as u64;
     let busy = (total / LEAST_ROWS_PER_RANK).max(entries / MOST_FETCHED).max(1);
-    let stride = comm.size().div_ceil(busy as usize).next_power_of_two();
-    let (mut numbers, mut ranges, mut first) =
-        (comm.agree(memory::zeros(roots.len()))?, Vec::new(), 0);
+    let leaders = ranks.leaders(comm.size().div_ceil(busy as usize).next_power_of_two());
+    // For each own run, where it ends, and how many roots of other ranks come before it.
+    let (mut shifts, mut ranges, mut first) = (Vec::new(), Vec::new(), 0);
     for ((nodes, owner), count) in runs.into_iter().zip(counts) {
-        nodes.fold(first, |next, node| {
-            numbers[node as usize] = next;
-            next + u64::from(is_root(&node))
-        });
-        ranges.push((first..first + count, owner / stride * stride));
+        shifts.extend((!nodes.is_empty()).then(|| (nodes.end, first - roots_before(nodes.start))));
+        ranges.push((first..first + count, leaders[owner]));
         first += count;
     }
-    roots.iter_mut().filter(|root| **root != NONE).for_each(|root| *root = numbers[*root as usize]);
-    Partition::from_ranges(context, ranges)
+    context.cpu().fill(roots, 1, |_, roots| {
+        for root in roots.iter_mut().filter(|root| **root != NONE) {
+            let node = *root as usize;
+            *root = roots_before(node) + shifts[shifts.partition_point(|&(end, _)| end <= node)].1;
+        }
+    });
+    Partition::agreed(context, ranges)
 }

@@ -1,5 +1,6 @@
 //! The near null space of a level, and its orthonormal basis on each aggregate.
 
+use biloba_core::sparse::is_lone;
 use biloba_core::{Result, WideScalar, memory};
 
 use super::super::aggregation::Aggregates;
@@ -29,14 +30,25 @@ impl<W: WideScalar> Modes<W> {
         let by_row = basis.vectors.download::<W>().and_then(|by_column| {
             let mut by_row = memory::zeros(by_column.len())?;
             // A row that couples to nothing needs no correction, and would only distort the rest.
-            for row in (0..height).filter(|&row| !biloba_core::sparse::is_lone(row, rows.row(row)))
-            {
-                (0..count).for_each(|k| by_row[row * count + k] = by_column[k * height + row]);
-            }
+            a.context().cpu().fill(&mut by_row, count, |strip, modes| {
+                for (row, modes) in strip
+                    .zip(modes.chunks_mut(count))
+                    .filter(|&(row, _)| !is_lone(row, rows.row(row)))
+                {
+                    modes
+                        .iter_mut()
+                        .zip(by_column[row..].iter().step_by(height))
+                        .for_each(|(mode, &given)| *mode = given);
+                }
+            });
             Ok(by_row)
         });
         let (by_row, nodes) = (a.context().comm().agree(by_row)?, partition.of_nodes(size)?);
-        let wanted: Vec<_> = nodes.of_unknowns(size)?.owned().collect();
+        let whole_nodes = nodes.of_unknowns(size)?;
+        if whole_nodes == *partition {
+            return Ok(Some(Self { count, values: by_row }));
+        }
+        let wanted: Vec<_> = whole_nodes.owned().collect();
         Ok(Some(Self { count, values: values_at(partition, &by_row, count, &wanted)? }))
     }
 
@@ -63,20 +75,27 @@ impl<W: WideScalar> Modes<W> {
             None => &self.values[node * size * count..][..size * count],
             Some(ghost) => &foreign[ghost * size * count..][..size * count],
         };
-        let mut uppers = vec![W::zero(); members.rows.height() * count * count];
-        let (mut inverses, mut gram) = (uppers.clone(), vec![W::zero(); count * count]);
-        let factors = uppers.chunks_mut(count * count).zip(inverses.chunks_mut(count * count));
-        for (aggregate, (upper, inverse)) in factors.enumerate() {
-            gram.fill(W::zero());
-            let nodes = members.rows.row(aggregate).0.iter();
-            for row in nodes.flat_map(|&node| of_node(node as usize).chunks(count)) {
-                for (sums, left) in gram.chunks_mut(count).zip(row) {
-                    sums.iter_mut().zip(row).for_each(|(sum, &right)| *sum += left.conj() * right);
+        let area = count * count;
+        let mut factors = vec![W::zero(); members.rows.height() * 2 * area];
+        nodes.context().cpu().fill(&mut factors, 2 * area, |strip, factors| {
+            let mut gram = vec![W::zero(); area];
+            for (aggregate, factors) in strip.zip(factors.chunks_mut(2 * area)) {
+                gram.fill(W::zero());
+                let nodes = members.rows.row(aggregate).0.iter();
+                for row in nodes.flat_map(|&node| of_node(node as usize).chunks(count)) {
+                    for (sums, left) in gram.chunks_mut(count).zip(row) {
+                        sums.iter_mut()
+                            .zip(row)
+                            .for_each(|(sum, &right)| *sum += left.conj() * right);
+                    }
                 }
+                let (upper, inverse) = factors.split_at_mut(area);
+                cholesky(count, &gram, upper, inverse);
             }
-            cholesky(count, &gram, upper, inverse);
-        }
-        Ok((Self { count, values: uppers }, inverses))
+        });
+        let [values, inverses] = [0, 1]
+            .map(|half| factors.chunks(area).skip(half).step_by(2).collect::<Vec<_>>().concat());
+        Ok((Self { count, values }, inverses))
     }
 }
 

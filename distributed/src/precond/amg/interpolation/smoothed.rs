@@ -75,7 +75,7 @@ pub(in super::super) fn smoothed<W: WideScalar>(
     let height = rows.rows.height();
     let smoothed = context.install(|| Csr::build(height, MOST_ENTRIES * height, smooth));
     let (rows, columns) = (tentative.row_partition(), tentative.column_partition());
-    Matrix::from_slots(rows, columns, context.comm().agree(smoothed)?, &t.ghosts)
+    Matrix::from_slots(rows, columns, context.comm().agree_later(smoothed)?, &t.ghosts)
 }
 
 /// The entries of a row whose columns are `wanted`, in `room`.

@@ -57,7 +57,8 @@ pub(in super::super) fn with_modes<W: WideScalar>(
     };
     let height = nodes.rows.blocks.height();
     let entries = height * size * count * most_blocks.unwrap_or(1);
-    let result = context.comm().agree(context.install(|| Csr::build(height, entries, fill)))?;
+    let result =
+        context.comm().agree_later(context.install(|| Csr::build(height, entries, fill)))?;
     let ghosts = rows_of(&numbering.ghosts, count);
     let coarse = aggregates.partition.of_unknowns(count)?;
     Ok((Matrix::from_slots(rows, &coarse, result, &ghosts)?, coarse_modes))

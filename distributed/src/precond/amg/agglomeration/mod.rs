@@ -1,0 +1,106 @@
+//! Moves a small level to a communicator of fewer ranks, so that the others take no part below it.
+
+mod gather;
+mod rank_order;
+
+use std::sync::Arc;
+
+use biloba_core::{Result, WideScalar, events};
+
+pub(super) use self::gather::Gather;
+pub(super) use self::rank_order::RankOrder;
+use crate::matrix::Structure;
+use crate::{Context, Matrix, Partition, Rows};
+
+/// A product of fewer entries than this takes less time than its exchange with a few neighbours.
+const LEAST_ENTRIES_PER_RANK: u64 = 32_000;
+
+/// Moving costs two more exchanges in each cycle. So a level moves only to a quarter of the ranks, or to one.
+const LEAST_SHRINKAGE: usize = 4;
+
+pub(super) struct Agglomeration {
+    pub rows: Gather,
+    entries: Gather,
+    /// On the ranks that get the level.
+    member: Option<Member>,
+}
+
+struct Member {
+    rows: Partition,
+    /// The offsets and the columns, until the first matrix is made of them.
+    pattern: (Vec<usize>, Vec<u64>),
+    structure: Option<Arc<Structure>>,
+}
+
+impl Agglomeration {
+    /// `None` if the level should stay. On a GPU all do, since NCCL's communicator is of all ranks. Collective.
+    pub fn new<W: WideScalar>(a: &Matrix<W>, ranks: &RankOrder) -> Result<Option<Self>> {
+        let (context, partition, size) =
+            (a.context(), a.row_partition(), a.context().comm().size());
+        let busy = (a.entries() / LEAST_ENTRIES_PER_RANK).max(1) as usize;
+        let stride = size.div_ceil(busy).next_power_of_two();
+        if size == 1 || (busy > 1 && stride < LEAST_SHRINKAGE) || !context.device().is_host() {
+            return Ok(None);
+        }
+        let _step = events::step("agglomerate");
+        let (sizes, mut targets, mut numbers, mut members) =
+            (partition.sizes(), vec![0; size], vec![0; size], Vec::new());
+        for group in ranks.groups(stride) {
+            // Those that hold the level already send its interpolation's messages, so another takes it. But a level that
+            // one rank holds whole has no messages of its own.
+            let [holders, idle] = [true, false].map(|holds| {
+                group.iter().copied().filter(|&rank| (sizes[rank] > 0) == holds).collect::<Vec<_>>()
+            });
+            let candidates = if holders.len() > usize::from(stride >= size) && !idle.is_empty() {
+                idle
+            } else {
+                holders
+            };
+            if let Some(member) = ranks.quietest(candidates.into_iter()) {
+                group
+                    .iter()
+                    .for_each(|&rank| (targets[rank], numbers[rank]) = (member, members.len()));
+                members.push(member);
+            }
+        }
+        let rows = Gather::new(partition, &targets);
+        let lengths: Vec<_> = (0..partition.local_len()).map(|row| a.slots(row).count()).collect();
+        let (entries, mut offsets) = (rows.of_lists(&lengths)?, vec![0]);
+        rows.list(&lengths, 1)?
+            .into_iter()
+            .for_each(|len| offsets.push(offsets[offsets.len() - 1] + len));
+        let columns =
+            entries.list(&a.triplets().map(|(_, column, _)| column).collect::<Vec<_>>(), 1)?;
+        let member = |context: Context| {
+            let rows = Partition::agreed(
+                &context,
+                partition.ranges().map(|(range, owner)| (range, numbers[owner])),
+            )?;
+            Ok(Member { rows, pattern: (offsets, columns), structure: None })
+        };
+        Ok(Some(Self { rows, entries, member: context.among(&members)?.map(member).transpose()? }))
+    }
+
+    /// Sends the values of `a`, which has the pattern that this was made for. The ranks that get them then
+    /// run `work` among themselves, and the others return at once. Collective, but for an error of `work`.
+    pub fn with_matrix<W: WideScalar>(
+        &mut self,
+        a: Matrix<W>,
+        work: impl FnOnce(Matrix<W>) -> Result<()>,
+    ) -> Result<()> {
+        let values = self.entries.list(&a.local_values(), 1)?;
+        drop(a);
+        let Some(Member { rows, pattern, structure }) = &mut self.member else { return Ok(()) };
+        rows.context().deferring(|| {
+            let a = match structure {
+                Some(structure) => Matrix::on_structure(structure, &values)?,
+                None => {
+                    let (offsets, columns) = std::mem::take(pattern);
+                    Matrix::from_rows(rows, rows, Rows::new(offsets, columns, values))?
+                }
+            };
+            *structure = Some(a.structure().clone());
+            work(a)
+        })
+    }
+}
