@@ -18,8 +18,8 @@ static ON: LazyLock<AtomicBool> = LazyLock::new(|| {
 });
 
 thread_local! {
-    /// The collectives that make up a comparison are not compared in turn.
-    static COMPARING: Cell<bool> = const { Cell::new(false) };
+    /// Set while collectives are not to be compared, such as those that make up a comparison.
+    static UNCHECKED: Cell<bool> = const { Cell::new(false) };
 }
 
 /// Switches the checked mode of this process on or off. Not collective, but all ranks must do so
@@ -34,13 +34,13 @@ pub fn set_checked(on: bool) {
 
 #[inline]
 pub(super) fn is_on() -> bool {
-    ON.load(Ordering::Relaxed) && !COMPARING.get()
+    ON.load(Ordering::Relaxed) && !UNCHECKED.get()
 }
 
-fn comparing(compare: impl FnOnce() -> Result<()>) -> Result<()> {
-    COMPARING.set(true);
-    let result = compare();
-    COMPARING.set(false);
+pub(super) fn unchecked<R>(work: impl FnOnce() -> R) -> R {
+    let before = UNCHECKED.replace(true);
+    let result = work();
+    UNCHECKED.set(before);
     result
 }
 
@@ -98,7 +98,7 @@ impl Communicator {
     ) -> Result<()> {
         let own =
             mistake.map_or(Ok(()), |error| Err(error.clone().at(format!("rank {}", call.rank))));
-        comparing(|| {
+        unchecked(|| {
             self.compare_signatures(signature(call, blocking))?;
             self.agree(own)?;
             self.compare_counts(call)
@@ -111,7 +111,7 @@ impl Communicator {
         if self.size() == 1 || !is_on() {
             return Ok(());
         }
-        comparing(|| self.compare_signatures([name, "", "", "", ""].map(String::from)))
+        unchecked(|| self.compare_signatures([name, "", "", "", ""].map(String::from)))
     }
 
     fn compare_signatures(&self, own: [String; ASPECTS.len()]) -> Result<()> {

@@ -63,9 +63,7 @@ impl<T: Pod> Inbox for Lists<T> {
     fn room(&mut self, from: usize, bytes: usize) -> &mut [u8] {
         if let (Ok(()), Some(list)) = (&self.outcome, self.lists.get_mut(from)) {
             let (start, more) = (list.len(), bytes.div_ceil(size_of::<T>()));
-            // The caller often copies what arrives.
-            self.outcome =
-                memory::reserve(list, more).and_then(|()| memory::expect_room(2 * bytes));
+            self.outcome = memory::reserve(list, more);
             if self.outcome.is_ok() {
                 list.resize(start + more, T::zeroed());
                 return memory::cast_mut(&mut list[start..]);
@@ -95,7 +93,10 @@ impl Communicator {
             list.chunks(PART_BYTES / size_of::<T>()).map(move |part| (to, memory::cast(part)))
         });
         let summary = self.round(&parts.collect::<Vec<_>>(), &mut inbox, own, None)?;
-        self.agree_later(inbox.outcome).map(|()| (inbox.lists, summary))
+        // The caller often copies what arrives.
+        let bytes: usize = inbox.lists.iter().map(|list| size_of_val(&list[..])).sum();
+        let fits = inbox.outcome.and_then(|()| memory::expect_room(2 * bytes));
+        self.agree_later(fits).map(|()| (inbox.lists, summary))
     }
 
     /// Reduces a summary, and settles [deferred agreements](Self::agree_later) with the same call. Collective.
@@ -152,7 +153,8 @@ impl Communicator {
                 Some(request) => super::Request::test(request),
                 none => none.insert(self.start_all_reduce(vec![own], &*COUNT)?).test(),
             };
-            link.exchange_sparse(messages, inbox, &mut consensus)?;
+            // A comparison would block, and this rank must go on receiving until all have joined.
+            super::checked::unchecked(|| link.exchange_sparse(messages, inbox, &mut consensus))?;
             Ok(request.expect("the consensus was reached").wait()?[0])
         });
         Ok(own)
@@ -168,6 +170,7 @@ mod tests {
         let (me, size) = (comm.rank(), comm.size());
         // One straight after another, so that a quick rank's next lists meet a slow rank's last.
         for round in 0..12 {
+            crate::comm::set_checked(round >= 8 && size > 1);
             let list = |from: usize, to: usize| {
                 let len =
                     [0, 0, 3, PART_BYTES / 4, PART_BYTES / 4 + 5][(from + 2 * to + round) % 5];
@@ -182,5 +185,6 @@ mod tests {
                 (size * (size - 1) / 2, &[size as f64 - 1.0, 0.0][..])
             );
         }
+        crate::comm::set_checked(false);
     });
 }

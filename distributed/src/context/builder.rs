@@ -127,7 +127,7 @@ impl ContextBuilder {
             comm,
             cpu,
             node: cores,
-            subcontexts: Arc::default(),
+            subcontexts: Default::default(),
             sum: self.sum.map_or_else(|| OpManager::new(ReduceOp::Sum).map(Arc::new), Ok)?,
             device,
             #[cfg(feature = "cuda")]

@@ -7,7 +7,7 @@ mod subcontexts;
 
 use std::fmt;
 use std::ops::Range;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use biloba_core::cpu::Cpu;
 use biloba_core::{Block, Device, Result, Scalar, faults, memory};
@@ -29,7 +29,7 @@ struct Shared {
     node: cores::Node,
     /// What all plain dots are reduced by. A complex one is two numbers.
     sum: Arc<OpManager<f64>>,
-    subcontexts: Arc<Mutex<subcontexts::Kept>>,
+    subcontexts: subcontexts::Subcontexts,
     device: Device,
     #[cfg(feature = "cuda")]
     gpu: Option<Arc<GpuCommunicator>>,

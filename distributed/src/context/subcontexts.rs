@@ -1,6 +1,6 @@
 //! Contexts of some of a context's ranks.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use biloba_core::Result;
 use biloba_core::parallel::lock;
@@ -11,31 +11,49 @@ use crate::comm::Communicator;
 /// MPI may have room for only a few thousand communicators.
 const MOST_KEPT: usize = 16;
 
-/// The members of each, and its communicator if this rank is one. All ranks have the same list.
-pub(super) type Kept = Vec<(Vec<usize>, Option<Communicator>)>;
+/// The sets of ranks that have a communicator, oldest first. All ranks have the same list.
+#[derive(Clone, Default)]
+pub(super) struct Subcontexts(Arc<Mutex<Vec<Entry>>>);
+
+struct Entry {
+    members: Vec<usize>,
+    /// Their communicator and its own subsets, if this rank is one of them.
+    own: Option<(Communicator, Subcontexts)>,
+}
+
+impl Entry {
+    /// Collective among the members.
+    fn close(self) -> Result<()> {
+        let Some((comm, nested)) = self.own else { return Ok(()) };
+        let nested = std::mem::take(&mut *lock(&nested.0));
+        nested.into_iter().map(Self::close).fold(comm.close(), Result::and)
+    }
+}
 
 impl Context {
     /// This rank as a context of its own, with the same threads and device. Not collective.
     pub(crate) fn alone(&self) -> Self {
-        self.over(Communicator::solo())
+        self.over((Communicator::solo(), Subcontexts::default()))
     }
 
     /// That of these ranks, if this is one of them. The device must be the host. Collective.
     pub(crate) fn among(&self, members: &[usize]) -> Result<Option<Self>> {
-        let (comm, mut kept) = (self.comm(), lock(&self.0.subcontexts));
+        let (comm, mut kept) = (self.comm(), lock(&self.0.subcontexts.0));
         comm.settle()?;
-        if !kept.iter().any(|(known, _)| known == members) {
-            if kept.len() == MOST_KEPT {
-                kept.remove(0).1.map_or(Ok(()), Communicator::close)?;
-            }
+        if !kept.iter().any(|entry| entry.members == members) {
+            let closed = if kept.len() == MOST_KEPT { kept.remove(0).close() } else { Ok(()) };
             let own = members.contains(&comm.rank()).then(|| comm.subset(members));
-            kept.push((members.to_vec(), own.transpose()?));
+            let own = comm.agree(closed.and(own.transpose()))?;
+            kept.push(Entry {
+                members: members.to_vec(),
+                own: own.zip(Some(Subcontexts::default())),
+            });
         }
-        let found = kept.iter().find(|(known, _)| known == members);
-        Ok(found.and_then(|(_, comm)| comm.clone()).map(|comm| self.over(comm)))
+        let found = kept.iter().find(|entry| entry.members == members);
+        Ok(found.and_then(|entry| entry.own.clone()).map(|own| self.over(own)))
     }
 
-    fn over(&self, comm: Communicator) -> Self {
-        Self(Arc::new(Shared { comm, subcontexts: Arc::default(), ..Shared::clone(&self.0) }))
+    fn over(&self, (comm, subcontexts): (Communicator, Subcontexts)) -> Self {
+        Self(Arc::new(Shared { comm, subcontexts, ..Shared::clone(&self.0) }))
     }
 }

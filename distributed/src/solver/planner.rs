@@ -16,6 +16,9 @@ use crate::{Matrix, Precond};
 /// A rate is first taken after so many iterations, and then whenever they have grown by a fifth.
 const FIRST_REVIEW: usize = 10;
 
+/// BiCGStab's residual often rises for a dozen iterations before it falls quickly.
+const FIRST_BICGSTAB_REVIEW: usize = 30;
+
 /// Around a field split, the residual stays level until the pressure has reached across the domain.
 const FIRST_SPLIT_REVIEW: usize = 50;
 
@@ -164,10 +167,10 @@ impl<W: WideScalar> Planner<W> {
         let each = model.iteration(stage, values);
         self.spent += each;
         if residuals.len() == 1 {
-            self.next_review = if stage.precond.kind == Kind::FieldSplit {
-                FIRST_SPLIT_REVIEW
-            } else {
-                FIRST_REVIEW
+            self.next_review = match (stage.precond.kind, stage.solver) {
+                (Kind::FieldSplit, _) => FIRST_SPLIT_REVIEW,
+                (Kind::Amg, Algorithm::Bicgstab) => FIRST_BICGSTAB_REVIEW,
+                _ => FIRST_REVIEW,
             };
         }
         if residuals.len() < self.next_review || self.direct_stage().is_none() {

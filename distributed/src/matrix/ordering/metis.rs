@@ -64,14 +64,15 @@ fn partition(graph: &Graph, gathered: Vec<Vec<i32>>) -> Result<Vec<i32>> {
     let whole = metis::Graph::new(constraints as i32, ranks as i32, &offsets, &neighbors)
         .map_err(|cause| failed(&cause))?;
     let mut parts = memory::zeros(count)?;
-    with_own_random_state(|| whole.set_vwgt(&weights).part_kway(&mut parts))
+    keeping_process_state(|| whole.set_vwgt(&weights).part_kway(&mut parts))
         .map_err(|cause| failed(&cause))?;
     Ok(parts)
 }
 
-/// METIS seeds and draws from C's `rand`, whose state belongs to the application.
+/// METIS seeds and draws from C's `rand`. It also traps two signals, and puts their handlers back
+/// without their flags. Both belong to the application.
 #[allow(unsafe_code)]
-fn with_own_random_state<R>(work: impl FnOnce() -> R) -> R {
+fn keeping_process_state<R>(work: impl FnOnce() -> R) -> R {
     use std::ffi::{c_char, c_uint};
     unsafe extern "C" {
         fn initstate(seed: c_uint, state: *mut c_char, bytes: usize) -> *mut c_char;
@@ -79,11 +80,20 @@ fn with_own_random_state<R>(work: impl FnOnce() -> R) -> R {
     }
     static STATE: Mutex<[u32; 32]> = Mutex::new([0; 32]);
     let mut state = lock(&STATE);
-    // SAFETY: the state is static and locked, and the application's own is put back.
+    // SAFETY: the state is static and locked, and the application's own is put back. So are the
+    // handlers, as the system reported them.
     unsafe {
+        let handlers = [libc::SIGABRT, libc::SIGTERM].map(|signal| {
+            let mut handler: libc::sigaction = std::mem::zeroed();
+            libc::sigaction(signal, std::ptr::null(), &mut handler);
+            (signal, handler)
+        });
         let theirs = initstate(1, state.as_mut_ptr().cast(), size_of_val(&*state));
         let result = work();
         setstate(theirs);
+        for (signal, handler) in &handlers {
+            libc::sigaction(*signal, handler, std::ptr::null_mut());
+        }
         result
     }
 }

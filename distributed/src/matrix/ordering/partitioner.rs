@@ -1,6 +1,6 @@
 //! Which rank should own which rows, so that work is balanced and halos are small.
 
-use biloba_core::{Result, Scalar, ensure};
+use biloba_core::{Error, ErrorKind, Result, Scalar, ensure};
 
 use super::graph::{Graph, LEAST_NODES_PER_RANK};
 use super::levels;
@@ -59,22 +59,24 @@ pub(super) fn owners(graph: &Graph, partitioner: Partitioner) -> Result<Vec<usiz
         _ if nodes.global_len() < LEAST_NODES_PER_RANK * ranks => levels::owners(graph),
         #[cfg(feature = "mpi")]
         Partitioner::Metis => super::metis::owners(graph),
-        Partitioner::Auto if size <= MOST_GATHERED_EDGES => match owners(graph, Partitioner::Metis)
-        {
-            Err(error) if error.kind() == biloba_core::ErrorKind::Limit => without_gathering(graph),
-            found => found,
-        },
-        _ => without_gathering(graph),
+        #[cfg(feature = "ptscotch")]
+        Partitioner::PtScotch => by_ptscotch(graph),
+        _ => {
+            let offers = [
+                (Partitioner::Metis, size <= MOST_GATHERED_EDGES),
+                (Partitioner::PtScotch, has_ptscotch),
+            ];
+            let outcomes =
+                offers.into_iter().filter(|offer| offer.1).map(|offer| owners(graph, offer.0));
+            let is_too_large = |error: &Error| error.kind() == ErrorKind::Limit;
+            let mut fitting = outcomes.filter(|outcome| !outcome.as_ref().is_err_and(is_too_large));
+            fitting.next().unwrap_or_else(|| levels::owners(graph))
+        }
     }
 }
 
-#[cfg(not(feature = "ptscotch"))]
-fn without_gathering(graph: &Graph) -> Result<Vec<usize>> {
-    levels::owners(graph)
-}
-
 #[cfg(feature = "ptscotch")]
-fn without_gathering(graph: &Graph) -> Result<Vec<usize>> {
+fn by_ptscotch(graph: &Graph) -> Result<Vec<usize>> {
     let (nodes, comm) = (&graph.structure.rows, graph.structure.context().comm());
     let first = nodes.sizes()[..comm.rank()].iter().sum::<usize>() as i64;
     let numbers = graph.structure.with_ghosts((first..).take(nodes.local_len()).collect())?;

@@ -9,11 +9,14 @@ use biloba_core::{Result, WideScalar, events};
 
 pub(super) use self::gather::Gather;
 pub(super) use self::rank_order::RankOrder;
+use crate::comm::ReduceOp;
 use crate::matrix::Structure;
 use crate::{Context, Matrix, Partition, Rows};
 
-/// A product of fewer entries than this takes less time than its exchange with a few neighbours.
-const LEAST_ENTRIES_PER_RANK: u64 = 32_000;
+/// A rank's share of a product should take as long as its halo exchange. In the time of an entry
+/// (0.4 ns), that is a latency of about 3 µs, and 1 µs more for each neighbour.
+const LATENCY_IN_ENTRIES: u64 = 8000;
+const MESSAGE_IN_ENTRIES: u64 = 2500;
 
 /// Moving costs two more exchanges in each cycle. So a level moves only to a quarter of the ranks, or to one.
 const LEAST_SHRINKAGE: usize = 4;
@@ -37,9 +40,15 @@ impl Agglomeration {
     pub fn new<W: WideScalar>(a: &Matrix<W>, ranks: &RankOrder) -> Result<Option<Self>> {
         let (context, partition, size) =
             (a.context(), a.row_partition(), a.context().comm().size());
-        let busy = (a.entries() / LEAST_ENTRIES_PER_RANK).max(1) as usize;
+        if size == 1 || !context.device().is_host() {
+            return Ok(None);
+        }
+        let mut neighbors = [a.structure().neighbors_by_volume().len() as u64];
+        context.comm().all_reduce_in_place(&mut neighbors, ReduceOp::Max)?;
+        let least_entries = LATENCY_IN_ENTRIES + MESSAGE_IN_ENTRIES * neighbors[0];
+        let busy = (a.entries() / least_entries).max(1) as usize;
         let stride = size.div_ceil(busy).next_power_of_two();
-        if size == 1 || (busy > 1 && stride < LEAST_SHRINKAGE) || !context.device().is_host() {
+        if busy > 1 && stride < LEAST_SHRINKAGE {
             return Ok(None);
         }
         let _step = events::step("agglomerate");
