@@ -1,5 +1,6 @@
 //! What a device must do for vectors, matrices and solvers to run on it.
 
+use crate::Summation;
 use std::any::Any;
 use std::fmt::Debug;
 use std::ops::Range;
@@ -24,10 +25,9 @@ pub trait Backend: Debug + Send + Sync {
     /// Runs the steps in one sweep over memory, and writes the result of each summing step.
     fn run(&self, pass: Pass<'_>, sums: &mut [C64]) -> Result<()>;
 
-    /// Whether passes and products give each row the same bits wherever it lies, and on any
-    /// instruction set.
-    fn is_reproducible(&self) -> bool {
-        false
+    /// How sums over a vector must be made: by [`run`](Self::run) or [`run_binned`](Self::run_binned).
+    fn summation(&self) -> Summation {
+        Summation::Rounded
     }
 
     /// As [`run`](Self::run), for sums that do not depend on how the rows are divided.

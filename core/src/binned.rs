@@ -11,6 +11,15 @@ use bytemuck::{Pod, Zeroable};
 
 use crate::C64;
 
+/// How many terms are added up.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Summation {
+    /// In floating point, so that the result depends on their order.
+    Rounded,
+    /// As a [`BinnedSum`], whose result does not.
+    Binned,
+}
+
 /// The bits of a bin.
 pub(crate) const WIDTH: i64 = 50;
 

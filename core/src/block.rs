@@ -1,5 +1,6 @@
 //! One process's share of a vector.
 
+use crate::Summation;
 use std::ops::Range;
 use std::slice;
 
@@ -273,7 +274,7 @@ impl Block {
     /// The local sum of squares of one column, in a form that neither overflows nor underflows.
     pub fn scaled_squares(&self, column: usize) -> Result<ScaledSquares> {
         let x = Column::new(0, column).into();
-        if self.device.is_reproducible() {
+        if self.device.summation() == Summation::Binned {
             let largest = Self::sum(Step::Largest { x }, &[self])?.re;
             return ScaledSquares::binned(largest, |scale| {
                 Self::binned_sum(Step::Squares { x, scale }, &[self])

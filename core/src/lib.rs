@@ -28,7 +28,7 @@ pub use backend::{
     Backend, Device, DeviceHalo, DeviceMatrix, DeviceMemory, FusedDot, HaloView, Memory, Product,
     Storage,
 };
-pub use binned::BinnedSum;
+pub use binned::{BinnedSum, Summation};
 pub use block::Block;
 pub use csr::{CsrView, Pattern, check_offsets};
 pub use deadline::Deadline;

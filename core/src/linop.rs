@@ -23,7 +23,7 @@ pub trait LinOp: Send + Sync {
 
     /// Whether applying it only queues kernels, and the host reads none of their results. A solver may
     /// then apply it before it knows that it needs to. It must be the same on all processes.
-    fn only_queues(&self) -> bool {
+    fn is_asynchronous(&self) -> bool {
         self.as_diagonal().is_some()
     }
 }

@@ -27,14 +27,14 @@ pub fn map<T: Send, R: Send>(
     parts: impl IntoIterator<Item = T>,
     work: impl Fn(T) -> R + Sync,
 ) -> Vec<R> {
-    let desks: Vec<_> = parts.into_iter().map(|part| Mutex::new((Some(part), None))).collect();
-    for_each(desks.len(), &|at| {
-        let mut desk = lock(&desks[at]);
-        desk.1 = desk.0.take().map(&work);
+    let slots: Vec<_> = parts.into_iter().map(|part| Mutex::new((Some(part), None))).collect();
+    for_each(slots.len(), &|at| {
+        let mut slot = lock(&slots[at]);
+        slot.1 = slot.0.take().map(&work);
     });
-    desks
+    slots
         .into_iter()
-        .map(|desk| desk.into_inner().ok().and_then(|desk| desk.1).expect("each has run"))
+        .map(|slot| slot.into_inner().ok().and_then(|slot| slot.1).expect("each has run"))
         .collect()
 }
 

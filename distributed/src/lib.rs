@@ -2,8 +2,10 @@
 
 mod assembly;
 pub mod comm;
+mod config;
 mod context;
 pub mod io;
+mod krylov;
 mod matrix;
 mod narrow;
 mod null_space;
@@ -16,8 +18,10 @@ mod rows;
 mod solver;
 mod sums;
 mod vector;
+mod view;
 
 pub use assembly::{Assembly, AssemblyPlan};
+pub use config::{Coarsening, Method, Precond, Schur, Smoother, Split};
 pub use context::{Context, ContextBuilder, DeviceKind};
 pub use matrix::{Csr, CsrIndex, Matrix, MatrixNorm, Partitioner, Symmetry};
 #[cfg(feature = "mpi")]
@@ -25,9 +29,9 @@ pub use mpi as rsmpi;
 pub use null_space::NullSpace;
 pub use operator::Operator;
 pub use partition::Partition;
-pub use precond::{Coarsening, Precond, Schur, Smoother, Split};
 pub use profile::{Phase, Profile};
 pub use rows::Rows;
-pub use solver::{Attempt, Method, Progress, Solver, Update, View};
+pub use solver::{Attempt, Progress, Solver, Update};
 pub use vector::{ColumnView, ColumnViewMut, Ghosts, Norm, Vector};
+pub use view::View;
 pub use {nalgebra, nalgebra_sparse};

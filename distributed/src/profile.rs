@@ -127,8 +127,8 @@ impl LinOp for Recorded<'_> {
         self.0.as_diagonal()
     }
 
-    fn only_queues(&self) -> bool {
-        self.0.only_queues()
+    fn is_asynchronous(&self) -> bool {
+        self.0.is_asynchronous()
     }
 }
 

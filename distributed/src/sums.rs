@@ -1,5 +1,6 @@
 //! Sums over the ranks, and over a few terms, which are reproducible if the context is.
 
+use biloba_core::Summation;
 use std::sync::LazyLock;
 
 use biloba_core::{
@@ -39,7 +40,7 @@ impl Context {
         blocks: &[&Block],
         sums: &mut [C64],
     ) -> Result<()> {
-        if !self.is_reproducible() {
+        if self.strategy().summation == Summation::Rounded {
             let outcome =
                 in_passes(step, sums, |steps, sums| Pass::run(steps, &mut [], blocks, sums));
             return self
@@ -75,10 +76,11 @@ impl Context {
 
     /// The sum of `terms`, whose order may depend on the partition. Not collective.
     pub(crate) fn total<W: WideScalar>(&self, terms: impl Iterator<Item = W>) -> W {
-        if self.is_reproducible() {
-            W::from_c64(terms.map(Scalar::to_c64).collect::<BinnedSum>().value())
-        } else {
-            terms.sum()
+        match self.strategy().summation {
+            Summation::Rounded => terms.sum(),
+            Summation::Binned => {
+                W::from_c64(terms.map(Scalar::to_c64).collect::<BinnedSum>().value())
+            }
         }
     }
 }

@@ -148,10 +148,10 @@ rank_test!(scaling_does_not_matter, [3], |comm| {
 
 rank_test!(lone_rows_have_no_say, [3], |comm| {
     let clean = held(&context(comm), 50, |_, _| spring(1.0));
-    let (partition, is_lone) = (clean.row_partition(), |row: u64| row % 97 == 5);
+    let (partition, is_decoupled) = (clean.row_partition(), |row: u64| row % 97 == 5);
     let expected = by_auto(&clean, &irregular(partition), "amg");
     for (sign, diagonal) in [(1.0, 1.0), (1.0, 0.0), (1.0, -1e9), (-1.0, 1.0), (-1.0, 0.0)] {
-        let entry = |i, j, value: f64| match is_lone(i) || is_lone(j) {
+        let entry = |i, j, value: f64| match is_decoupled(i) || is_decoupled(j) {
             true => diagonal * f64::from(i == j),
             false => sign * value,
         };

@@ -52,7 +52,7 @@ pub fn agree(machines: &Machines) {
     });
     machines.compare((2, &[1, 2]), 2400, &multigrid);
     machines.compare((1, &[1]), 1, &coupled);
-    // To the end, and large enough for two threads and for the later rungs of `auto`.
+    // To the end, and large enough for two threads and for the later stages of `auto`.
     let whole = [Method::auto(), Method::gmres().precond(Precond::block_jacobi()).rtol(1e-3)];
     machines.compare((1, &[1]), 17_000, &|partition, record| {
         solve::<f64>(partition, Shape::Stencil, &whole, 1, record)

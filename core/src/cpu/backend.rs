@@ -16,7 +16,7 @@ use crate::faults::{self, Fault};
 use crate::memory::{self, Buffer, cast_mut};
 use crate::{
     Backend, BinnedSum, C64, CsrView, DeviceHalo, DeviceMatrix, HaloView, Memory, Pass, Precision,
-    Result, ensure, error, parallel,
+    Result, Summation, ensure, error, parallel,
 };
 
 /// More threads than any node has cores.
@@ -25,11 +25,31 @@ const MAX_THREADS: usize = 4096;
 /// Fewer values than this do not repay waking a thread to fill them.
 const LEAST_FILLED: usize = 4096;
 
+/// The rules that decide the last bits of a kernel's results.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Arithmetic {
+    summation: Summation,
+    /// Whether a product must add each row's terms by ascending column.
+    pub(super) sums_rows_in_order: bool,
+    /// Whether multiply-adds are fused even on a processor that must emulate that.
+    pub(super) always_fuses: bool,
+}
+
+impl Arithmetic {
+    /// Whatever suits the matrix and the processor.
+    pub const FASTEST: Self =
+        Self { summation: Summation::Rounded, sums_rows_in_order: false, always_fuses: false };
+
+    /// Each row gets the same bits wherever it lies, and on any instruction set.
+    pub const REPRODUCIBLE: Self =
+        Self { summation: Summation::Binned, sums_rows_in_order: true, always_fuses: true };
+}
+
 /// Some of this machine's cores. Clones share the threads.
 #[derive(Clone)]
 pub struct Cpu {
     pub(super) simd: Simd,
-    pub(super) reproducible: bool,
+    pub(super) arithmetic: Arithmetic,
     pub(crate) team: Arc<Team>,
     pool: Arc<ThreadPool>,
     recorder: Recorder,
@@ -47,17 +67,17 @@ impl Cpu {
             .map_err(|cause| error!(Limit, "cannot start {threads} threads: {cause}"))?;
         Ok(Self {
             simd,
-            reproducible: false,
+            arithmetic: Arithmetic::FASTEST,
             team: Arc::new(Team::new(threads)?),
             pool: Arc::new(pool),
             recorder: Recorder::default(),
         })
     }
 
-    /// The same threads, with kernels that are [reproducible](Backend::is_reproducible) or not.
+    /// The same threads, with kernels that keep to these rules.
     #[must_use]
-    pub fn reproducible(self, reproducible: bool) -> Self {
-        Self { reproducible, ..self }
+    pub fn with_arithmetic(self, arithmetic: Arithmetic) -> Self {
+        Self { arithmetic, ..self }
     }
 
     /// The same threads, with their work counted by `recorder`.
@@ -73,7 +93,7 @@ impl Cpu {
 
     /// Whether multiply-adds must be fused although the instruction set would not.
     pub(super) fn fuses_in_software(&self) -> bool {
-        self.reproducible && !self.simd.fuses()
+        self.arithmetic.always_fuses && !self.simd.fuses()
     }
 
     /// How many threads work at once.
@@ -165,8 +185,8 @@ impl Backend for Cpu {
         sweep::run(self, pass, sums, None)
     }
 
-    fn is_reproducible(&self) -> bool {
-        self.reproducible
+    fn summation(&self) -> Summation {
+        self.arithmetic.summation
     }
 
     fn run_binned(&self, pass: Pass<'_>, sums: &mut [BinnedSum]) -> Result<()> {

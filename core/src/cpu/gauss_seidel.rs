@@ -21,11 +21,11 @@ pub struct GaussSeidel {
     kind: ScalarKind,
     /// Where each strip starts in a column, and where the last ends, in bytes.
     cuts: Vec<usize>,
-    strips: Vec<Strip>,
+    strips: Vec<ThreadRows>,
 }
 
 /// Each row is its entries left of the diagonal, the diagonal's inverse, and those right of it.
-struct Strip {
+struct ThreadRows {
     offsets: Vec<usize>,
     diagonals: Vec<usize>,
     columns: Vec<u32>,
@@ -46,7 +46,8 @@ impl GaussSeidel {
             let ranges = strips(a.height());
             let ends = ranges.iter().map(|range| range.end * kind.bytes());
             let cuts = [0].into_iter().chain(ends).collect();
-            let strips = parallel::try_map(ranges, |rows| Strip::new(a, rows, left, right, kind))?;
+            let strips =
+                parallel::try_map(ranges, |rows| ThreadRows::new(a, rows, left, right, kind))?;
             Ok(Self { cpu: cpu.clone(), kind, cuts, strips })
         })
     }
@@ -71,7 +72,7 @@ impl GaussSeidel {
     }
 }
 
-impl Strip {
+impl ThreadRows {
     fn new<W: WideScalar>(
         a: &Patched<'_, W>,
         rows: Range<usize>,

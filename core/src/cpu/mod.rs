@@ -2,10 +2,10 @@
 
 mod backend;
 mod convert;
-mod fan;
 pub(crate) mod field;
 mod gauss_seidel;
 mod matrix;
+mod multi_vector;
 mod reduce;
 mod reduce_op;
 mod reduce_wide;
@@ -16,10 +16,10 @@ mod tile;
 mod tile_binned;
 mod triangles;
 
-pub use backend::Cpu;
+pub use backend::{Arithmetic, Cpu};
 pub use convert::convert;
 pub use gauss_seidel::GaussSeidel;
-pub use matrix::{BlockShape, CutRows, Values, narrowest};
+pub use matrix::{BlockShape, BoundaryRows, Values, narrowest};
 pub use reduce::reduce;
 pub use reduce_op::ReduceOp;
 pub use reduce_wide::{Accumulation, rescale};

@@ -28,12 +28,12 @@ pub(crate) struct Team {
 }
 
 struct Helper {
-    desk: Arc<Desk>,
+    mailbox: Arc<Mailbox>,
     thread: JoinHandle<()>,
 }
 
 #[repr(align(128))]
-struct Desk {
+struct Mailbox {
     busy: AtomicBool,
     work: Mutex<Work>,
 }
@@ -50,13 +50,14 @@ impl Team {
         let team = Self { helpers: Mutex::default(), size };
         for part in 1..size {
             let work = Work { job: None, sums: [C64::ZERO; MAX_STEPS], outcome: Ok(()) };
-            let desk = Arc::new(Desk { busy: AtomicBool::new(false), work: Mutex::new(work) });
-            let theirs = desk.clone();
+            let mailbox =
+                Arc::new(Mailbox { busy: AtomicBool::new(false), work: Mutex::new(work) });
+            let theirs = mailbox.clone();
             let thread = thread::Builder::new()
                 .name(format!("biloba-{part}"))
                 .spawn(move || theirs.serve(part))
                 .map_err(|cause| error!(Limit, "cannot start {size} threads: {cause}"))?;
-            lock(&team.helpers).push(Helper { desk, thread });
+            lock(&team.helpers).push(Helper { mailbox, thread });
         }
         Ok(team)
     }
@@ -88,11 +89,11 @@ impl Team {
         helpers.iter().for_each(|helper| helper.assign(Some(shared)));
         let mut outcome = catch_unwind(AssertUnwindSafe(|| job(0, &mut sums)));
         for helper in helpers {
-            wait_until(|| !helper.desk.busy.load(Ordering::Acquire), thread::yield_now);
+            wait_until(|| !helper.mailbox.busy.load(Ordering::Acquire), thread::yield_now);
         }
         merge(&sums);
         for helper in helpers {
-            let mut work = lock(&helper.desk.work);
+            let mut work = lock(&helper.mailbox.work);
             outcome = outcome.and(std::mem::replace(&mut work.outcome, Ok(())));
             merge(&work.sums);
         }
@@ -132,13 +133,13 @@ impl Drop for Team {
 
 impl Helper {
     fn assign(&self, job: Option<Job<'static>>) {
-        lock(&self.desk.work).job = job;
-        self.desk.busy.store(true, Ordering::Release);
+        lock(&self.mailbox.work).job = job;
+        self.mailbox.busy.store(true, Ordering::Release);
         self.thread.thread().unpark();
     }
 }
 
-impl Desk {
+impl Mailbox {
     fn serve(&self, part: usize) {
         loop {
             wait_until(|| self.busy.load(Ordering::Acquire), thread::park);

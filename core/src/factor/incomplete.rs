@@ -92,12 +92,12 @@ pub struct Incomplete {
     cpu: Cpu,
     options: IncompleteOptions,
     matched: bool,
-    strips: Vec<Strip>,
+    strips: Vec<DiagonalBlockFactors>,
     /// The byte at which each strip starts in a vector, and then its length.
     cuts: Vec<usize>,
 }
 
-struct Strip {
+struct DiagonalBlockFactors {
     arrangement: Arrangement,
     triangles: Triangles,
     shift: f64,
@@ -194,7 +194,7 @@ impl LinOp for Incomplete {
     }
 }
 
-impl Strip {
+impl DiagonalBlockFactors {
     fn solve(&self, kind: ScalarKind, b: &[u8], x: &mut [u8]) {
         if self.arrangement.is_plain() {
             return self.triangles.solve(b, x);
@@ -232,7 +232,7 @@ impl IncompleteOptions {
         cpu: &Cpu,
         a: Square<'_, W>,
         mut arrangement: Arrangement,
-    ) -> Result<Strip> {
+    ) -> Result<DiagonalBlockFactors> {
         let block = arrangement.block.clone();
         arrangement.equilibrate(a, self.kind == IncompleteKind::Cholesky)?;
         let entries = a.pattern.offsets()[block.end] - a.pattern.offsets()[block.start];
@@ -267,7 +267,7 @@ impl IncompleteOptions {
             if is_stable {
                 let work =
                     Mutex::new(if arrangement.is_plain() { Buffer::default() } else { work });
-                return Ok(Strip { arrangement, triangles, shift, work });
+                return Ok(DiagonalBlockFactors { arrangement, triangles, shift, work });
             }
         }
         let place = a.place(block.start);

@@ -4,10 +4,10 @@
 //! method find a correction. So no method sees the size of `b`, no recurrence is believed, and
 //! `x` changes only to a finite value.
 
+use super::convergence::Convergence;
 use super::engine::Source;
 use super::per_column::BATCH;
 use super::progress::Progress;
-use super::standing::Standing;
 use super::workspace::Workspace;
 use super::{Cause, Columns, Engine, Reason, Report, Stop, System, Watch};
 use crate::{Block, C64, Column, Operand, Result, ScalarKind, ScaledSquares, Step, ensure};
@@ -53,37 +53,40 @@ pub(super) struct Batch<'a> {
 
 impl Batch<'_> {
     pub(super) fn solve(mut self, report: &mut Report) -> Result<()> {
-        let mut standings = self.begin()?;
-        let residuals = standings.iter().take(self.columns).map(Standing::relative);
+        let mut convergences = self.begin()?;
+        let residuals = convergences.iter().take(self.columns).map(Convergence::relative);
         self.engine.first_residual = residuals.fold(self.engine.first_residual, f64::max);
         let mut progress = [Progress::ABSENT; BATCH];
         let (mut restarted, mut interrupted) = (false, None);
         loop {
-            for (standing, progress) in standings.iter_mut().zip(&mut progress).take(self.columns) {
-                standing.ended = standing
+            for (convergence, progress) in
+                convergences.iter_mut().zip(&mut progress).take(self.columns)
+            {
+                convergence.ended = convergence
                     .ended
-                    .or(standing.verdict(self.stop, progress.iterations))
+                    .or(convergence.verdict(self.stop, progress.iterations))
                     .or(interrupted);
-                progress.to_relative = standing.b.norm_over(standing.residual.scale()).recip();
-                progress.ended = standing.ended;
-                progress.target = standing.target(self.stop, self.x.kind(), restarted);
+                progress.to_relative =
+                    convergence.b.norm_over(convergence.residual.scale()).recip();
+                progress.ended = convergence.ended;
+                progress.target = convergence.target(self.stop, self.x.kind(), restarted);
             }
             if progress.iter().all(|progress| progress.ended.is_some()) {
                 break;
             }
-            interrupted = self.iterate(&standings, &mut progress)?;
-            self.judge(&mut standings, &progress)?;
+            interrupted = self.iterate(&convergences, &mut progress)?;
+            self.judge(&mut convergences, &progress)?;
             restarted = true;
         }
-        let causes = self.causes(&standings)?;
-        for ((standing, progress), cause) in
-            standings.iter().zip(progress).zip(causes).take(self.columns)
+        let causes = self.causes(&convergences)?;
+        for ((convergence, progress), cause) in
+            convergences.iter().zip(progress).zip(causes).take(self.columns)
         {
-            let reason = standing.ended.expect("all have ended");
+            let reason = convergence.ended.expect("all have ended");
             report.include(Report {
                 reason,
                 iterations: progress.iterations,
-                true_residual: standing.relative(),
+                true_residual: convergence.relative(),
                 cause,
             });
         }
@@ -91,7 +94,7 @@ impl Batch<'_> {
     }
 
     /// Checks `b` and the guess, and finds the first residual.
-    fn begin(&mut self) -> Result<[Standing; BATCH]> {
+    fn begin(&mut self) -> Result<[Convergence; BATCH]> {
         let mut norms = [[ScaledSquares::default(); BATCH]; 2];
         for (norms, block) in norms.iter_mut().zip([self.b, self.x]) {
             for (norm, column) in norms[..self.columns].iter_mut().zip(self.first..) {
@@ -128,21 +131,21 @@ impl Batch<'_> {
                 .for_each(|j| self.import(self.blocks.correction, j, Caller::X, C64::ZERO));
             [residual, _] = self.measure_candidate()?;
         }
-        Ok(std::array::from_fn(|j| Standing {
+        Ok(std::array::from_fn(|j| Convergence {
             b: b[j],
             residual: residual[j],
-            ..Standing::default()
+            ..Convergence::default()
         }))
     }
 
     /// Runs the method on the scaled residual, and turns its correction into a candidate for `x`.
     fn iterate(
         &mut self,
-        standings: &[Standing; BATCH],
+        convergences: &[Convergence; BATCH],
         progress: &mut [Progress; BATCH],
     ) -> Result<Option<Reason>> {
         let Blocks { correction, residual, wide_residual, .. } = self.blocks;
-        let norms = &standings.map(|standing| standing.residual)[..self.columns];
+        let norms = &convergences.map(|convergence| convergence.residual)[..self.columns];
         let source = Source { other: None, block: wide_residual, first: 0, norms };
         let interrupted = self.engine.correct(
             self.system,
@@ -152,8 +155,8 @@ impl Batch<'_> {
             [correction, residual],
             progress,
         )?;
-        for (j, standing) in standings.iter().enumerate().take(self.columns) {
-            self.import(correction, j, Caller::X, standing.residual.scale().into());
+        for (j, convergence) in convergences.iter().enumerate().take(self.columns) {
+            self.import(correction, j, Caller::X, convergence.residual.scale().into());
         }
         Ok(interrupted)
     }
@@ -161,16 +164,16 @@ impl Batch<'_> {
     /// Keeps each candidate that deserves it, and ends the right-hand sides that made no headway.
     fn judge(
         &mut self,
-        standings: &mut [Standing; BATCH],
+        convergences: &mut [Convergence; BATCH],
         progress: &[Progress; BATCH],
     ) -> Result<()> {
         let [residuals, candidates] = self.measure_candidate()?;
-        for (j, standing) in standings.iter_mut().enumerate().take(self.columns) {
-            if standing.ended.is_some() {
+        for (j, convergence) in convergences.iter_mut().enumerate().take(self.columns) {
+            if convergence.ended.is_some() {
                 continue;
             }
-            let unit = standing.residual.scale();
-            let gain = residuals[j].norm_over(unit) / standing.residual.norm_over(unit);
+            let unit = convergence.residual.scale();
+            let gain = residuals[j].norm_over(unit) / convergence.residual.norm_over(unit);
             let finite = residuals[j].is_finite() && candidates[j].is_finite();
             let reason = match progress[j].ended {
                 _ if !finite => Reason::NotFinite,
@@ -188,12 +191,12 @@ impl Batch<'_> {
                 let outcome =
                     self.x.write(step, &[&self.engine.work.blocks[self.blocks.correction]]);
                 self.engine.work.defer(outcome);
-                standing.residual = residuals[j];
+                convergence.residual = residuals[j];
             }
             let worth_a_restart = finite && gain <= LEAST_PROGRESS && reason != Reason::Indefinite;
-            if !worth_a_restart && !standing.meets(self.stop) {
-                standing.ended = Some(reason);
-                standing.was_misled = progress[j].ended == Some(Reason::Converged);
+            if !worth_a_restart && !convergence.meets(self.stop) {
+                convergence.ended = Some(reason);
+                convergence.converged_falsely = progress[j].ended == Some(Reason::Converged);
             }
         }
         Ok(())
@@ -203,22 +206,23 @@ impl Batch<'_> {
     ///
     /// Rounding changes each entry of `x` by a random share, so the residual that it leaves is about
     /// epsilon times that of `x` with random signs.
-    fn causes(&mut self, standings: &[Standing; BATCH]) -> Result<[Option<Cause>; BATCH]> {
+    fn causes(&mut self, convergences: &[Convergence; BATCH]) -> Result<[Option<Cause>; BATCH]> {
         use Reason::{Breakdown, Indefinite, NotFinite, Stagnated};
         let Blocks { correction, wide_x, wide_residual, .. } = self.blocks;
         let (kind, mut causes) = (self.x.kind(), [None; BATCH]);
-        for (cause, standing) in causes.iter_mut().zip(standings) {
-            let overflowed =
-                standing.ended == Some(NotFinite) && standing.was_misled && kind != kind.wide();
+        for (cause, convergence) in causes.iter_mut().zip(convergences) {
+            let overflowed = convergence.ended == Some(NotFinite)
+                && convergence.converged_falsely
+                && kind != kind.wide();
             *cause = overflowed.then_some(Cause::OutOfRange);
         }
         let has_stalled =
-            |&j: &usize| matches!(standings[j].ended, Some(Stagnated | Breakdown | Indefinite));
+            |&j: &usize| matches!(convergences[j].ended, Some(Stagnated | Breakdown | Indefinite));
         if !(0..self.columns).any(|j| has_stalled(&j)) {
             return Ok(causes);
         }
         // A candidate that the method believed in has the size of the solution, even if it was refused.
-        for j in (0..self.columns).filter(|&j| !standings[j].was_misled) {
+        for j in (0..self.columns).filter(|&j| !convergences[j].converged_falsely) {
             self.import(correction, j, Caller::X, C64::ZERO);
         }
         self.widen_candidate();
@@ -237,7 +241,8 @@ impl Batch<'_> {
         }
         work.merge(&mut noise)?;
         for j in (0..self.columns).filter(has_stalled).filter(|&j| noise[0][j].is_finite()) {
-            let backward_error = standings[j].relative() / (1.0 + standings[j].over_b(noise[0][j]));
+            let backward_error =
+                convergences[j].relative() / (1.0 + convergences[j].over_b(noise[0][j]));
             let is_at_floor = backward_error <= FLOOR * kind.precision.epsilon();
             causes[j] = is_at_floor.then_some(Cause::RoundingFloor { backward_error });
         }

@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use super::batch::{Batch, Blocks};
+use super::convergence::Convergence;
 use super::per_column::BATCH;
 use super::progress::Progress;
 use super::space::Update;
-use super::standing::Standing;
 use super::workspace::Workspace;
 use super::{Method, Reason, Report, Space, Stop, Var};
 use crate::{
@@ -46,7 +46,7 @@ pub struct Engine {
     pub first_residual: f64,
     /// Whether the watch must see each iteration before the next begins, or may use the device itself.
     /// Otherwise a device may be a few ahead, which the watch is shown even after it has asked to stop.
-    pub is_watched: bool,
+    pub has_user_monitor: bool,
 }
 
 impl Engine {
@@ -62,7 +62,7 @@ impl Engine {
             work: Workspace::new(device, reduction, rows),
             queue: Vec::new(),
             first_residual: 0.0,
-            is_watched: false,
+            has_user_monitor: false,
         }
     }
 
@@ -112,9 +112,10 @@ impl Engine {
             self.work.merge(&mut norms)?;
             let mut progress = [Progress::ABSENT; BATCH];
             for (progress, &b_norm) in progress.iter_mut().zip(&norms[0]).take(columns) {
-                let standing = Standing { b: b_norm, residual: b_norm, ..Standing::default() };
-                progress.ended = standing.verdict(stop, 0);
-                progress.target = standing.target(stop, kind, false);
+                let convergence =
+                    Convergence { b: b_norm, residual: b_norm, ..Convergence::default() };
+                progress.ended = convergence.verdict(stop, 0);
+                progress.target = convergence.target(stop, kind, false);
             }
             let source = Source {
                 other: Some(b),
@@ -157,7 +158,7 @@ impl Engine {
         [correction, residual]: [usize; 2],
         progress: &mut [Progress; BATCH],
     ) -> Result<Option<Reason>> {
-        let Self { method, work, queue, is_watched, .. } = self;
+        let Self { method, work, queue, has_user_monitor, .. } = self;
         for (j, norm) in source.norms.iter().enumerate() {
             let shrink = if progress[j].ended.is_none() { norm.scale().recip() } else { 0.0 };
             let steps = [
@@ -184,7 +185,7 @@ impl Engine {
             watch,
             interrupted: None,
             chosen: None,
-            is_watched: *is_watched,
+            has_user_monitor: *has_user_monitor,
             lookahead: None,
         };
         if space.running().any() {

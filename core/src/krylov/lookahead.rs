@@ -75,9 +75,9 @@ impl Space<'_> {
     pub fn look_ahead(&mut self) -> Result<()> {
         let device = self.work.device.clone();
         let suits = self.work.columns == 1
-            && !self.is_watched
-            && self.a.only_queues()
-            && self.preconditioner.is_none_or(LinOp::only_queues)
+            && !self.has_user_monitor
+            && self.a.is_asynchronous()
+            && self.preconditioner.is_none_or(LinOp::is_asynchronous)
             && self.work.reduction.sums_registers();
         let Some(recurrence) = device.recurrence().filter(|_| suits) else { return Ok(()) };
         let begun = recurrence.begin(self.progress[0].target);

@@ -15,7 +15,7 @@ impl Space<'_> {
 
     /// `y = A x`, and the dot of `with` and `y`.
     pub fn multiply_and_dot(&mut self, x: Var, y: Var, with: Var) -> Result<PerColumn> {
-        if self.work.is_reproducible() {
+        if self.work.bins_sums() {
             self.apply(self.a, x, y);
             return self.dot(with, y);
         }

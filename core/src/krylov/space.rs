@@ -75,8 +75,8 @@ pub struct Space<'a> {
     pub(super) interrupted: Option<Reason>,
     /// The columns that updates act on, if not those that are running.
     pub(super) chosen: Option<Columns>,
-    /// See [`Engine::is_watched`](super::Engine::is_watched).
-    pub(super) is_watched: bool,
+    /// See [`Engine::has_user_monitor`](super::Engine::has_user_monitor).
+    pub(super) has_user_monitor: bool,
     pub(super) lookahead: Option<Lookahead>,
 }
 
@@ -233,8 +233,7 @@ impl Space<'_> {
         self.catch_up_if_due();
         let diagonal = self.preconditioner.and_then(LinOp::as_diagonal);
         let weights = Column::new(self.work.blocks.len(), 0);
-        let (columns, binned) =
-            (self.work.columns, !pairs.is_empty() && self.work.is_reproducible());
+        let (columns, binned) = (self.work.columns, !pairs.is_empty() && self.work.bins_sums());
         if binned {
             self.work.message.begin_binned(pairs.len() * columns);
         }

@@ -1,5 +1,6 @@
 //! A solver's vectors, and its link to the other ranks.
 
+use crate::Summation;
 use std::sync::Arc;
 
 use super::message::Message;
@@ -101,8 +102,8 @@ impl Workspace {
         Ok(())
     }
 
-    pub(super) fn is_reproducible(&self) -> bool {
-        self.device.is_reproducible()
+    pub(super) fn bins_sums(&self) -> bool {
+        self.device.summation() == Summation::Binned
     }
 
     /// Gives each of the `columns` of a block the same random values. Not collective.

@@ -137,7 +137,7 @@ pub fn prefetch_after<V>((columns, values): Row<'_, V>) {
 
 /// Whether a row couples to nothing: it has only zeros, except perhaps in column `own`.
 #[inline]
-pub fn is_lone<V: Scalar>(own: usize, (columns, values): Row<'_, V>) -> bool {
+pub fn is_decoupled<V: Scalar>(own: usize, (columns, values): Row<'_, V>) -> bool {
     columns.iter().zip(values).all(|(&column, value)| column as usize == own || value.is_zero())
 }
 

@@ -6,6 +6,7 @@ mod plan;
 mod scatter;
 mod triplets;
 
+use biloba_core::Summation;
 use biloba_core::{Error, Result, Scalar, error};
 
 use self::merging::MergedRows;
@@ -42,9 +43,9 @@ impl<T: Scalar> Assembly<T> {
 
     /// A matrix that multiplies vectors divided by `columns`, and gives ones divided by `rows`.
     pub fn rectangular(rows: &Partition, columns: &Partition) -> Self {
-        let entries = match rows.context().is_reproducible() {
-            true => Entries::Kept(Triplets::new(rows)),
-            false => Entries::Merged(MergedRows::new(rows, columns)),
+        let entries = match rows.context().strategy().summation {
+            Summation::Binned => Entries::Kept(Triplets::new(rows)),
+            Summation::Rounded => Entries::Merged(MergedRows::new(rows, columns)),
         };
         Self { rows: rows.clone(), columns: columns.clone(), entries: Ok(entries) }
     }

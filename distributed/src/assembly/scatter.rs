@@ -4,6 +4,7 @@
 //! of other rows. Each thread owns a part of all three, and goes through the elements that touch its
 //! parts. So no two threads write to one place, and every sum runs in the order of the elements.
 
+use biloba_core::Summation;
 use std::ops::Range;
 
 use biloba_core::memory::{self, Buffer, cast, cast_mut};
@@ -159,7 +160,7 @@ impl Scatter {
             Share::new::<T>(parts, &starts, &positions)
         };
         let shares = comm.agree(context.install(|| parallel::try_map(0..threads, share)))?;
-        let is_binned = context.is_reproducible();
+        let is_binned = context.strategy().summation == Summation::Binned;
         let sums = if is_binned || T::KIND != T::KIND.wide() { local + halo } else { 0 };
         let bytes = if is_binned { size_of::<BinnedSum>() } else { size_of::<T::Wide>() };
         let room = comm.agree(Buffer::zeros(sent + arrivals.len() + sums, bytes))?;
@@ -184,7 +185,7 @@ impl Scatter {
         blocks: [&mut [T]; 2],
         place: &dyn Fn(usize) -> String,
     ) -> Result<()> {
-        if self.context.is_reproducible() {
+        if self.context.strategy().summation == Summation::Binned {
             let add = |sum: &mut BinnedSum, value: T| sum.add(value.to_c64());
             let sums = self.sum(source, None, add, |sum, other| sum.merge(&other))?;
             round(sums.iter().map(|sum| T::Wide::from_c64(sum.value())), blocks, place)

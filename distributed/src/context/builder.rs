@@ -3,7 +3,8 @@
 use std::str::FromStr;
 use std::sync::Arc;
 
-use biloba_core::cpu::{Cpu, Simd};
+use super::strategy::Strategy;
+use biloba_core::cpu::{Arithmetic, Cpu, Simd};
 use biloba_core::events::Recorder;
 use biloba_core::{Device, Error, Result, ensure, error, parse_name};
 #[cfg(feature = "cuda")]
@@ -111,7 +112,11 @@ impl ContextBuilder {
         let simd = self.simd.unwrap_or_else(Simd::best);
         let (cpu, cores) =
             comm.agree(census.and_then(|(threads, cores)| Ok((Cpu::new(threads, simd)?, cores))))?;
-        let cpu = cpu.reproducible(self.reproducible).recorded(Recorder::new(self.profile));
+        let (strategy, arithmetic) = match self.reproducible {
+            true => (Strategy::REPRODUCIBLE, Arithmetic::REPRODUCIBLE),
+            false => (Strategy::FASTEST, Arithmetic::FASTEST),
+        };
+        let cpu = cpu.with_arithmetic(arithmetic).recorded(Recorder::new(self.profile));
         let device: Device = Arc::new(cpu.clone());
         #[cfg(feature = "cuda")]
         let gpu = (self.device == DeviceKind::Cuda)
@@ -127,6 +132,7 @@ impl ContextBuilder {
             comm,
             cpu,
             node: cores,
+            strategy,
             subcontexts: Default::default(),
             sum: self.sum.map_or_else(|| OpManager::new(ReduceOp::Sum).map(Arc::new), Ok)?,
             device,
@@ -144,10 +150,10 @@ impl ContextBuilder {
         let on_cpu = self.device == DeviceKind::Cpu;
         ensure!(!on_cpu || self.route.is_none(), InvalidInput, "only GPUs have a route to choose");
         if on_cpu {
-            let stray = self.gpu_index.map(|index| {
+            let invalid = self.gpu_index.map(|index| {
                 error!(InvalidInput, "GPU {index} was named, but the device is the CPU")
             });
-            comm.agree(stray.map_or(Ok(()), Err))?;
+            comm.agree(invalid.map_or(Ok(()), Err))?;
         }
         ensure!(
             on_cpu || !self.reproducible,

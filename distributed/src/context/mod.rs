@@ -3,6 +3,7 @@
 mod builder;
 mod cores;
 mod root;
+pub(crate) mod strategy;
 mod subcontexts;
 
 use std::fmt;
@@ -14,6 +15,7 @@ use biloba_core::{Block, Device, Result, Scalar, faults, memory};
 
 pub use self::builder::{ContextBuilder, DeviceKind};
 pub(crate) use self::root::ROOT;
+use self::strategy::Strategy;
 #[cfg(feature = "cuda")]
 use crate::comm::GpuCommunicator;
 use crate::comm::{Communicator, OpManager};
@@ -27,6 +29,7 @@ struct Shared {
     comm: Communicator,
     cpu: Cpu,
     node: cores::Node,
+    strategy: Strategy,
     /// What all plain dots are reduced by. A complex one is two numbers.
     sum: Arc<OpManager<f64>>,
     subcontexts: subcontexts::Subcontexts,
@@ -71,7 +74,11 @@ impl Context {
 
     /// Whether it was built [`reproducible`](ContextBuilder::reproducible). Not collective.
     pub fn is_reproducible(&self) -> bool {
-        self.device().is_reproducible()
+        self.0.strategy == Strategy::REPRODUCIBLE
+    }
+
+    pub(crate) fn strategy(&self) -> Strategy {
+        self.0.strategy
     }
 
     /// Where its vectors and matrices live. Not collective.

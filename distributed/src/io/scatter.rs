@@ -1,5 +1,6 @@
 //! Entries from any rank into the dense columns of a vector.
 
+use biloba_core::Summation;
 use biloba_core::{Result, WideScalar, memory};
 
 use crate::assembly::{Entry, route};
@@ -15,7 +16,7 @@ pub(super) fn collect_vector<W: WideScalar>(
     read: impl FnOnce(Sink<'_, W>) -> Result<()>,
 ) -> Result<Vector<W>> {
     let (context, len) = (partition.context(), partition.local_len());
-    if context.is_reproducible() {
+    if context.strategy().summation == Summation::Binned {
         // The rounds depend on the ranks, so no sum may be rounded between two.
         let mut own = Vec::new();
         read(&mut |batches| route(partition, batches.concat()).map(|arrived| own.extend(arrived)))?;

@@ -51,29 +51,37 @@ impl Compact {
     }
 }
 
-/// Takes vectors to other rows, where some work is done on them, and brings the result back.
-pub(crate) struct Detour {
-    pub there: Arc<Compact>,
-    pub back: Arc<Compact>,
+/// Copies vectors to another set of rows, and results back, as PETSc's `VecScatter` does.
+pub(crate) struct VectorScatter {
+    pub forward: Arc<Compact>,
+    pub reverse: Arc<Compact>,
     buffers: Mutex<Vec<[Block; 2]>>,
 }
 
-impl Detour {
+impl VectorScatter {
     /// A solve uses two shapes of vector, and twice that if its last batch is smaller.
     const KEPT_SHAPES: usize = 4;
 
     /// Both matrices hold only ones. Collective.
-    pub fn new<W: WideScalar>(there: &Matrix<W>, back: &Matrix<W>) -> Result<Self> {
+    pub fn new<W: WideScalar>(forward: &Matrix<W>, reverse: &Matrix<W>) -> Result<Self> {
         let compact = |a| Compact::new(a, Precision::F16).map(Arc::new);
-        Ok(Self { there: compact(there)?, back: compact(back)?, buffers: Mutex::default() })
+        Ok(Self {
+            forward: compact(forward)?,
+            reverse: compact(reverse)?,
+            buffers: Mutex::default(),
+        })
     }
 
-    /// The same way, from its other end.
+    /// The same scatter, with its directions exchanged.
     pub fn reversed(&self) -> Self {
-        Self { there: self.back.clone(), back: self.there.clone(), buffers: Mutex::default() }
+        Self {
+            forward: self.reverse.clone(),
+            reverse: self.forward.clone(),
+            buffers: Mutex::default(),
+        }
     }
 
-    /// `y = back work(there x)`. Every step runs even after a failure, since other ranks may wait
+    /// `y = reverse work(forward x)`. Every step runs even after a failure, since other ranks may wait
     /// for it. Collective.
     pub fn apply(
         &self,
@@ -82,8 +90,8 @@ impl Detour {
         work: impl FnOnce(&Block, &mut Block) -> Result<()>,
     ) -> Result<()> {
         self.with_buffers(x, y, |y, [far_x, far_y]| {
-            let worked = self.there.multiply(Product::new(x, far_x)).and(work(far_x, far_y));
-            worked.and(self.back.multiply(Product::new(far_y, y)))
+            let worked = self.forward.multiply(Product::new(x, far_x)).and(work(far_x, far_y));
+            worked.and(self.reverse.multiply(Product::new(far_y, y)))
         })
     }
 
@@ -100,7 +108,7 @@ impl Detour {
         if let Some(pair) = buffers.iter_mut().find(|pair| pair.each_ref().map(shape) == shapes) {
             return work(y, pair);
         }
-        let (rows, context) = (self.there.rows(), self.there.rows().context());
+        let (rows, context) = (self.forward.rows(), self.forward.rows().context());
         let [far_x, far_y] = shapes
             .map(|(kind, columns)| Block::zeros(context.device(), kind, rows.local_len(), columns));
         buffers.truncate(Self::KEPT_SHAPES - 1);

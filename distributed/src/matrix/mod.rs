@@ -25,7 +25,7 @@ use biloba_core::factor::Square;
 use biloba_core::{Block, Result, Scalar};
 
 pub(crate) use self::algebra::{DeviceProduct, NodeRows, Numbering, Outline, rows_of};
-pub(crate) use self::compact::{Compact, Detour};
+pub(crate) use self::compact::{Compact, VectorScatter};
 pub use self::csr::{Csr, CsrIndex};
 pub(crate) use self::extraction::Extraction;
 pub(crate) use self::hints::{Edge, Edges, Field, Fields, Hints};

@@ -1,8 +1,9 @@
 //! The product of a distributed matrix on a device, with its halo exchange overlapped.
 
+use crate::context::strategy::Order;
 use std::slice;
 
-use biloba_core::cpu::CutRows;
+use biloba_core::cpu::BoundaryRows;
 use biloba_core::events::{self, Activity, Cost};
 use biloba_core::{
     Block, C64, Column, CsrView, DeviceHalo, DeviceMatrix, FusedDot, HaloView, Pass, Precision,
@@ -27,7 +28,7 @@ struct Blocks {
     local: Box<dyn DeviceMatrix>,
     halo: Box<dyn DeviceHalo>,
     /// In a reproducible context, what takes the place of the halo block's product.
-    cut_rows: Option<CutRows>,
+    boundary_rows: Option<BoundaryRows>,
     neighbors: Neighbors,
     precision: Precision,
     stored_bytes: usize,
@@ -68,10 +69,10 @@ impl Multiplier {
         let halo =
             HaloView { exports: &structure.exports, rows: &structure.halo_rows, entries: halo };
         let device = context.device();
-        let cut_rows = || {
+        let boundary_rows = || {
             let column = &|slot| structure.column(slot);
-            let make = || CutRows::new(context.cpu(), local, halo, precision, column);
-            context.is_reproducible().then(make).transpose()
+            let make = || BoundaryRows::new(context.cpu(), local, halo, precision, column);
+            (context.strategy().order == Order::Global).then(make).transpose()
         };
         if let Some(mut old) = old.filter(|old| old.blocks.precision == precision) {
             let blocks = &mut old.blocks;
@@ -83,7 +84,7 @@ impl Multiplier {
                 if !blocks.halo.reload(halo.entries)? {
                     blocks.halo = device.load_halo(halo, precision)?;
                 }
-                cut_rows().map(|rows| blocks.cut_rows = rows)
+                boundary_rows().map(|rows| blocks.boundary_rows = rows)
             };
             return context.comm().agree_later(reload()).map(|()| old);
         }
@@ -91,17 +92,17 @@ impl Multiplier {
             Ok((
                 device.load_matrix(local, precision)?,
                 device.load_halo(halo, precision)?,
-                cut_rows()?,
+                boundary_rows()?,
             ))
         };
-        let (local, halo, cut_rows) = context.comm().agree_later(load())?;
+        let (local, halo, boundary_rows) = context.comm().agree_later(load())?;
         let blocks = Blocks {
             context: context.clone(),
             precision,
             stored_bytes: local.storage().bytes,
             local,
             halo,
-            cut_rows,
+            boundary_rows,
             neighbors: structure.neighbors.clone(),
             exports: structure.exports.len(),
             ghosts: structure.ghosts.len(),
@@ -175,7 +176,11 @@ impl Blocks {
             packed: Packed {
                 outgoing,
                 incoming,
-                plain: self.cut_rows.is_some().then(|| block(y.rows(), columns)).transpose()?,
+                plain: self
+                    .boundary_rows
+                    .is_some()
+                    .then(|| block(y.rows(), columns))
+                    .transpose()?,
                 #[cfg(feature = "cuda")]
                 staging,
             },
@@ -255,7 +260,7 @@ impl Blocks {
             local,
         )?;
         packed.and(local)?;
-        match &self.cut_rows {
+        match &self.boundary_rows {
             Some(rows) => rows.overwrite(product.x, incoming, product.y),
             None => self.halo.add_product(product.alpha, incoming, product.y, dot),
         }

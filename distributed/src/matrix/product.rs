@@ -173,7 +173,7 @@ impl<T: Scalar> LinOp for Values<T> {
         self.with_multiplier(|matrix| matrix.multiply(Product::new(x, y), Some(dot)))
     }
 
-    fn only_queues(&self) -> bool {
+    fn is_asynchronous(&self) -> bool {
         true
     }
 }

@@ -1,5 +1,6 @@
 //! What can be read off a matrix: its diagonal, norms and symmetry.
 
+use biloba_core::Summation;
 use biloba_core::{Block, Pattern, Result, Scalar, ScaledSquares, ensure, memory};
 
 use super::Matrix;
@@ -92,7 +93,7 @@ impl<T: Scalar> Matrix<T> {
     /// Of the moduli. Collective.
     pub(crate) fn column_sums(&self) -> Result<Vector<f64>> {
         let Self { structure, values, .. } = self;
-        if self.context().is_reproducible() {
+        if self.context().strategy().summation == Summation::Binned {
             // A rank's own sum would be rounded.
             let mut sums = Vector::zeros(&structure.columns)?;
             sums.add_values(self.triplets().map(|(_, column, value)| (column, value.modulus())))?;

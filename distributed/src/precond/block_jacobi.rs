@@ -136,7 +136,7 @@ impl LinOp for BlockJacobi {
         })
     }
 
-    fn only_queues(&self) -> bool {
+    fn is_asynchronous(&self) -> bool {
         true
     }
 }

@@ -3,13 +3,13 @@
 use biloba_core::{Block, LinOp, Product, Result, WideScalar};
 
 use crate::Partition;
-use crate::matrix::{Compact, Detour};
+use crate::matrix::{Compact, VectorScatter};
 
 pub(super) struct Components {
     count: usize,
     nodes: usize,
     /// To an order in which a rank has all of one component, and then all of the next.
-    detour: Detour,
+    scatter: VectorScatter,
 }
 
 impl Components {
@@ -19,24 +19,24 @@ impl Components {
         let size = count as u64;
         let picks =
             (0..size).flat_map(|axis| nodes.owned().map(move |node| Some(node * size + axis)));
-        let there = Compact::selection::<W>(&sorted, rows, picks)?;
+        let forward = Compact::selection::<W>(&sorted, rows, picks)?;
         Ok(Self {
             count,
             nodes: nodes.local_len(),
-            detour: Detour::new(&there, &there.adjoint()?)?,
+            scatter: VectorScatter::new(&forward, &forward.adjoint()?)?,
         })
     }
 
     /// Applies `shared`, an operator on the nodes, to each component. Collective.
     pub fn apply(&self, shared: &dyn LinOp, x: &Block, y: &mut Block) -> Result<()> {
-        let (Detour { there, back, .. }, columns) = (&self.detour, x.columns());
-        self.detour.with_buffers(x, y, |y, sorted| {
-            let gathered = there.multiply(Product::new(x, &mut sorted[0]));
+        let (VectorScatter { forward, reverse, .. }, columns) = (&self.scatter, x.columns());
+        self.scatter.with_buffers(x, y, |y, sorted| {
+            let gathered = forward.multiply(Product::new(x, &mut sorted[0]));
             sorted.iter_mut().for_each(|block| block.reshape(self.nodes, self.count * columns));
             let [sorted_x, sorted_y] = sorted;
             let applied = shared.apply(sorted_x, sorted_y);
             sorted.iter_mut().for_each(|block| block.reshape(self.count * self.nodes, columns));
-            gathered.and(applied).and(back.multiply(Product::new(&sorted[1], y)))
+            gathered.and(applied).and(reverse.multiply(Product::new(&sorted[1], y)))
         })
     }
 }

@@ -7,7 +7,7 @@ use biloba_core::parallel::lock;
 use biloba_core::{Block, LinOp, Precision, Result, WideScalar};
 
 use super::{Built, Precond, Preconditioner, Purpose};
-use crate::solver::{Algorithm, first_stage};
+use crate::config::Algorithm;
 use crate::{Matrix, Method, View};
 
 const DEFAULT_RTOL: f64 = 0.01;
@@ -39,7 +39,7 @@ impl<W: WideScalar> InnerSolver<W> {
     pub fn new(config: &Precond, a: &Matrix<W>, purpose: Purpose) -> Result<Self> {
         let precision = config.precision.unwrap_or(purpose.vectors);
         let (method, preconditioner) =
-            first_stage(&method_of(config), a, Purpose { vectors: precision, ..purpose })?;
+            Purpose { vectors: precision, ..purpose }.resolve(&method_of(config), a)?;
         let engine = Mutex::new(method.engine(a.row_partition())?);
         Ok(Self { a: a.operator_in(precision)?, method, precision, preconditioner, engine })
     }

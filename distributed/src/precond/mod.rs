@@ -8,7 +8,6 @@ mod ams;
 mod block_jacobi;
 mod components;
 mod composite;
-mod config;
 mod dense_block;
 mod direct;
 mod field_split;
@@ -23,23 +22,20 @@ mod pivots;
 mod rescaled;
 mod schwarz;
 mod scratch;
-mod settings;
 mod standalone;
 
 use std::any::Any;
 
-use biloba_core::{C64, Deadline, LinOp, Precision, Result, WideScalar, ensure};
+use biloba_core::{C64, Deadline, LinOp, Precision, Result, WideScalar};
 
-pub use self::amg::{Coarsening, Smoother};
-pub(crate) use self::config::Kind;
-pub use self::config::Precond;
 pub(crate) use self::direct::{Analysed, DEFAULT_LIMIT_MB, GatheredFactors};
 pub(crate) use self::field_split::constraint_rows;
-pub use self::field_split::{Schur, Split};
 use self::nested::Rebuilt;
 pub(crate) use self::pivots::Pivots;
+pub(crate) use self::rescaled::Rescaled;
 pub(crate) use self::standalone::Standalone;
-use crate::{Matrix, View};
+use crate::config::Kind;
+use crate::{Matrix, Method, Precond, View};
 
 /// An approximate inverse of a square matrix. It takes vectors of the precision that it was built
 /// [for](Purpose), with any number of columns, on the matrix's device. Applying it again allocates
@@ -82,9 +78,24 @@ pub(crate) struct Purpose {
     pub is_in_split: bool,
     /// When to give up building it.
     pub deadline: Deadline,
+    /// What settles the `auto` of a nested configuration. The solver that asks for a preconditioner
+    /// supplies it, so that this layer need not know how solvers plan.
+    pub resolve_auto: ResolveAuto,
 }
 
+/// From a `Matrix<W>` to a `(Method, Option<Built<W>>)`, where `W` is f64 or complex f64.
+pub(crate) type ResolveAuto = fn(&Method, &dyn Any, Purpose) -> Result<Box<dyn Any>>;
+
 impl Purpose {
+    /// `method` with nothing left to `auto`, and its preconditioner for `a`. Collective.
+    fn resolve<W: WideScalar>(
+        self,
+        method: &Method,
+        a: &Matrix<W>,
+    ) -> Result<(Method, Option<Built<W>>)> {
+        Ok(*(self.resolve_auto)(method, a, self)?.downcast().expect("it has the matrix's type"))
+    }
+
     /// For the parts of a preconditioner that computes in f32 at least.
     fn computing<W: WideScalar>(self) -> Self {
         Self { vectors: W::KIND.with(self.vectors).compute().precision, ..self }
@@ -121,15 +132,16 @@ fn build_as<W: WideScalar>(
     a: &Matrix<W>,
     purpose: Purpose,
 ) -> Result<Option<Built<W>>> {
-    ensure!(
-        !(a.context().is_reproducible() && config.kind.follows_partition()),
-        InvalidInput,
-        "{} depends on how the rows are divided, so it is not reproducible: use amg, jacobi, \
-         block-jacobi, lu, cholesky, ldlt, an inner chebyshev solver or auto",
-        config.kind
-    );
+    if config.kind.depends_on_partition() {
+        let advice =
+            "use amg, jacobi, block-jacobi, lu, cholesky, ldlt, an inner chebyshev solver or auto";
+        a.context().strategy().methods.admit_dependent(config.kind, advice)?;
+    }
     Ok(Some(match config.kind {
-        Kind::Auto => return crate::solver::first_that_builds(config, a, purpose),
+        Kind::Auto => {
+            let method = if purpose.symmetric { Method::cg() } else { Method::auto() };
+            return Ok(purpose.resolve(&method.precond(config.clone()), a)?.1);
+        }
         Kind::None => return Ok(None),
         Kind::Jacobi => Box::new(jacobi::Jacobi::new(config, a, purpose)?),
         Kind::Ic | Kind::Ilu | Kind::Ilut => {

@@ -12,7 +12,7 @@ use crate::{Context, Partition};
 /// Columns whose largest entries lie within this factor of 1 go in as they are.
 const MODERATE: f64 = 1e9;
 
-pub(super) struct Rescaled {
+pub(crate) struct Rescaled {
     context: Context,
     bare: Arc<dyn LinOp>,
     /// A power of two for each column.

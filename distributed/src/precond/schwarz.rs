@@ -7,7 +7,7 @@ use biloba_core::{Block, LinOp, Result, WideScalar};
 
 use super::{Built, Kind, Precond, Preconditioner, Purpose};
 use crate::comm::{Communicator, ReduceOp};
-use crate::matrix::{Compact, Detour, Extraction};
+use crate::matrix::{Compact, Extraction, VectorScatter};
 use crate::{Matrix, Partition, View};
 
 pub(super) struct Schwarz<W: WideScalar> {
@@ -15,7 +15,7 @@ pub(super) struct Schwarz<W: WideScalar> {
     /// This rank's subdomain, in ascending global rows.
     rows: Vec<u64>,
     entries: Extraction,
-    detour: Detour,
+    scatter: VectorScatter,
     /// `None` is the identity.
     local: Option<Built<W>>,
     note: String,
@@ -42,7 +42,7 @@ impl<W: WideScalar> Schwarz<W> {
             comm: comm.clone(),
             rows,
             entries,
-            detour: Detour::new(&there, &back)?,
+            scatter: VectorScatter::new(&there, &back)?,
             local: None,
             note: format!("{form}, overlap {overlap}, {} rows in all subdomains", all.global_len()),
             local_view: View::new(Kind::None, 0),
@@ -77,7 +77,7 @@ impl<W: WideScalar> Schwarz<W> {
 
 impl<W: WideScalar> LinOp for Schwarz<W> {
     fn apply(&self, x: &Block, y: &mut Block) -> Result<()> {
-        self.detour.apply(x, y, |x, y| match &self.local {
+        self.scatter.apply(x, y, |x, y| match &self.local {
             Some(local) => local.apply(x, y),
             None => y.assign(x),
         })

@@ -6,19 +6,20 @@ use biloba_core::krylov::{Cause, Reason, Report, Stop, System};
 use biloba_core::{Block, ErrorKind, LinOp, Result, WideScalar};
 
 use super::View;
+use super::decoupled_rows::DecoupledRows;
 use super::diagnosis::Diagnosis;
-use super::forecast::Model;
+use super::forecast::CostModel;
 use super::guess::Projection;
-use super::lone_rows::LoneRows;
-use super::method::{Algorithm, Method};
+use super::monitor::{Monitor, NARROW_PATIENCE, PATIENCE};
 use super::penalty::{Penalties, Weighted};
-use super::planner::{Planner, is_passable};
+use super::planner::{Planner, is_recoverable};
 use super::policy::{Policy, Update};
 use super::problem::Problem;
 use super::stage::Stage;
-use super::watch::{NARROW_PATIENCE, PATIENCE, Watch};
+use crate::config::Kind;
+use crate::config::{Algorithm, Method};
 use crate::null_space::Projected;
-use crate::precond::{Kind, Pivots};
+use crate::precond::Pivots;
 use crate::profile::Recorded;
 
 /// Penalty rows are solved to this share of the tolerance, since later steps leave them as they are.
@@ -26,7 +27,7 @@ const PENALTY_SHARE: f64 = 0.25;
 
 pub(super) struct Driver<W: WideScalar> {
     pub problem: Problem<W>,
-    pub watch: Watch,
+    pub monitor: Monitor,
     pub policy: Policy,
     /// As it was given.
     method: Method,
@@ -34,10 +35,8 @@ pub(super) struct Driver<W: WideScalar> {
     planner: Planner<W>,
     /// One that was reached stays for later solves.
     stage: Stage<W>,
-    /// Whether `auto` chooses the method, and whether it chooses the preconditioner.
-    chooses: [bool; 2],
     /// Those to solve before iterating, once their signs have been in the way.
-    lone_rows: Option<LoneRows>,
+    decoupled_rows: Option<DecoupledRows>,
     /// They are taken out during a solve.
     penalties: Option<Penalties>,
     projection: Option<Projection>,
@@ -68,7 +67,7 @@ impl<W: WideScalar> Driver<W> {
             policy: Policy::default(),
             method: method.clone(),
             projection: None,
-            watch: Watch::new(
+            monitor: Monitor::new(
                 problem.rows.context().comm(),
                 method.max_seconds,
                 stop.max_iterations,
@@ -76,8 +75,7 @@ impl<W: WideScalar> Driver<W> {
             stop,
             planner,
             stage,
-            chooses: [method.solver == Algorithm::Auto, method.precond.kind == Kind::Auto],
-            lone_rows: None,
+            decoupled_rows: None,
             penalties: Some(penalties),
             diagnosis: None,
             has_new_values: false,
@@ -88,7 +86,7 @@ impl<W: WideScalar> Driver<W> {
 
     /// Collective.
     pub fn solve(&mut self, exact: Option<&dyn LinOp>, b: &Block, x: &mut Block) -> Result<Report> {
-        self.watch.begin_solve()?;
+        self.monitor.begin_solve()?;
         x.expect_columns(b)?;
         let (a, solutions) = (self.problem.a.clone(), self.method.projected_guess.unwrap_or(0));
         if self.projection.is_none() && solutions > 0 && b.columns() == 1 {
@@ -104,8 +102,8 @@ impl<W: WideScalar> Driver<W> {
         let mut penalties = self.penalties.take();
         let goal = Goal { exact: exact.unwrap_or(&*a), b, stop: self.stop, is_weighted: false };
         let report = match &mut penalties {
-            Some(penalties) => self.reach_beside(penalties, goal, x),
-            None => self.reach(goal, 0, x),
+            Some(penalties) => self.solve_with_penalty_rows(penalties, goal, x),
+            None => self.run_stages(goal, 0, x),
         };
         self.penalties = penalties;
         self.planner.end_solve();
@@ -116,7 +114,7 @@ impl<W: WideScalar> Driver<W> {
     }
 
     /// Reaches the goal, and then the same with each size of penalty scaled down. Collective.
-    fn reach_beside(
+    fn solve_with_penalty_rows(
         &mut self,
         penalties: &mut Penalties,
         goal: Goal<'_>,
@@ -124,13 +122,13 @@ impl<W: WideScalar> Driver<W> {
     ) -> Result<Report> {
         let levels = penalties.levels_hiding(goal.b)?;
         if levels == 0 {
-            return self.reach(goal, 0, x);
+            return self.run_stages(goal, 0, x);
         }
         let is_done = |report: &Report| {
             report.converged() || matches!(report.cause, Some(Cause::RoundingFloor { .. }))
         };
         let strict = Stop { rtol: PENALTY_SHARE * goal.stop.rtol, ..goal.stop };
-        let mut latest = self.reach(Goal { stop: strict, ..goal }, 0, x)?;
+        let mut latest = self.run_stages(Goal { stop: strict, ..goal }, 0, x)?;
         for level in 0..levels {
             if is_done(&latest) {
                 let (weights, b) = penalties.weigh(level, goal.b)?;
@@ -138,8 +136,11 @@ impl<W: WideScalar> Driver<W> {
                     &Weighted(goal.exact, weights),
                     if level + 1 < levels { strict } else { goal.stop },
                 );
-                latest =
-                    self.reach(Goal { exact, b, stop, is_weighted: true }, latest.iterations, x)?;
+                latest = self.run_stages(
+                    Goal { exact, b, stop, is_weighted: true },
+                    latest.iterations,
+                    x,
+                )?;
             }
         }
         // With no iterations left, this only measures the residual.
@@ -156,14 +157,14 @@ impl<W: WideScalar> Driver<W> {
 
     /// Runs stages until one reaches the goal, or none can. `spent` iterations have gone before.
     /// Collective.
-    fn reach(&mut self, goal: Goal<'_>, mut spent: usize, x: &mut Block) -> Result<Report> {
+    fn run_stages(&mut self, goal: Goal<'_>, mut spent: usize, x: &mut Block) -> Result<Report> {
         loop {
             let mut report = self.run_stage(goal, spent, x)?;
             let own = report.iterations;
             spent += own;
             report.iterations = spent;
             let (is_over, run_out) = (
-                report.converged() || self.watch.ended.is_some(),
+                report.converged() || self.monitor.ended.is_some(),
                 report.reason == Reason::MaxIterations,
             );
             if let Some(update) =
@@ -184,11 +185,11 @@ impl<W: WideScalar> Driver<W> {
                 self.renew(Update::Rebuilt)?;
                 continue;
             }
-            report.cause = self.obstruction(goal)?.or(report.cause);
+            report.cause = self.diagnose(goal)?.or(report.cause);
             if report.cause.is_some() {
                 return Ok(report);
             }
-            if report.reason == Reason::MaxIterations || !self.go_on(own, &mut report)? {
+            if report.reason == Reason::MaxIterations || !self.fall_back(own, &mut report)? {
                 let needs_symmetry = self.stage.method.solver.needs_symmetry();
                 let mismatch =
                     self.diagnosis.as_ref().and_then(|found| found.mismatch(needs_symmetry));
@@ -201,7 +202,7 @@ impl<W: WideScalar> Driver<W> {
     }
 
     /// Why no stage at all could reach the goal, if that can be shown. Collective.
-    fn obstruction(&mut self, goal: Goal<'_>) -> Result<Option<Cause>> {
+    fn diagnose(&mut self, goal: Goal<'_>) -> Result<Option<Cause>> {
         let Some(a) = &self.problem.matrix else { return Ok(None) };
         let diagnosis = match &mut self.diagnosis {
             Some(known) => known,
@@ -222,7 +223,7 @@ impl<W: WideScalar> Driver<W> {
 
     /// After a stage has failed in its `own` iterations, mends it or builds the next. Says whether there
     /// is anything left to try. Collective.
-    fn go_on(&mut self, own: usize, report: &mut Report) -> Result<bool> {
+    fn fall_back(&mut self, own: usize, report: &mut Report) -> Result<bool> {
         let (name, Report { reason, true_residual, .. }) = (self.stage.method.name(), *report);
         let ending =
             format!("{name} ended as {reason} after {own} iterations, at {true_residual:.1e}");
@@ -237,13 +238,13 @@ impl<W: WideScalar> Driver<W> {
             }
             self.planner.notes.push(ending);
         }
-        match self.planner.next_stage(&self.problem, self.watch.deadline) {
+        match self.planner.next_stage(&self.problem, self.monitor.deadline) {
             Ok(stage) => {
                 self.stage = stage;
                 self.policy.forget();
             }
-            Err(error) if !is_passable(error.kind()) => return Err(error),
-            Err(_) if self.problem.has_passed(self.watch.deadline) => {
+            Err(error) if !is_recoverable(error.kind()) => return Err(error),
+            Err(_) if self.problem.has_passed(self.monitor.deadline) => {
                 report.reason = Reason::TimeLimit
             }
             // No later stage could be built, so this one runs again, and is no longer cut short.
@@ -254,15 +255,17 @@ impl<W: WideScalar> Driver<W> {
 
     /// Removes a cause of failure that lies outside the method, and says how. Collective.
     fn repair(&mut self) -> Result<Option<&'static str>> {
+        let has_auto =
+            self.method.solver == Algorithm::Auto || self.method.precond.kind == Kind::Auto;
         let (Some(source), stage) = (self.problem.source(), &mut self.stage) else {
             return Ok(None);
         };
         if let Some(a) = &self.problem.matrix
-            && self.lone_rows.is_none()
-            && (self.chooses.contains(&true) || stage.method.precond.kind == Kind::Amg)
+            && self.decoupled_rows.is_none()
+            && (has_auto || stage.method.precond.kind == Kind::Amg)
         {
-            self.lone_rows = LoneRows::of_another_sign(a)?;
-            if self.lone_rows.is_some() {
+            self.decoupled_rows = DecoupledRows::of_another_sign(a)?;
+            if self.decoupled_rows.is_some() {
                 return Ok(Some("the rows that couple to nothing are solved first"));
             }
         }
@@ -276,17 +279,17 @@ impl<W: WideScalar> Driver<W> {
     }
 
     fn run_stage(&mut self, goal: Goal<'_>, spent: usize, x: &mut Block) -> Result<Report> {
-        let Self { problem, stage, watch, planner, policy, .. } = self;
+        let Self { problem, stage, monitor, planner, policy, .. } = self;
         let Stage { method, preconditioner, values, engine } = stage;
-        if let Some(rows) = self.lone_rows.as_ref().filter(|_| !goal.is_weighted) {
+        if let Some(rows) = self.decoupled_rows.as_ref().filter(|_| !goal.is_weighted) {
             problem.rows.context().agree_on_kernel(rows.solve(goal.b, x))?;
         }
         // CG and MINRES never restart, so no other method would do better with their preconditioner.
         let is_optimal = method.solver == Algorithm::Minres
-            || (method.solver.needs_symmetry() && !self.chooses[1]);
+            || (method.solver.needs_symmetry() && self.method.precond.kind != Kind::Auto);
         let can_widen = preconditioner.as_ref().is_some_and(|built| built.can_widen());
         let patience = (planner.has_next() && !is_optimal).then_some(PATIENCE);
-        watch.begin_stage(can_widen.then_some(NARROW_PATIENCE).or(patience));
+        monitor.begin_stage(can_widen.then_some(NARROW_PATIENCE).or(patience));
 
         let built = preconditioner.as_deref().map(|built| built as &dyn LinOp);
         let preconditioner = problem.preconditioner.as_deref().or(built);
@@ -298,12 +301,12 @@ impl<W: WideScalar> Driver<W> {
         let preconditioner = recorded.as_ref().map(|op| op as &dyn LinOp);
         let system = System { a: &*problem.a, exact: goal.exact, preconditioner };
 
-        engine.is_watched = watch.has_callback;
+        engine.has_user_monitor = monitor.has_callback;
         // A GPU may have made a few more iterations by the time that a stage gives way.
         let mut gave_way_at = usize::MAX;
         let observe = &mut |iteration, residual| {
-            watch.observe(spent + iteration, residual).or_else(|| {
-                let run = watch.latest_run();
+            monitor.observe(spent + iteration, residual).or_else(|| {
+                let run = monitor.latest_run();
                 let gives_way = match policy.next() {
                     _ if iteration > gave_way_at => true,
                     Some(_) => policy.is_overdue(run.len(), (run[0] / residual).log10()),
@@ -311,7 +314,7 @@ impl<W: WideScalar> Driver<W> {
                         (problem, method),
                         (spent + iteration, run),
                         *values,
-                        (goal.stop, watch.deadline),
+                        (goal.stop, monitor.deadline),
                     ),
                 };
                 gave_way_at = if gives_way { iteration } else { usize::MAX };
@@ -332,11 +335,11 @@ impl<W: WideScalar> Driver<W> {
         (self.diagnosis, self.has_new_values) = (None, true);
         let a = self.problem.matrix.as_ref();
         self.penalties.iter_mut().try_for_each(|penalties| penalties.find(a))?;
-        if self.lone_rows.is_some() {
-            self.lone_rows = a.map_or(Ok(None), LoneRows::of_another_sign)?;
+        if self.decoupled_rows.is_some() {
+            self.decoupled_rows = a.map_or(Ok(None), DecoupledRows::of_another_sign)?;
         }
         let Stage { method, preconditioner, values, .. } = &self.stage;
-        let model = a.filter(|_| chosen.is_none() && preconditioner.is_some()).map(Model::of);
+        let model = a.filter(|_| chosen.is_none() && preconditioner.is_some()).map(CostModel::of);
         let prices = model.transpose()?.map(|model| model.prices(method, *values));
         self.policy.age(prices, is_new);
         self.renew(chosen.or(prices.map(|it| self.policy.choose(it))).unwrap_or(Update::Kept))
@@ -348,7 +351,8 @@ impl<W: WideScalar> Driver<W> {
         match (update, &mut stage.preconditioner, problem.source()) {
             (Update::Refreshed, Some(built), Some(source)) => {
                 stage.engine.forget();
-                let may_replan = self.chooses[1] && self.policy.next().is_some();
+                let may_replan =
+                    self.method.precond.kind == Kind::Auto && self.policy.next().is_some();
                 match built.refresh(source).inspect_err(|_| self.policy.require_refresh()) {
                     Err(error) if may_replan && error.kind() == ErrorKind::Numerical => {
                         return self.renew(Update::Rebuilt);

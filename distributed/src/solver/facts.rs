@@ -1,5 +1,6 @@
 //! What `auto` looks at. All of it costs about as much as two products.
 
+use crate::context::strategy::Methods;
 use std::ops::Range;
 
 use biloba_core::krylov::random;
@@ -23,7 +24,7 @@ pub(super) struct Facts {
     pub hermitian: bool,
     /// Equal to its transpose, without conjugation.
     pub symmetric: bool,
-    pub reproducible: bool,
+    pub methods: Methods,
     /// `None` for an operator that is not a matrix.
     pub diagonal: Option<Diagonal>,
     pub coupling: Option<Coupling>,
@@ -73,7 +74,7 @@ impl Facts {
         };
         Ok(Self {
             rows: problem.rows.global_len(),
-            reproducible: problem.rows.context().is_reproducible(),
+            methods: problem.rows.context().strategy().methods,
             hermitian,
             symmetric,
             diagonal,

@@ -4,11 +4,11 @@
 use biloba_core::factor::Cost;
 use biloba_core::{Precision, Result, WideScalar};
 
-use super::method::{Algorithm, Method};
 use super::policy::Prices;
 use crate::comm::ReduceOp;
+use crate::config::Kind;
+use crate::config::{Algorithm, Method};
 use crate::context::ROOT;
-use crate::precond::Kind;
 use crate::{DeviceKind, Matrix};
 
 /// Seconds on one core: for an entry of a product, for a row of a pass over a few vectors, and for a
@@ -32,12 +32,15 @@ const REFRESH_SHARE: f64 = 0.35;
 const FLOP: f64 = 35e-12;
 const FACTOR_BYTE: f64 = 2e-9;
 
+/// What forecasts assume where they may not depend on the layout.
+const NOMINAL_CORES: usize = 4;
+
 /// A GPU iterates about as fast as so many cores.
 const GPU_CORES: usize = 50;
 
 /// Seconds for the parts of a solve with one matrix. They are the same on all ranks.
 #[derive(Clone, Copy)]
-pub(super) struct Model {
+pub(super) struct CostModel {
     /// Real operations count for one, and complex ones for two.
     rows: f64,
     entries: f64,
@@ -46,7 +49,7 @@ pub(super) struct Model {
     node_cores: f64,
 }
 
-impl Model {
+impl CostModel {
     /// Collective.
     pub fn of<W: WideScalar>(a: &Matrix<W>) -> Result<Self> {
         let context = a.context();
@@ -55,9 +58,8 @@ impl Model {
         let mut cores =
             [own, if context.comm().rank() == ROOT { context.node_threads() } else { 0 }];
         context.comm().all_reduce_in_place(&mut cores, ReduceOp::Sum)?;
-        // The same bits need the same choices on any layout.
         let [cores, node_cores] =
-            cores.map(|count| if context.is_reproducible() { 4.0 } else { count as f64 });
+            cores.map(|count| context.strategy().estimates.choose(count, NOMINAL_CORES) as f64);
         let parts = if W::KIND.complex { 2.0 } else { 1.0 };
         let (rows, entries) = (parts * a.shape().0 as f64, parts * a.entries() as f64);
         Ok(Self { rows, entries, cores, node_cores })

@@ -12,8 +12,7 @@ use biloba_core::{Block, C64, Column, LinOp, Pass, Result, Scalar, ScalarKind, S
 
 use crate::Context;
 use crate::comm::ReduceOp;
-
-pub(super) const MOST_SOLUTIONS: usize = 30;
+use crate::config::MOST_SOLUTIONS;
 
 /// A column is left out if less than this share of its square lies outside the span of those before.
 const DEPENDENT: f64 = 1e-12;

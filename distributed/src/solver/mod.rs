@@ -1,24 +1,20 @@
 //! Solvers: a [`Method`] bound to an operator.
 
-pub(crate) mod config;
+mod decoupled_rows;
 mod diagnosis;
 mod driver;
 mod facts;
 mod forecast;
 mod guess;
-mod iteration;
-mod lone_rows;
-mod method;
+mod monitor;
 mod penalty;
 mod plan;
 mod planner;
 mod policy;
 mod problem;
-mod ranks;
 mod reordered;
 mod stage;
-mod view;
-mod watch;
+mod standalone;
 
 use std::fmt;
 use std::ops::ControlFlow;
@@ -30,17 +26,13 @@ use biloba_core::krylov::Report;
 use biloba_core::{Block, LinOp, Result, Scalar, ensure, error};
 
 use self::driver::Driver;
-pub(crate) use self::method::Algorithm;
-pub use self::method::Method;
+pub use self::monitor::Progress;
 pub use self::policy::Update;
 use self::problem::Problem;
 use self::reordered::Reordered;
-pub(crate) use self::stage::{first_stage, first_that_builds};
-pub use self::view::View;
-pub use self::watch::Progress;
 use crate::null_space::Basis;
 use crate::vector::with_slices;
-use crate::{Matrix, NullSpace, Operator, Partition, Vector};
+use crate::{Matrix, Method, NullSpace, Operator, Partition, Vector, View};
 
 const OTHER_PATTERN: &str = "the new matrix lacks the pattern that the solver was built for";
 
@@ -66,6 +58,39 @@ impl Attempt {
     fn converged(self) -> Result<Report> {
         ensure!(self.report.converged(), NotConverged, "{}", self.report);
         Ok(self.report)
+    }
+}
+
+impl Method {
+    /// Prepares to solve with `a`, a `&`[`Matrix`] or an [`Operator`]: chooses a
+    /// matrix's format, and builds the preconditioner. Collective, and an error unless all ranks
+    /// have the same settings. Only the time limit may differ.
+    pub fn build<T: Scalar>(&self, a: impl Into<Operator<T>>) -> Result<Solver<T>> {
+        Solver::new(self, a.into(), None, None)
+    }
+
+    /// As [`build`](Self::build), with a preconditioner of your own. It is an error if the method
+    /// names another. Collective.
+    ///
+    /// Nothing is known of it, so `auto` takes FGMRES: name CG if it is symmetric. The solver never
+    /// changes it, also in [`refresh`](Solver::refresh) and [`rebuild`](Solver::rebuild).
+    pub fn build_with<T: Scalar>(
+        &self,
+        a: impl Into<Operator<T>>,
+        preconditioner: impl Into<Operator<T>>,
+    ) -> Result<Solver<T>> {
+        Solver::new(self, a.into(), Some(preconditioner.into()), None)
+    }
+
+    /// As [`build`](Self::build), but builds the preconditioner from `source` and its hints. That may
+    /// be a simpler matrix than `a`, which need not have entries at all. If `a` has no null space,
+    /// it takes that of `source`. Collective.
+    pub fn build_from<T: Scalar>(
+        &self,
+        a: impl Into<Operator<T>>,
+        source: &Matrix<T>,
+    ) -> Result<Solver<T>> {
+        Solver::new(self, a.into(), None, Some(source))
     }
 }
 
@@ -210,8 +235,8 @@ impl<T: Scalar> Solver<T> {
         self.replace(a, Some(Update::Refreshed)).map(drop)
     }
 
-    /// As [`set_matrix`](Self::set_matrix), and builds the preconditioner anew, with all that `auto`
-    /// chose. After a failure the old one stays. Collective.
+    /// As [`set_matrix`](Self::set_matrix), and builds the preconditioner anew. `auto` chooses
+    /// again. After a failure the old one stays. Collective.
     pub fn rebuild(&mut self, a: &Matrix<T>) -> Result<()> {
         self.replace(a, Some(Update::Rebuilt)).map(drop)
     }
@@ -274,14 +299,14 @@ impl<T: Scalar> Solver<T> {
         &mut self,
         callback: impl FnMut(Progress) -> ControlFlow<()> + Send + 'static,
     ) {
-        self.driver.watch.callback = Some(Box::new(callback));
+        self.driver.monitor.callback = Some(Box::new(callback));
     }
 
     /// The [estimated residual](Progress::residual) after each iteration of the last solve. More
     /// than 8 right-hand sides are solved in batches, whose histories follow each other. Not
     /// collective.
     pub fn history(&self) -> &[f64] {
-        &self.driver.watch.history
+        &self.driver.monitor.history
     }
 
     /// The solver as it stands, with what `auto` chose and why. Its one part is the

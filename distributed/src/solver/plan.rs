@@ -1,10 +1,11 @@
 //! The stages that `auto` may run, from the cheapest to the strongest.
 
+use crate::context::strategy::Methods;
 use biloba_core::Precision;
 
 use super::facts::{Coupling, Diagonal, Facts};
-use super::method::{Algorithm, Method};
-use crate::precond::Kind;
+use crate::config::Kind;
+use crate::config::{Algorithm, Method};
 use crate::{Precond, Split};
 
 /// Up to this many rows, a direct factorisation is about as cheap as any other set-up.
@@ -91,7 +92,7 @@ fn solvers(precond: &Precond, facts: Facts) -> Vec<Algorithm> {
     let varies = precond.has(&[Kind::Solver]);
     let is_one_sided = |part: &Precond| {
         let settings = &part.settings.field_split;
-        matches!(part.kind, Kind::Ilut | Kind::Lu | Kind::Ldlt | Kind::Mumps)
+        !part.kind.keeps_symmetry()
             || settings.split.is_some_and(|split| split.is_schur())
             || (settings.schur.is_some() || settings.decouple == Some(true))
     };
@@ -157,7 +158,7 @@ fn preconditioners(
 /// A preconditioner of `kind` with the settings of `auto`, or what must do in its place.
 fn configure(auto: &Precond, kind: Kind, solver: Algorithm, facts: Facts) -> Option<Precond> {
     let kind = match facts.diagonal {
-        _ if !(facts.reproducible && kind.follows_partition()) => kind,
+        _ if facts.methods == Methods::Any || !kind.depends_on_partition() => kind,
         // AMG has gone before these, and Jacobi would be a step down that stays.
         _ if matches!(kind, Kind::Ic | Kind::Ilu) => return None,
         _ => {

@@ -4,13 +4,14 @@ use biloba_core::krylov::{Cause, Reason, Stop};
 use biloba_core::{Deadline, ErrorKind, Result, WideScalar, ensure};
 
 use super::facts::{Facts, symmetries};
-use super::forecast::{Model, iterations_left};
-use super::method::{Algorithm, Method};
+use super::forecast::{CostModel, iterations_left};
 use super::plan::Plan;
 use super::problem::Problem;
 use super::stage::Stage;
 use crate::comm::ReduceOp;
-use crate::precond::{Analysed, DEFAULT_LIMIT_MB, GatheredFactors, Kind};
+use crate::config::Kind;
+use crate::config::{Algorithm, Method};
+use crate::precond::{Analysed, DEFAULT_LIMIT_MB, GatheredFactors};
 use crate::{Matrix, Precond};
 
 /// A rate is first taken after so many iterations, and then whenever they have grown by a fifth.
@@ -41,7 +42,7 @@ pub(super) struct Planner<W: WideScalar> {
     /// What was seen, forecast and chosen.
     pub notes: Vec<String>,
     /// Only where `auto` may choose a direct solver.
-    model: Option<Model>,
+    model: Option<CostModel>,
     /// The seconds that the direct solver would take, once they are known. They may be infinite.
     direct: Option<f64>,
     analysed: Option<Analysed<W>>,
@@ -116,7 +117,7 @@ impl<W: WideScalar> Planner<W> {
             plan,
             symmetries,
             notes,
-            model: matrix.filter(|_| chooses).map(Model::of).transpose()?,
+            model: matrix.filter(|_| chooses).map(CostModel::of).transpose()?,
             direct: None,
             analysed: None,
             spent: 0.0,
@@ -272,7 +273,7 @@ impl<W: WideScalar> Planner<W> {
             if error.kind() == ErrorKind::Numerical && method.precond.kind == Kind::Cholesky {
                 self.plan.rule_out_definite();
             }
-            if !self.has_next() || !is_passable(error.kind()) {
+            if !self.has_next() || !is_recoverable(error.kind()) {
                 return built;
             }
         }
@@ -340,6 +341,6 @@ fn tolerant<W: WideScalar>(
 }
 
 /// Whether a stage that fails to build in this way should give way to the next.
-pub(super) fn is_passable(kind: ErrorKind) -> bool {
+pub(super) fn is_recoverable(kind: ErrorKind) -> bool {
     matches!(kind, ErrorKind::Numerical | ErrorKind::Limit | ErrorKind::Overflow)
 }

@@ -41,6 +41,7 @@ impl<W: WideScalar> Problem<W> {
             refined: self.outer.is_none() && has_room,
             is_in_split: self.outer.is_some_and(|outer| outer.is_in_split),
             deadline: self.outer.map_or(deadline, |outer| outer.deadline),
+            resolve_auto: super::stage::resolve_auto,
         }
     }
 

@@ -1,15 +1,16 @@
 //! A solver's own order of the rows, which its caller does not see.
 
+use crate::context::strategy::Methods;
 use std::any::Any;
 use std::sync::Arc;
 
 use biloba_core::krylov::{Cause, Report};
 use biloba_core::{Block, LinOp, Product, Result, Scalar, ensure};
 
-use super::method::{Algorithm, Method};
 use crate::comm::ReduceOp;
-use crate::matrix::{Compact, Detour, Extraction};
-use crate::precond::Kind;
+use crate::config::Kind;
+use crate::config::{Algorithm, Method};
+use crate::matrix::{Compact, Extraction, VectorScatter};
 use crate::{Matrix, Operator, Partition};
 
 pub(super) struct Reordered<T: Scalar> {
@@ -20,8 +21,8 @@ pub(super) struct Reordered<T: Scalar> {
     /// The caller's number of each of this rank's rows.
     order: Vec<u64>,
     /// From the caller's order to the solver's, and the reverse.
-    inward: Detour,
-    outward: Arc<Detour>,
+    inward: VectorScatter,
+    outward: Arc<VectorScatter>,
 }
 
 impl<T: Scalar> Reordered<T> {
@@ -32,13 +33,11 @@ impl<T: Scalar> Reordered<T> {
             ensure!(!asked, InvalidInput, "an operator without a matrix cannot be reordered");
             return Ok(None);
         };
-        if a.context().is_reproducible() {
-            ensure!(
-                method.reorder != Some(true),
-                InvalidInput,
-                "the order for locality depends on how the rows are divided, so it is not \
-                 reproducible: leave `reorder` off, or reorder the matrix beforehand"
-            );
+        let methods = a.context().strategy().methods;
+        if method.reorder == Some(true) {
+            let advice = "leave `reorder` off, or reorder the matrix beforehand";
+            methods.admit_dependent("the order for locality", advice)?;
+        } else if methods == Methods::PartitionIndependent {
             return Ok(None);
         }
         // These preconditioners mean something in the caller's order, or choose one of their own.
@@ -66,7 +65,7 @@ impl<T: Scalar> Reordered<T> {
         let entries = Extraction::submatrix(a, (&order, &rows), (&order, &rows))?;
         let picks = order.iter().copied().map(Some);
         let permutation = Compact::selection::<T::Wide>(&rows, a.row_partition(), picks)?;
-        let inward = Detour::new(&permutation, &permutation.adjoint()?)?;
+        let inward = VectorScatter::new(&permutation, &permutation.adjoint()?)?;
         let outward = Arc::new(inward.reversed());
         Ok(Some(Self { original: a.clone(), note, entries, order, inward, outward }))
     }
@@ -74,7 +73,7 @@ impl<T: Scalar> Reordered<T> {
     /// `a`, which has the original's pattern, in the solver's order. Collective.
     pub fn matrix(&self, a: &Matrix<T>) -> Result<Matrix<T>> {
         let mut permuted = self.entries.take(a)?;
-        permuted.hints = a.hints.permuted(a.row_partition(), &self.order, &self.inward.there)?;
+        permuted.hints = a.hints.permuted(a.row_partition(), &self.order, &self.inward.forward)?;
         Ok(permuted)
     }
 
@@ -96,30 +95,31 @@ impl<T: Scalar> Reordered<T> {
         x: &mut Block,
         solve: impl FnOnce(&Block, &mut Block) -> Result<Report>,
     ) -> Result<Report> {
-        let (Detour { there, back, .. }, context) = (&self.inward, self.original.context());
+        let (VectorScatter { forward, reverse, .. }, context) =
+            (&self.inward, self.original.context());
         self.inward.with_buffers(b, x, |x, [own_b, own_x]| {
-            let moved = there.multiply(Product::new(b, own_b));
-            context.agree_on_kernel(moved.and(there.multiply(Product::new(x, own_x))))?;
+            let moved = forward.multiply(Product::new(b, own_b));
+            context.agree_on_kernel(moved.and(forward.multiply(Product::new(x, own_x))))?;
             let mut report = solve(own_b, own_x)?;
             if let Some(Cause::Singular { row: Some(row) }) = &mut report.cause {
                 let mut original =
-                    [there.rows().to_local(*row).map_or(0, |local| self.order[local])];
+                    [forward.rows().to_local(*row).map_or(0, |local| self.order[local])];
                 context.comm().all_reduce_in_place(&mut original, ReduceOp::Max)?;
                 *row = original[0];
             }
-            context.agree_on_kernel(back.multiply(Product::new(own_x, x))).map(|()| report)
+            context.agree_on_kernel(reverse.multiply(Product::new(own_x, x))).map(|()| report)
         })
     }
 }
 
-pub(super) struct Permuted<P>(Arc<Detour>, P);
+pub(super) struct Permuted<P>(Arc<VectorScatter>, P);
 
 impl<P: std::ops::Deref<Target: LinOp> + Send + Sync> LinOp for Permuted<P> {
     fn apply(&self, x: &Block, y: &mut Block) -> Result<()> {
         self.0.apply(x, y, |x, y| self.1.apply(x, y))
     }
 
-    fn only_queues(&self) -> bool {
-        self.1.only_queues()
+    fn is_asynchronous(&self) -> bool {
+        self.1.is_asynchronous()
     }
 }

@@ -1,13 +1,14 @@
 //! One method with one preconditioner, ready to run.
 
+use std::any::Any;
+
 use biloba_core::krylov::Engine;
-use biloba_core::{Deadline, Precision, Result, WideScalar};
+use biloba_core::{C64, Deadline, Result, WideScalar};
 
 use super::planner::Planner;
 use super::problem::Problem;
-use super::{Method, View};
 use crate::precond::{self, Built, Purpose};
-use crate::{Matrix, Precond};
+use crate::{Matrix, Method};
 
 pub(super) struct Stage<W: WideScalar> {
     /// With nothing left to `auto`.
@@ -40,8 +41,18 @@ impl<W: WideScalar> Stage<W> {
     }
 }
 
-/// The first stage that builds, for an inner solver, which has no later chance. Collective.
-pub(crate) fn first_stage<W: WideScalar>(
+/// A [`precond::ResolveAuto`]. Collective.
+pub(super) fn resolve_auto(method: &Method, a: &dyn Any, purpose: Purpose) -> Result<Box<dyn Any>> {
+    Ok(match a.downcast_ref::<Matrix<f64>>() {
+        Some(real) => Box::new(first_stage(method, real, purpose)?),
+        None => {
+            Box::new(first_stage::<C64>(method, a.downcast_ref().expect("it is wide"), purpose)?)
+        }
+    })
+}
+
+/// The first stage that builds. A nested solver cannot fall back to a later one. Collective.
+fn first_stage<W: WideScalar>(
     method: &Method,
     a: &Matrix<W>,
     purpose: Purpose,
@@ -59,40 +70,8 @@ pub(crate) fn first_stage<W: WideScalar>(
     Planner::start(method, &problem, false).map(|(_, stage)| (stage.method, stage.preconditioner))
 }
 
-/// As [`first_stage`], for a preconditioner on its own. Collective.
-pub(crate) fn first_that_builds<W: WideScalar>(
-    config: &Precond,
-    a: &Matrix<W>,
-    purpose: Purpose,
-) -> Result<Option<Built<W>>> {
-    let method = if purpose.symmetric { Method::cg() } else { Method::auto() };
-    first_stage(&method.precond(config.clone()), a, purpose).map(|(_, built)| built)
-}
-
 impl Method {
     pub(super) fn name(&self) -> String {
         format!("{} with {}", self.solver, self.precond.kind)
-    }
-
-    /// The method and its settings, without its preconditioner.
-    pub(crate) fn view(&self, precision: Precision) -> View {
-        let stop = self.stop(precision);
-        let settings = [
-            Some(format!("in {precision}, to rtol {:e}", stop.rtol)),
-            (stop.atol > 0.0).then(|| format!("atol {:e}", stop.atol)),
-            Some(format!("at most {} iterations", stop.max_iterations)),
-            self.max_seconds.map(|seconds| format!("at most {seconds} s")),
-            self.projected_guess.map(|count| format!("a guess from {count} solutions")),
-            self.restart.map(|restart| format!("restart {restart}")),
-            self.basis_precision.map(|precision| format!("basis in {precision}")),
-            self.shadows.map(|shadows| format!("{shadows} shadow vectors")),
-            self.spectrum.map(|[least, greatest]| format!("spectrum {least} to {greatest}")),
-        ];
-        View::new(self.solver, 0)
-            .note(settings.into_iter().flatten().collect::<Vec<_>>().join(", "))
-    }
-
-    pub(crate) fn has_outer_settings(&self) -> bool {
-        self.max_seconds.is_some() || self.reorder.is_some() || self.projected_guess.is_some()
     }
 }

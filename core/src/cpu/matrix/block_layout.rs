@@ -129,7 +129,7 @@ fn whole_blocks<const B: usize>(row: &[u32], columns: &Range<usize>, lefts: &mut
         && blocks.iter().all(is_whole)
 }
 
-/// Where blocks lie. A rank's rows may begin or end within a node; such rows are strays.
+/// Where blocks lie. A rank's rows may begin or end within a node; such rows go in the remainder.
 #[derive(Clone, Copy)]
 pub struct BlockShape {
     /// The rows and the columns of a block.

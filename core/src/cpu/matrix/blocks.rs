@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use super::block_layout::{BlockLayout, Index, Span, with_block_size};
 use super::multiply::{Call, Operands};
-use super::strays::Collector;
+use super::sparse_rows::Collector;
 use super::strip::{Bits, Strip};
 use super::{Format, Layout, PREFETCH, with_bits};
 use crate::Result;
@@ -37,7 +37,7 @@ impl Blocks {
     pub(super) fn new<W: Bits>(
         strip: &mut Strip<'_>,
         layout: &BlockLayout,
-        strays: &mut Collector<W>,
+        remainder: &mut Collector<W>,
     ) -> Result<Self> {
         let mut with = |index: &Arc<Index>, symmetric| {
             let blocks = index.columns.len() + 1;
@@ -51,9 +51,10 @@ impl Blocks {
                 next_image: memory::zeros(index.spans.len())?,
                 spread: Vec::new(),
             };
-            *strays = Collector::default();
-            let suits =
-                with_block_size!(layout.size, |B| fill::<W, B>(&mut this, strip, layout, strays));
+            *remainder = Collector::default();
+            let suits = with_block_size!(layout.size, |B| fill::<W, B>(
+                &mut this, strip, layout, remainder
+            ));
             Ok(suits?.then_some(this))
         };
         let halved = layout.lower.as_ref().and_then(|lower| with(lower, true).transpose());
@@ -118,12 +119,12 @@ fn fill<W: Bits, const B: usize>(
     Blocks { index, values: buffer, next_image, spread, .. }: &mut Blocks,
     strip: &mut Strip<'_>,
     layout: &BlockLayout,
-    strays: &mut Collector<W>,
+    remainder: &mut Collector<W>,
 ) -> Result<bool> {
     let (rows, covered, index) = (strip.rows, &layout.rows, &**index);
     let (stored, next_image) = (buffer.view_mut::<[[W; B]; B]>(), &mut next_image[..]);
     next_image.iter_mut().zip(&index.spans).for_each(|(next, span)| *next = span.mirrored.start);
-    strays.push_rows(strip, 0..covered.start)?;
+    remainder.push_rows(strip, 0..covered.start)?;
     for first in covered.clone().step_by(NODES * B) {
         let window = first..covered.end.min(first + NODES * B);
         let mut values = strip.values::<W>(window.clone())?;
@@ -144,7 +145,7 @@ fn fill<W: Bits, const B: usize>(
                         let at = lefts.partition_point(|&left| left <= column) - 1;
                         spread[(i * lefts.len() + at) * B + (column - lefts[at]) as usize] = value;
                     } else {
-                        strays.push(top + i, column, value);
+                        remainder.push(top + i, column, value);
                     }
                 }
                 given = spread;
@@ -183,7 +184,7 @@ fn fill<W: Bits, const B: usize>(
             }
         }
     }
-    strays.push_rows(strip, covered.end..rows.height)?;
+    remainder.push_rows(strip, covered.end..rows.height)?;
     Ok(true)
 }
 
@@ -228,7 +229,7 @@ impl Format for Blocks {
     fn refill(&mut self, strip: &mut Strip<'_>, layout: &Layout) -> Result<bool> {
         let Layout::Blocks(layout) = layout else { unreachable!("the layout is its own") };
         with_bits!(strip.kind(), |W| with_block_size!(self.size, |B| {
-            fill::<W, B>(self, strip, layout, &mut Collector::deaf())
+            fill::<W, B>(self, strip, layout, &mut Collector::discarding())
         }))
     }
 

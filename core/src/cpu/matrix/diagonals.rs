@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 
 use super::multiply::{Call, Operands};
-use super::strays::Collector;
+use super::sparse_rows::Collector;
 use super::strip::{Bits, Strip, StripPattern};
 use super::{Format, Layout, WINDOW, with_bits};
 use crate::Result;
@@ -78,7 +78,7 @@ impl DiagonalLayout {
         Some(Self { offsets, irregular })
     }
 
-    pub(super) fn leaves_strays(&self, rows: &StripPattern<'_>) -> bool {
+    pub(super) fn leaves_remainder(&self, rows: &StripPattern<'_>) -> bool {
         self.irregular.iter().any(|&row| {
             let origin = (rows.first + row as usize) as isize;
             let is_stray = |&column: &u32| !self.offsets.contains(&(column as isize - origin));
@@ -109,13 +109,13 @@ impl Diagonals {
     pub(super) fn new<W: Bits>(
         strip: &mut Strip<'_>,
         layout: &DiagonalLayout,
-        strays: &mut Collector<W>,
+        remainder: &mut Collector<W>,
     ) -> Result<Self> {
         let mut this = Self::zeros::<W>(&strip.rows, &layout.offsets, true)?;
-        if !this.fill(strip, &layout.irregular, strays)? {
-            (this.values, *strays) = Default::default();
+        if !this.fill(strip, &layout.irregular, remainder)? {
+            (this.values, *remainder) = Default::default();
             this = Self::zeros::<W>(&strip.rows, &layout.offsets, false)?;
-            this.fill(strip, &layout.irregular, strays)?;
+            this.fill(strip, &layout.irregular, remainder)?;
         }
         this.skip_constant_diagonal::<W>(&strip.rows);
         Ok(this)
@@ -158,7 +158,7 @@ impl Diagonals {
         &mut self,
         strip: &mut Strip<'_>,
         irregular: &[u32],
-        strays: &mut Collector<W>,
+        remainder: &mut Collector<W>,
     ) -> Result<bool> {
         let (rows, count) = (strip.rows, self.diagonals.len());
         let mut irregular = irregular.iter().map(|&row| row as usize).peekable();
@@ -175,7 +175,7 @@ impl Diagonals {
                         match self.diagonals.iter().position(|diagonal| diagonal.column == shifted)
                         {
                             Some(at) => spread[at] = value,
-                            None => strays.push(row, column, value),
+                            None => remainder.push(row, column, value),
                         }
                     }
                     &spread[..count]
@@ -265,7 +265,7 @@ impl Format for Diagonals {
     fn refill(&mut self, strip: &mut Strip<'_>, layout: &Layout) -> Result<bool> {
         let Layout::Diagonals(layout) = layout else { unreachable!("the layout is its own") };
         with_bits!(strip.kind(), |W| {
-            let suits = self.fill::<W>(strip, &layout.irregular, &mut Collector::deaf())?;
+            let suits = self.fill::<W>(strip, &layout.irregular, &mut Collector::discarding())?;
             self.skip_constant_diagonal::<W>(&strip.rows);
             Ok(suits)
         })

@@ -3,7 +3,7 @@
 use bytemuck::Pod;
 
 use super::multiply::Call;
-use super::strays::Strays;
+use super::sparse_rows::SparseRows;
 use super::{Scratch, Strip, StripPattern, Values};
 use crate::cpu::Simd;
 use crate::memory::{Buffer, cast, cast_mut};
@@ -13,7 +13,7 @@ pub(in crate::cpu) struct CpuHalo {
     simd: Simd,
     stored: Precision,
     exports: Vec<u32>,
-    entries: Strays,
+    entries: SparseRows,
     scratch: Scratch,
 }
 
@@ -21,7 +21,7 @@ impl CpuHalo {
     pub(in crate::cpu) fn new(simd: Simd, halo: HaloView<'_>, stored: Precision) -> Result<Self> {
         let pattern = halo.entries.pattern();
         let mut values = Values::new(simd, halo.entries, halo.entries.kind().with(stored));
-        let entries = Strays {
+        let entries = SparseRows {
             rows: halo.rows.to_vec(),
             offsets: pattern.offsets().to_vec(),
             columns: pattern.columns().to_vec(),

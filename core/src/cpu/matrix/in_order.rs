@@ -75,13 +75,13 @@ impl Format for InOrder {
 }
 
 /// The rows that have entries in both the local block and the halo block, in one piece.
-pub struct CutRows {
+pub struct BoundaryRows {
     simd: Simd,
     stored: Precision,
     rows: InOrder,
 }
 
-impl CutRows {
+impl BoundaryRows {
     /// `column` gives the global column of a slot: a local column, or a ghost counted after those.
     pub fn new(
         cpu: &Cpu,

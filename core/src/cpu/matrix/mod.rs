@@ -11,7 +11,7 @@ mod multiply;
 mod plan;
 mod slice_layout;
 mod sliced;
-mod strays;
+mod sparse_rows;
 mod strip;
 mod values;
 
@@ -26,12 +26,12 @@ use self::bundles::{BUNDLE, Bundles};
 use self::csr::Csr;
 use self::diagonals::Diagonals;
 pub(super) use self::halo::CpuHalo;
-pub use self::in_order::CutRows;
+pub use self::in_order::BoundaryRows;
 use self::in_order::InOrder;
 use self::multiply::Call;
 use self::plan::{Layout, Plan};
 use self::sliced::Sliced;
-use self::strays::{Collector, Strays};
+use self::sparse_rows::{Collector, SparseRows};
 use self::strip::{Bits, Strip, StripPattern};
 use self::values::Scratch;
 pub use self::values::{Values, narrowest};
@@ -60,7 +60,7 @@ struct Part {
     rows: Range<usize>,
     format: Box<dyn Format>,
     /// The few entries that do not fit the format.
-    strays: Strays,
+    remainder: SparseRows,
     scratch: Scratch,
 }
 
@@ -86,11 +86,11 @@ trait Format: Send + Sync {
     /// Computes `call.rows` of the product. Calls for one product ascend and cover the strip.
     fn multiply(&self, call: Call<'_>);
 
-    /// Overwrites the values, but not the strays. It answers `false` if they lack a symmetry that
+    /// Overwrites the values, but not the remainder. It answers `false` if they lack a symmetry that
     /// it relies on.
     fn refill(&mut self, strip: &mut Strip<'_>, layout: &Layout) -> Result<bool>;
 
-    /// Whether it has [`multiply_bundles`](Self::multiply_bundles), and leaves no strays.
+    /// Whether it has [`multiply_bundles`](Self::multiply_bundles), and leaves no remainder.
     fn takes_bundles(&self) -> bool {
         false
     }
@@ -147,7 +147,7 @@ impl CpuMatrix {
             let values = Values::with(simd, matrix, stored, values.scratch);
             let mut strip = Strip::new(StripPattern::new(matrix.pattern(), &part.rows), values);
             let suits = part.format.refill(&mut strip, layout)?;
-            with_bits!(stored, |W| part.strays.refill::<W>(&mut strip))?;
+            with_bits!(stored, |W| part.remainder.refill::<W>(&mut strip))?;
             part.scratch = strip.into_scratch();
             Ok(suits)
         };
@@ -162,15 +162,15 @@ impl CpuMatrix {
 
 impl Part {
     fn new<W: Bits>(mut strip: Strip<'_>, layout: &Layout) -> Result<Self> {
-        let (rows, strip, mut strays) = (strip.rows, &mut strip, Collector::<W>::default());
+        let (rows, strip, mut remainder) = (strip.rows, &mut strip, Collector::<W>::default());
         let format: Box<dyn Format> = match layout {
-            Layout::Blocks(layout) => Box::new(Blocks::new(strip, layout, &mut strays)?),
-            Layout::Diagonals(layout) => Box::new(Diagonals::new(strip, layout, &mut strays)?),
+            Layout::Blocks(layout) => Box::new(Blocks::new(strip, layout, &mut remainder)?),
+            Layout::Diagonals(layout) => Box::new(Diagonals::new(strip, layout, &mut remainder)?),
             Layout::Sliced(layout) => Box::new(Sliced::new(strip, layout.clone())?),
             Layout::Csr => Box::new(Csr::new(strip)?),
             Layout::InOrder => Box::new(InOrder::new(strip)?),
         };
-        let (rows, strays) = (rows.first..rows.first + rows.height, strays.finish()?);
-        Ok(Self { rows, format, strays, scratch: Scratch::default() })
+        let (rows, remainder) = (rows.first..rows.first + rows.height, remainder.finish()?);
+        Ok(Self { rows, format, remainder, scratch: Scratch::default() })
     }
 }

@@ -1,4 +1,4 @@
-//! Drives a product: threads, columns, strays and the fused dot.
+//! Drives a product: threads, columns, the remainder and the fused dot.
 #![allow(unsafe_code)]
 
 use std::ops::Range;
@@ -203,7 +203,8 @@ impl DeviceMatrix for CpuMatrix {
         let mut names: Vec<_> = self.parts.iter().map(|part| part.format.name()).collect();
         names.sort();
         names.dedup();
-        let bytes = self.parts.iter().map(|part| part.format.bytes() + part.strays.bytes()).sum();
+        let bytes =
+            self.parts.iter().map(|part| part.format.bytes() + part.remainder.bytes()).sum();
         Storage::new(names.join(", "), self.stored.precision, bytes)
     }
 }
@@ -225,7 +226,7 @@ impl Part {
             y: call.y,
             ..call
         });
-        self.strays.add_product(call, 1, None);
+        self.remainder.add_product(call, 1, None);
     }
 
     /// The rows that hold their final values once `rows` are done, and did not before.

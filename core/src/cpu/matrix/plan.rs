@@ -23,7 +23,7 @@ pub(super) struct Plan {
 struct Conditions {
     threads: usize,
     complex: bool,
-    reproducible: bool,
+    in_order: bool,
     fuses_in_software: bool,
 }
 
@@ -39,8 +39,12 @@ impl Plan {
     /// The one that `pattern` keeps, if that suits.
     pub(super) fn of(cpu: &Cpu, pattern: &Pattern, complex: bool) -> Result<Arc<Self>> {
         let (threads, fuses_in_software) = (cpu.threads(), cpu.fuses_in_software());
-        let conditions =
-            Conditions { threads, complex, reproducible: cpu.reproducible, fuses_in_software };
+        let conditions = Conditions {
+            threads,
+            complex,
+            in_order: cpu.arithmetic.sums_rows_in_order,
+            fuses_in_software,
+        };
         let kept = pattern.plan.get().and_then(|plan| plan.clone().downcast::<Self>().ok());
         if let Some(plan) = kept.filter(|plan| plan.conditions == conditions) {
             return Ok(plan);
@@ -71,26 +75,26 @@ fn strips(pattern: &Pattern, threads: usize) -> Vec<Range<usize>> {
 
 impl Layout {
     /// The first that suits the strip, from the most compact to the most general. A reproducible
-    /// product sums each row by ascending column, which blocks, strays and long CSR rows do not.
+    /// product sums each row by ascending column, which blocks, a remainder and long CSR rows do not.
     fn find(rows: &StripPattern<'_>, conditions: Conditions) -> Result<Self> {
-        let Conditions { complex, reproducible, fuses_in_software, .. } = conditions;
+        let Conditions { complex, in_order, fuses_in_software, .. } = conditions;
         if fuses_in_software {
             return Ok(Self::InOrder);
         }
         if !complex
-            && !reproducible
+            && !in_order
             && let Some(layout) = BlockLayout::find(rows)?
         {
             return Ok(Self::Blocks(layout));
         }
         if let Some(layout) = DiagonalLayout::find(rows)
-            && !(reproducible && layout.leaves_strays(rows))
+            && !(in_order && layout.leaves_remainder(rows))
         {
             return Ok(Self::Diagonals(layout));
         }
         Ok(match SliceLayout::find(rows)? {
             Some(layout) => Self::Sliced(Arc::new(layout)),
-            None if reproducible => Self::InOrder,
+            None if in_order => Self::InOrder,
             None => Self::Csr,
         })
     }

@@ -23,7 +23,7 @@ use crate::{BinnedSum, C64, MAX_STEPS, Pass, Result, Scalar, Step};
 /// Short enough that the streams of all steps stay in flight together.
 const TILE: usize = 256;
 
-/// The rows that a [fan](groups::Fan) takes at a time: enough for the prefetcher to reach its stride in each
+/// The rows that a [multi-vector operation](groups::MultiVectorOp) takes at a time: enough for the prefetcher to reach its stride in each
 /// stream, and few enough that the shared vector stays in the second-level cache.
 const STRETCH: usize = 32 * TILE;
 
@@ -44,7 +44,7 @@ pub(super) fn run(
         *streams = Streams::of(step, &mut pass)?;
     }
     let groups = group(steps, &streams, compute, binned.is_some());
-    let stretch = if groups.iter().any(|(_, fan)| fan.is_some()) { STRETCH } else { rows.max(1) };
+    let stretch = if groups.iter().any(|(_, op)| op.is_some()) { STRETCH } else { rows.max(1) };
     let parts = (rows / LEAST_ROWS_PER_THREAD).clamp(1, team.size());
     let bound = |part: usize| (rows.div_ceil(TILE) * part / parts * TILE).min(rows);
     let job = |part: usize, sums: &mut Sums| {
@@ -54,15 +54,15 @@ pub(super) fn run(
             bins.extend(steps.iter().map(|_| BinnedSum::default()));
         }
         for start in (bound(part)..end).step_by(stretch) {
-            for (members, fan) in &groups {
+            for (members, op) in &groups {
                 let (steps, streams) = (&steps[members.clone()], &streams[members.clone()]);
                 let (rows, sums) = (start..end.min(start + stretch), &mut sums[members.clone()]);
                 let bins = bins.get_mut(members.clone()).unwrap_or_default();
                 // SAFETY: `Pass` has checked that each stream has these rows, and holds the only
                 // borrow of each target. The parts do not overlap.
                 unsafe {
-                    match fan {
-                        Some(fan) => fan.run(cpu, steps, streams, rows, sums),
+                    match op {
+                        Some(op) => op.run(cpu, steps, streams, rows, sums),
                         None => with_field!(compute, |X| vectorize!(cpu.simd, |isa| {
                             sweep::<X>(cpu, isa, steps, streams, rows, sums, bins)
                         })),
@@ -211,7 +211,7 @@ unsafe fn write<X: Field, I: Isa>(
             }
             let y = if in_place { cast_mut(stored) } else { &mut *scratch };
             let (alpha, beta) = (X::from_c64(alpha), X::from_c64(beta));
-            if !I::FUSED && cpu.reproducible {
+            if !I::FUSED && cpu.arithmetic.always_fuses {
                 tile::update(Fused(isa), y, alpha, x, beta);
             } else {
                 tile::update(isa, y, alpha, x, beta);

@@ -38,10 +38,12 @@ pub(super) fn order(graph: &Graph, deadline: Deadline) -> Result<Vec<u32>> {
     }
     // Vertices without neighbours would never coarsen.
     let vertices = || 0..graph.len() as u32;
-    let is_lone = |vertex: u32| graph.around(vertex).is_empty();
-    let has_lone = vertices().any(is_lone);
+    let is_decoupled = |vertex: u32| graph.around(vertex).is_empty();
+    let has_lone = vertices().any(is_decoupled);
     let labels = match has_lone {
-        true => vertices().map(|vertex| if is_lone(vertex) { PART_SEP } else { PART_A }).collect(),
+        true => {
+            vertices().map(|vertex| if is_decoupled(vertex) { PART_SEP } else { PART_A }).collect()
+        }
         false => separator(&weighted(graph)),
     };
     let [first, second, separator] = [PART_A, PART_B, PART_SEP].map(|part| {

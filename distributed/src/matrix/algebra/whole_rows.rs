@@ -78,8 +78,8 @@ impl Numbering {
 
     /// An error if one of those numbered, each of which is a `what`, does not exist.
     pub fn check(&self, what: &str) -> Result<()> {
-        let stray = self.ghosts.iter().find(|&&ghost| ghost >= self.columns.global_len());
-        stray.map_or(Ok(()), |&stray| Err(self.columns.out_of_range(what, stray)))
+        let invalid = self.ghosts.iter().find(|&&ghost| ghost >= self.columns.global_len());
+        invalid.map_or(Ok(()), |&invalid| Err(self.columns.out_of_range(what, invalid)))
     }
 
     #[inline(never)]

@@ -25,11 +25,11 @@ pub(super) struct Grid<W: WideScalar> {
     pub a: Matrix<W>,
     /// The rows of each node.
     pub node_size: usize,
-    pub smooth: Smooth<W>,
+    pub smooth: NearNullSpace<W>,
     pub ranks: Rc<RankOrder>,
 }
 
-pub(super) enum Smooth<W: WideScalar> {
+pub(super) enum NearNullSpace<W: WideScalar> {
     /// A constant in each unknown of a node.
     Constants,
     /// Constants, once the matrix is balanced.
@@ -52,7 +52,7 @@ pub(super) struct Rules {
 
 impl<W: WideScalar> Grid<W> {
     /// The first level of a context. Collective.
-    pub fn new(a: Matrix<W>, node_size: usize, smooth: Smooth<W>) -> Result<Self> {
+    pub fn new(a: Matrix<W>, node_size: usize, smooth: NearNullSpace<W>) -> Result<Self> {
         Ok(Self { ranks: RankOrder::of(a.structure())?.into(), a, node_size, smooth })
     }
 
@@ -63,11 +63,9 @@ impl<W: WideScalar> Grid<W> {
         let a = &self.a;
         // A small level may well be dense.
         let most_entries = MOST_GROWTH * a.entries() as usize + (1 << 18);
-        let share = match (rules.smoothed, a.context().is_reproducible()) {
-            (false, _) => usize::MAX,
-            (true, true) => most_entries,
-            _ => most_entries.min(4 * MOST_GROWTH * a.most_entries_on_a_rank() + (1 << 22)),
-        };
+        let on_a_rank = most_entries.min(4 * MOST_GROWTH * a.most_entries_on_a_rank() + (1 << 22));
+        let limit = a.context().strategy().estimates.choose(on_a_rank, most_entries);
+        let share = if rules.smoothed { limit } else { usize::MAX };
         let Some((transfer, smooth)) = self.transfer(diagonal, rules)? else { return Ok(None) };
         match transfer.coarse_matrix(a, Outline::AtMost(share)) {
             Ok(a) if !rules.smoothed || a.entries() as usize <= most_entries => {
@@ -82,13 +80,19 @@ impl<W: WideScalar> Grid<W> {
 
     /// The rows that an aggregate becomes.
     fn unknowns(&self) -> usize {
-        if let Smooth::Modes(modes) = &self.smooth { modes.count } else { self.node_size }
+        if let NearNullSpace::Modes(modes) = &self.smooth { modes.count } else { self.node_size }
     }
 
-    fn transfer(&self, diagonal: &[W], rules: Rules) -> Result<Option<(Transfer<W>, Smooth<W>)>> {
+    fn transfer(
+        &self,
+        diagonal: &[W],
+        rules: Rules,
+    ) -> Result<Option<(Transfer<W>, NearNullSpace<W>)>> {
         match &self.smooth {
-            Smooth::Modes(modes) => self.transfer_with_modes(modes, rules),
-            _ => Ok(self.transfer_of_constants(diagonal, rules)?.zip(Some(Smooth::Constants))),
+            NearNullSpace::Modes(modes) => self.transfer_with_modes(modes, rules),
+            _ => {
+                Ok(self.transfer_of_constants(diagonal, rules)?.zip(Some(NearNullSpace::Constants)))
+            }
         }
     }
 
@@ -96,7 +100,7 @@ impl<W: WideScalar> Grid<W> {
         &self,
         modes: &Modes<W>,
         rules: Rules,
-    ) -> Result<Option<(Transfer<W>, Smooth<W>)>> {
+    ) -> Result<Option<(Transfer<W>, NearNullSpace<W>)>> {
         let (rows, nodes) = (self.a.row_partition(), Nodes::new(&self.a, self.node_size)?);
         let Some(aggregates) = self.aggregates(&nodes.graph()?, &[], rules)? else {
             return Ok(None);
@@ -104,12 +108,12 @@ impl<W: WideScalar> Grid<W> {
         let most_blocks = rules.smoothed.then_some(rules.most_blocks);
         let (p, coarse) = interpolation::with_modes(rows, &nodes, modes, &aggregates, most_blocks)?;
         let form = Form::Blocks([self.node_size, modes.count]);
-        Ok(Some((Transfer::new(p, None, form, false)?, Smooth::Modes(coarse))))
+        Ok(Some((Transfer::new(p, None, form, false)?, NearNullSpace::Modes(coarse))))
     }
 
     fn transfer_of_constants(&self, diagonal: &[W], rules: Rules) -> Result<Option<Transfer<W>>> {
         let balance =
-            if let Smooth::Balanced(balance) = &self.smooth { Some(balance) } else { None };
+            if let NearNullSpace::Balanced(balance) = &self.smooth { Some(balance) } else { None };
         let (a, size) = (balance.map_or(&self.a, |balance| &balance.matrix), self.node_size);
         let adjoint = rules.petrov_galerkin.then(|| a.adjoint()).transpose()?;
         let both = adjoint.as_ref().map(|adjoint| a.merged_with(adjoint)).transpose()?;

@@ -57,12 +57,12 @@ pub(super) enum Solve {
     Relax(Relaxation),
     Direct(Inverse),
     /// On fewer ranks, which alone have it again as their next level, and make so many visits to that.
-    Gathered {
+    Agglomerated {
         gather: Box<Gather>,
         visits: usize,
     },
     /// By the operator that the cycle is given.
-    Given,
+    External,
 }
 
 /// What a level gets from the next.
@@ -99,8 +99,11 @@ impl Cycle {
                 .tabulated(factors.len(), |row| T::from_c64(factors[row].to_c64() * root)))
         };
         let left = weights(scaling.left())?;
-        let right =
-            if scaling.is_even() { left.converted(kind) } else { weights(scaling.own_right()) };
+        let right = if scaling.is_symmetric() {
+            left.converted(kind)
+        } else {
+            weights(scaling.own_right())
+        };
         let weights = [left, right?];
         Ok(Self {
             context: context.clone(),
@@ -119,7 +122,7 @@ impl Cycle {
         if self.vectors.first().is_none_or(|vectors| vectors.b.columns() != columns) {
             let for_level = |level: &Level| {
                 let zeros = || Block::zeros(self.context.device(), self.kind, level.rows, columns);
-                let sweeps = matches!(&level.solve, Solve::Relax(own) if own.sweeps());
+                let sweeps = matches!(&level.solve, Solve::Relax(own) if own.is_gauss_seidel());
                 Ok(Vectors {
                     b: zeros()?,
                     x: zeros()?,
@@ -162,8 +165,8 @@ fn visit(
     let (own, lower) = vectors.split_first_mut().expect("each level has vectors");
     let relaxation = match &mut level.solve {
         Solve::Direct(inverse) => return inverse.apply(&own.b, &mut own.x),
-        Solve::Given => return given.expect("this cycle needs one").apply(&own.b, &mut own.x),
-        Solve::Gathered { gather, visits } => {
+        Solve::External => return given.expect("this cycle needs one").apply(&own.b, &mut own.x),
+        Solve::Agglomerated { gather, visits } => {
             let mut outcome =
                 gather.inward(&own.b, lower.first_mut().map(|it| [&mut it.b, &mut it.spare]));
             for turn in 0..if coarser.is_empty() { 0 } else { *visits } {

@@ -74,7 +74,7 @@ impl<W: WideScalar> Hierarchy<W> {
             return self.add_level(&a, values).and_then(|()| rest(self, a));
         };
         let (solve, rows) = (
-            Solve::Gathered { gather: moved.rows.clone().into(), visits },
+            Solve::Agglomerated { gather: moved.rows.clone().into(), visits },
             a.row_partition().local_len(),
         );
         self.old.next();
@@ -129,7 +129,7 @@ impl<W: WideScalar> Hierarchy<W> {
             scaled_transfer(None, matrices, &self.scaling, [&ones; 2], self.settings.precision)?;
         let last = self.cycle.levels.last_mut().expect("there is a level");
         last.correction = Some(Correction { restriction, interpolation, visits: 1, factor: 1.0 });
-        self.cycle.levels.push(Level { rows, solve: Solve::Given, correction: None });
+        self.cycle.levels.push(Level { rows, solve: Solve::External, correction: None });
         Ok(())
     }
 
@@ -184,7 +184,7 @@ fn scaled_transfer<W: WideScalar>(
     let right = interpolation.structure().with_ghosts(coarse_right.to_vec())?;
     let down = restriction.scaled_multiplier(old_down, coarse_left, &fine_factors, precision)?;
     fine_factors.truncate(fine.diagonal.len());
-    if !fine.is_even() {
+    if !fine.is_symmetric() {
         fine_factors
             .iter_mut()
             .zip(&fine.right)

@@ -8,7 +8,6 @@ mod aggregation;
 mod coarsening;
 mod coarsest;
 mod cycle;
-mod descent;
 mod galerkin;
 mod hierarchy;
 mod interpolation;
@@ -20,6 +19,7 @@ mod spectrum;
 mod strategy;
 mod strength;
 mod survey;
+mod transfer_chain;
 mod two_level;
 mod view;
 
@@ -28,19 +28,17 @@ use std::sync::Mutex;
 use biloba_core::parallel::lock;
 use biloba_core::{Block, LinOp, Precision, Result, WideScalar, error};
 
-use self::coarsening::{Grid, Smooth};
+use self::coarsening::{Grid, NearNullSpace};
 use self::cycle::Cycle;
-use self::descent::Descent;
 use self::hierarchy::Hierarchy;
 use self::interpolation::Modes;
-pub use self::relaxation::Smoother;
 use self::smooth_vector::Balance;
-pub use self::strategy::Coarsening;
 use self::strategy::{Settings, Strategy, Traits};
 use self::survey::Survey;
+use self::transfer_chain::TransferChain;
 pub(super) use self::two_level::TwoLevel;
 use super::{Precond, Preconditioner, Purpose};
-use crate::{Matrix, View};
+use crate::{Matrix, Smoother, View};
 
 pub(super) struct Amg<W: WideScalar> {
     settings: Settings,
@@ -49,7 +47,7 @@ pub(super) struct Amg<W: WideScalar> {
     /// What was chosen, and why.
     choices: Vec<String>,
     /// Kept for a refresh.
-    descent: Descent<W>,
+    transfers: TransferChain<W>,
     /// `None` after a refresh that failed on the way.
     cycle: Mutex<Option<Cycle>>,
     view: View,
@@ -62,7 +60,8 @@ impl<W: WideScalar> Amg<W> {
         config.settings.smoothing.smoother.iter().try_for_each(|it| it.expect_fit_for(context))?;
         let mut choices = Vec::new();
         let (grid, survey) = finest_grid(config, a, purpose, &mut choices)?;
-        let (has_modes, has_blocks) = (matches!(grid.smooth, Smooth::Modes(_)), grid.node_size > 1);
+        let (has_modes, has_blocks) =
+            (matches!(grid.smooth, NearNullSpace::Modes(_)), grid.node_size > 1);
         let traits = Traits {
             has_modes,
             has_blocks,
@@ -78,14 +77,15 @@ impl<W: WideScalar> Amg<W> {
         choices.push(strategy.note.clone());
 
         let settings = strategy.settings;
-        let (hierarchy, descent) = context.deferring(|| {
+        let (hierarchy, transfers) = context.deferring(|| {
             let mut hierarchy = Hierarchy::new(a, settings, || None)?;
-            Descent::new(&mut hierarchy, grid, &strategy).map(|descent| (hierarchy, descent))
+            TransferChain::new(&mut hierarchy, grid, &strategy)
+                .map(|transfers| (hierarchy, transfers))
         })?;
         let view = view::view(context, &choices, settings, &hierarchy)?;
         let may_widen = config.precision.is_none() && purpose.vectors == Precision::F64;
         let cycle = Mutex::new(Some(hierarchy.cycle));
-        Ok(Self { settings, may_widen, choices, descent, cycle, view })
+        Ok(Self { settings, may_widen, choices, transfers, cycle, view })
     }
 }
 
@@ -99,17 +99,17 @@ fn finest_grid<W: WideScalar>(
     let (node_size, mut survey) =
         (a.hints.block_size.unwrap_or(1), a.context().deferring(|| Survey::of(a))?);
     let smooth = match Modes::given(a, node_size)? {
-        Some(modes) if node_size == 1 && modes.are_constant(a)? => Smooth::Constants,
-        Some(modes) => Smooth::Modes(modes),
+        Some(modes) if node_size == 1 && modes.are_constant(a)? => NearNullSpace::Constants,
+        Some(modes) => NearNullSpace::Modes(modes),
         None => match strategy::reason_to_adapt(&config.settings.amg, &survey) {
             Some(why) if node_size == 1 && !coarsest::suits(a) => {
                 choices.push(format!("the smooth error was found by relaxation, {why}"));
                 let balance =
                     Balance::new(a, survey.symmetric || purpose.symmetric, survey.is_balanced)?;
                 survey = Survey::of(&balance.matrix)?;
-                Smooth::Balanced(Box::new(balance))
+                NearNullSpace::Balanced(Box::new(balance))
             }
-            _ => Smooth::Constants,
+            _ => NearNullSpace::Constants,
         },
     };
     Ok((Grid::new(a.clone(), node_size, smooth)?, survey))
@@ -123,7 +123,7 @@ impl<W: WideScalar> LinOp for Amg<W> {
         }
     }
 
-    fn only_queues(&self) -> bool {
+    fn is_asynchronous(&self) -> bool {
         self.settings.smoother != Smoother::GaussSeidel
     }
 }
@@ -132,7 +132,7 @@ impl<W: WideScalar> Preconditioner<W> for Amg<W> {
     fn refresh(&mut self, a: &Matrix<W>) -> Result<()> {
         let hierarchy = a.context().deferring(|| {
             let mut hierarchy = Hierarchy::new(a, self.settings, || lock(&self.cycle).take())?;
-            self.descent.repeat(&mut hierarchy, a.clone()).map(|()| hierarchy)
+            self.transfers.repeat(&mut hierarchy, a.clone()).map(|()| hierarchy)
         })?;
         self.view = view::view(a.context(), &self.choices, self.settings, &hierarchy)?;
         self.cycle = Mutex::new(Some(hierarchy.cycle));

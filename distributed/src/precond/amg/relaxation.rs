@@ -3,46 +3,24 @@
 use std::f64::consts::PI;
 
 use biloba_core::cpu::GaussSeidel;
-use biloba_core::{Block, C64, Precision, Product, Result, ScalarKind, WideScalar, ensure};
+use biloba_core::{Block, C64, Precision, Product, Result, ScalarKind, WideScalar};
 
 use super::scaling::Scaling;
 use super::spectrum;
 use crate::matrix::Multiplier;
 use crate::precond::adapter::Adapter;
-use crate::{Context, Matrix};
+use crate::{Context, Matrix, Smoother};
 
 /// Lanczos approaches the largest eigenvalue from below, so a smoother must not amplify any up to
 /// this multiple of its estimate.
 const MARGIN: f64 = 1.24;
 
-/// How multigrid smooths each level. In TOML it is in kebab case.
-#[derive(
-    Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize, strum::Display,
-)]
-#[serde(rename_all = "kebab-case")]
-#[strum(serialize_all = "kebab-case")]
-#[non_exhaustive]
-pub enum Smoother {
-    /// A Chebyshev polynomial in the Jacobi-scaled matrix.
-    #[default]
-    Chebyshev,
-    /// Jacobi with the rows' sums of moduli, which needs no estimate of the spectrum to be safe.
-    L1Jacobi,
-    /// Gauss-Seidel within each thread's rows, and Jacobi between them. It runs on the host.
-    GaussSeidel,
-    /// Damped Jacobi, by at least half of each row's sum of moduli. It is safe for the complex
-    /// spectrum of convection.
-    Jacobi,
-}
-
 impl Smoother {
     pub(super) fn expect_fit_for(self, context: &Context) -> Result<()> {
-        ensure!(
-            self != Self::GaussSeidel || !context.is_reproducible(),
-            InvalidInput,
-            "Gauss-Seidel depends on the partition, so it is not reproducible: use chebyshev or l1-jacobi"
-        );
-        Ok(())
+        if self != Self::GaussSeidel {
+            return Ok(());
+        }
+        context.strategy().methods.admit_dependent("Gauss-Seidel", "use chebyshev or l1-jacobi")
     }
 
     /// The share of a row's sum of moduli that it divides by, if the diagonal is smaller.
@@ -117,7 +95,7 @@ impl Relaxation {
     }
 
     /// Whether it needs [`Vectors::change`].
-    pub fn sweeps(&self) -> bool {
+    pub fn is_gauss_seidel(&self) -> bool {
         matches!(self.method, Method::Sweeps { .. })
     }
 

@@ -6,7 +6,7 @@ use std::ops::Range;
 use biloba_core::sparse::{self, RowSizes};
 use biloba_core::{Result, WideScalar, ensure, events, memory};
 
-use super::strength::Turn;
+use super::strength::DiagonalPhase;
 use crate::Matrix;
 use crate::comm::Summary;
 
@@ -92,7 +92,7 @@ impl<W: WideScalar> Scaling<W> {
             W::from_real(factor(&diagonal[row]))
         });
         let right = context.comm().agree_later(right)?;
-        let turned = |(&entry, &factor): (&W, &W)| Turn::of(entry).0 * factor;
+        let turned = |(&entry, &factor): (&W, &W)| DiagonalPhase::of(entry).0 * factor;
         let is_positive = |entry: &W| entry.to_c64().re >= 0.0 && entry.to_c64().im == 0.0;
         let turn = || memory::collect(diagonal.iter().zip(&right).map(turned));
         let turned = context
@@ -103,13 +103,13 @@ impl<W: WideScalar> Scaling<W> {
     }
 
     /// Whether this rank's left and right factors are the same.
-    pub fn is_even(&self) -> bool {
+    pub fn is_symmetric(&self) -> bool {
         self.turned.is_none()
     }
 
     /// The diagonal, or nothing if that is positive on this rank.
     pub fn signs(&self) -> &[W] {
-        if self.is_even() { &[] } else { &self.diagonal }
+        if self.is_symmetric() { &[] } else { &self.diagonal }
     }
 
     pub fn left(&self) -> &[W] {

@@ -5,28 +5,9 @@ use biloba_core::Precision;
 use super::aggregation::Grouping;
 use super::coarsening::Rules;
 use super::cycle::Schedule;
-use super::relaxation::Smoother;
 use super::survey::Survey;
-use crate::precond::settings::{AmgSettings, SmoothingSettings};
-
-/// How multigrid makes each level from the one before. In TOML it is in kebab case.
-#[derive(
-    Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize, strum::Display,
-)]
-#[serde(rename_all = "kebab-case")]
-#[strum(serialize_all = "kebab-case")]
-#[non_exhaustive]
-pub enum Coarsening {
-    /// Smoothed aggregation with large aggregates, for diffusion and elasticity.
-    Smoothed,
-    /// Smoothed aggregation of a few nodes along the strongest couplings, for anisotropy that no
-    /// mesh line follows.
-    Semi,
-    /// Smoothed aggregation whose restriction is smoothed by the adjoint, for convection.
-    PetrovGalerkin,
-    /// Small aggregates and no smoothing, for graphs whose coarse levels would fill in.
-    Plain,
-}
+use crate::config::settings::{AmgSettings, SmoothingSettings};
+use crate::{Coarsening, Smoother};
 
 /// What the numeric phase needs to know.
 #[derive(Clone, Copy)]
@@ -75,7 +56,7 @@ impl Strategy {
         use Coarsening::{PetrovGalerkin, Plain, Semi, Smoothed};
         let Traits { has_modes, has_blocks, symmetric, is_in_split } = traits;
         // A split's iterations are set by its Schur complement, so the cheaper cycle serves for longer.
-        let convective = if is_in_split { survey.swept } else { survey.convective };
+        let convective = if is_in_split { survey.strongly_convective } else { survey.convective };
         let (coarsening, why) = match config.coarsening {
             Some(asked) => (asked, "as asked".into()),
             None if has_modes => (Smoothed, "to interpolate the given modes".into()),
@@ -84,8 +65,8 @@ impl Strategy {
                 let share = percent(convective);
                 (PetrovGalerkin, format!("since convection dominates {share} of the rows"))
             }
-            None if survey.oblique >= 0.35 && !has_blocks => {
-                let share = percent(survey.oblique);
+            None if survey.rotated_anisotropy >= 0.35 && !has_blocks => {
+                let share = percent(survey.rotated_anisotropy);
                 (Semi, format!("since {share} of the rows are anisotropic off the mesh lines"))
             }
             None => (Smoothed, "since the rows look like diffusion's".into()),

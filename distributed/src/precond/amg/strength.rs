@@ -18,9 +18,9 @@ const AHEAD: usize = 24;
 
 /// The phase of a row's diagonal entry, conjugated.
 #[derive(Clone, Copy)]
-pub(super) struct Turn<W>(pub W);
+pub(super) struct DiagonalPhase<W>(pub W);
 
-impl<W: WideScalar> Turn<W> {
+impl<W: WideScalar> DiagonalPhase<W> {
     #[inline(always)]
     pub fn of(diagonal: W) -> Self {
         Self(match W::KIND.complex && !diagonal.is_zero() {
@@ -67,7 +67,7 @@ impl<'a, W: WideScalar> Strength<'a, W> {
         let (context, rows) = (graph.context(), graph.own_rows()?.rows);
         let find = |strip: Range<usize>, peaks: &mut [f64]| {
             for (node, peak) in strip.zip(peaks) {
-                let (turn, values) = (Turn::at(diagonal, node), rows.row(node).1);
+                let (turn, values) = (DiagonalPhase::at(diagonal, node), rows.row(node).1);
                 sparse::prefetch_after(rows.row(node));
                 let (mut least, mut most, mut sum) = (0.0, 0.0, 0.0);
                 for &value in values {
@@ -137,7 +137,8 @@ impl<'a, W: WideScalar> Strength<'a, W> {
     /// The nodes in its row, by ascending global number, and their pulls. Its own is zero.
     #[inline(always)]
     pub fn all(&self, node: usize) -> impl Iterator<Item = (usize, f64)> + Clone {
-        let ((columns, values), turn) = (self.rows.row(node), Turn::at(self.diagonal, node));
+        let ((columns, values), turn) =
+            (self.rows.row(node), DiagonalPhase::at(self.diagonal, node));
         columns.iter().zip(values).map(move |(&other, &value)| (other as usize, turn.pull(value)))
     }
 

@@ -1,10 +1,10 @@
 //! What a sample of the rows shows of a matrix. The sample does not depend on the partition.
 
 use biloba_core::krylov::random;
-use biloba_core::sparse::is_lone;
+use biloba_core::sparse::is_decoupled;
 use biloba_core::{Result, WideScalar, events};
 
-use super::strength::Turn;
+use super::strength::DiagonalPhase;
 use crate::Matrix;
 use crate::comm::ReduceOp;
 
@@ -23,9 +23,9 @@ pub(super) struct Survey {
     /// Rows that differ from their columns as if a flow outweighed diffusion.
     pub convective: f64,
     /// Those among them in which it does so by far.
-    pub swept: f64,
+    pub strongly_convective: f64,
     /// Rows with a few strong pulls and some pushes, as anisotropy off the mesh lines makes them.
-    pub oblique: f64,
+    pub rotated_anisotropy: f64,
     /// Rows, or their columns, that add up to less than zero.
     pub unbalanced: f64,
     /// Those among them whose entries of the diagonal's sign cannot explain that. Beside a
@@ -62,11 +62,11 @@ impl Survey {
             let (columns, values) = whole.rows.row(other);
             let at = columns.binary_search_by_key(&row, |&column| global(column));
             let value = at.map_or(W::zero(), |at| values[at]);
-            (!value.is_zero() || !is_lone(slot as usize, (columns, values))).then_some(value)
+            (!value.is_zero() || !is_decoupled(slot as usize, (columns, values))).then_some(value)
         };
 
         let mut counts = [0u64; 9];
-        for &row in sample.iter().filter(|&&row| !is_lone(row, whole.rows.row(row))) {
+        for &row in sample.iter().filter(|&&row| !is_decoupled(row, whole.rows.row(row))) {
             let (columns, values) = whole.rows.row(row);
             let entries = columns.iter().copied().zip(values.iter().copied());
             let own = entries.clone().find(|&(column, _)| column as usize == row);
@@ -81,8 +81,8 @@ impl Survey {
             _,
             asymmetric,
             convective,
-            swept,
-            oblique,
+            strongly_convective,
+            rotated_anisotropy,
             unbalanced,
             plainly_unbalanced,
             rows,
@@ -93,8 +93,8 @@ impl Survey {
         Ok(Self {
             symmetric,
             convective,
-            swept,
-            oblique,
+            strongly_convective,
+            rotated_anisotropy,
             unbalanced,
             plainly_unbalanced,
             is_balanced,
@@ -105,7 +105,7 @@ impl Survey {
 
 /// What is counted of a row, from its other entries and their mirror images.
 fn traits<W: WideScalar>(diagonal: W, pairs: impl Iterator<Item = (W, Option<W>)>) -> [bool; 9] {
-    let (turn, size) = (Turn::of(diagonal), diagonal.modulus());
+    let (turn, size) = (DiagonalPhase::of(diagonal), diagonal.modulus());
     let (mut peak, mut pushes, mut both) = (0.0f64, 0.0, 0.0);
     let (mut sums, mut differences) = ([size; 2], [0.0; 2]);
     for (value, mirrored) in pairs {

@@ -3,8 +3,8 @@
 use biloba_core::{Precision, Result, WideScalar};
 
 use super::hierarchy::Hierarchy;
-use super::relaxation::Smoother;
 use super::strategy::Settings;
+use crate::Smoother;
 use crate::comm::ReduceOp;
 use crate::precond::{Kind, host_note};
 use crate::{Context, View};

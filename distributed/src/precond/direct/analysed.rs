@@ -1,5 +1,6 @@
 //! A gathered matrix with its symbolic phase, which tells all ranks what factoring it would cost.
 
+use crate::context::strategy::Estimates;
 use std::sync::Arc;
 
 use biloba_core::factor::{Analysis, Cost, DirectKind, DirectOptions, Square};
@@ -35,8 +36,8 @@ impl<W: WideScalar> Analysed<W> {
             size[0]
         );
         let screen = |block: Square<'_, W>| options.screen::<W>(block.pattern, size);
-        // No rank's own rows may decide what is reproducible.
-        let is_late = context.is_reproducible();
+        // Without a look at each rank's own rows, a hopeless matrix is found only once it is gathered.
+        let is_late = context.strategy().estimates == Estimates::OfMatrix;
         context.comm().agree(match is_late {
             true => options.screen::<W>(&Pattern::new(0, vec![0], Vec::new())?, size),
             false => context.install(|| a.with_local_square(screen)),

@@ -3,6 +3,7 @@
 //! There, rows are numbered rank by rank, as a plain gather leaves a vector's entries. A
 //! reproducible context keeps the global numbers instead.
 
+use crate::context::strategy::Order;
 use biloba_core::factor::Square;
 use biloba_core::{Pattern, Result, WideScalar, events, memory};
 
@@ -61,7 +62,7 @@ impl<W: WideScalar> Gathered<W> {
         (1..=rows).for_each(|i| offsets[i] += offsets[i - 1]);
 
         let mut globals = gathered_rows(partition);
-        if !globals.is_sorted() && a.context().is_reproducible() {
+        if !globals.is_sorted() && a.context().strategy().order == Order::Global {
             let mut spans: Vec<_> = globals.iter().zip(offsets.windows(2)).collect();
             spans.sort_unstable();
             let positions = spans.iter().flat_map(|(_, ends)| ends[0]..ends[1]);

@@ -3,6 +3,7 @@
 mod analysed;
 mod gather;
 
+use crate::context::strategy::Order;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use biloba_core::factor::{Analysis, Direct, DirectOptions, Findings};
@@ -65,7 +66,7 @@ impl<W: WideScalar> GatheredFactors<W> {
         let len = if whole.is_some() { a.shape().0 as usize } else { 0 };
         let (b, x) =
             context.comm().agree(memory::zeros(len).and_then(|b| Ok((b, memory::zeros(len)?))))?;
-        let in_global_order = context.is_reproducible() && whole.is_some();
+        let in_global_order = context.strategy().order == Order::Global && whole.is_some();
         let order = if in_global_order { gathered_rows(a.row_partition()) } else { Vec::new() };
         let analysis = whole.map(|(_, analysis)| analysis.clone());
         let mut built = Self {

@@ -12,7 +12,7 @@ use crate::matrix::Rounded;
 use crate::precond::Kind;
 use crate::precond::part::Part;
 use crate::precond::scratch::Scratch;
-use crate::{Matrix, Precond, View};
+use crate::{Matrix, Precond, Schur, View};
 
 /// The fitted weight is this many times that which is right for the smoothest pressures. Too small a
 /// weight leaves many small eigenvalues, and too large a one only a few large ones.
@@ -20,26 +20,6 @@ const OVERWEIGHT: f64 = 4.0;
 
 /// The user's matrix is kept if it is right within this factor for a smooth pressure.
 const CLOSE_ENOUGH: f64 = 3.0;
-
-/// What stands for the Schur complement `D - C A⁻¹ B` of a system `[A B; C D]`. In TOML it is in lower
-/// case.
-#[derive(
-    Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize, strum::Display,
-)]
-#[serde(rename_all = "kebab-case")]
-#[strum(serialize_all = "kebab-case")]
-#[non_exhaustive]
-pub enum Schur {
-    /// The matrix given to [`Matrix::with_schur`].
-    Given,
-    /// `D - C diag(A)⁻¹ B`, which is assembled.
-    Selfp,
-    /// The least-squares commutator, which solves twice with the matrix of [`Selfp`](Self::Selfp).
-    Lsc,
-    /// A mean of the inverses of that matrix and of its diagonal, whose weight is measured. It suits
-    /// viscous, convective, transient and porous flow alike.
-    Fitted,
-}
 
 pub(super) struct Approximation<W: WideScalar> {
     pub schur: Schur,

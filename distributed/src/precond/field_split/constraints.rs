@@ -1,6 +1,6 @@
 //! Finds a saddle point from the diagonal of its constraints.
 
-use biloba_core::sparse::is_lone;
+use biloba_core::sparse::is_decoupled;
 use biloba_core::{Result, WideScalar, events};
 
 use crate::Matrix;
@@ -22,7 +22,7 @@ pub(crate) fn constraint_rows<W: WideScalar>(a: &Matrix<W>) -> Result<Option<Vec
         comm.all_reduce_in_place(&mut count, ReduceOp::Sum).map(|()| count[0])
     };
     let diagonal = comm.agree(a.local_diagonal())?;
-    let couples: Vec<_> = (0..rows.height()).map(|row| !is_lone(row, rows.row(row))).collect();
+    let couples: Vec<_> = (0..rows.height()).map(|row| !is_decoupled(row, rows.row(row))).collect();
     let marks = |holds: &dyn Fn(usize) -> bool| -> Vec<_> {
         (0..rows.height()).map(|row| couples[row] && holds(row)).collect()
     };

@@ -5,47 +5,11 @@ use std::sync::Arc;
 use biloba_core::{Result, WideScalar, ensure, error};
 
 use super::constraints::constraint_rows;
+use crate::Split;
 use crate::comm::ReduceOp;
 use crate::matrix::{Field, Fields};
 use crate::precond::Purpose;
 use crate::{Matrix, Precond};
-
-/// How a field split combines its blocks. In TOML it is in kebab case.
-///
-/// The Schur forms take two groups, `[A B; C D]`, and solve for the second with an
-/// [approximation](super::Schur) of `S = D - C A⁻¹ B`.
-#[derive(
-    Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize, strum::Display,
-)]
-#[serde(rename_all = "kebab-case")]
-#[strum(serialize_all = "kebab-case")]
-#[non_exhaustive]
-pub enum Split {
-    /// Each diagonal block on its own.
-    Additive,
-    /// Each in turn, for what those before it leave. Under a method that needs symmetry it then goes
-    /// back.
-    Multiplicative,
-    /// The inverse of `[A 0; 0 -S]`, which is definite for a Hermitian saddle point, as MINRES needs.
-    /// Under such a method `S` keeps its sign if that is the sign of `A`.
-    SchurDiagonal,
-    /// The inverse of `[A 0; C S]`.
-    SchurLower,
-    /// The inverse of `[A B; 0 S]`.
-    SchurUpper,
-    /// The whole block factorisation, which solves with `A` twice.
-    SchurFull,
-}
-
-impl Split {
-    pub(crate) fn is_schur(self) -> bool {
-        !matches!(self, Self::Additive | Self::Multiplicative)
-    }
-
-    pub(crate) fn is_coupled(self) -> bool {
-        !matches!(self, Self::Additive | Self::SchurDiagonal)
-    }
-}
 
 pub(super) struct Layout {
     pub split: Split,

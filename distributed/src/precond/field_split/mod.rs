@@ -17,11 +17,9 @@ mod schur;
 use biloba_core::events::{self, Activity};
 use biloba_core::{Block, C64, LinOp, Precision, Product, Result, WideScalar};
 
-pub use self::approximation::Schur;
 pub(crate) use self::constraints::constraint_rows;
 use self::diagonal_block::DiagonalBlock;
 use self::layout::Layout;
-pub use self::layout::Split;
 use self::saddle_point::SaddlePoint;
 use self::schur::Complement;
 use super::adapter::Adapter;

@@ -103,11 +103,10 @@ impl<'a, W: WideScalar> SaddlePoint<'a, W> {
     pub fn selfp(&self) -> Result<Matrix<W>> {
         let [b, c, d] = self.blocks()?;
         let b = b.map_slots(|row, _, value| -value * self.reciprocals[row])?;
-        // No rank's own share may decide what is reproducible.
         let most = |entries: usize| MOST_GROWTH * entries + (1 << 20);
         let (overall, own) =
             (most(self.whole.entries() as usize), most(self.whole.most_entries_on_a_rank()));
-        let share = if self.whole.context().is_reproducible() { overall } else { own };
+        let share = self.whole.context().strategy().estimates.choose(own, overall);
         let product = c.product(&b, None, false, Outline::AtMost(share))?;
         ensure!(
             product.entries() as usize <= overall,

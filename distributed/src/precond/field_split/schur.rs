@@ -8,8 +8,8 @@ use biloba_core::{Block, C64, LinOp, Result, WideScalar, events};
 
 use super::approximation::Approximation;
 use super::elimination::Elimination;
-use super::layout::Split;
 use super::saddle_point::SaddlePoint;
+use crate::Split;
 use crate::null_space::{Basis, Projected};
 use crate::precond::{Kind, inner};
 use crate::{Precond, View};

@@ -1,9 +1,10 @@
 //! Groups nodes into aggregates, each a root with the nodes near it.
 
 mod clusters;
+mod greedy;
 mod independent_set;
-mod stars;
 
+use crate::context::strategy::Aggregation;
 use std::ops::Range;
 
 use biloba_core::{Result, WideScalar, events, parallel, sparse};
@@ -27,7 +28,7 @@ const MOST_FETCHED: u64 = 50_000;
 pub(super) struct Grouping {
     /// The share of two nodes' strongest pulls above which the one between them is strong.
     pub threshold: f64,
-    /// The most nodes and the least quality of clusters, or `None` for stars. A reproducible context
+    /// The most nodes and the least quality of clusters, or `None` for greedy aggregates of a node and its neighbours. A reproducible context
     /// takes neither, but an independent set.
     pub clusters: Option<(usize, f32)>,
 }
@@ -57,10 +58,12 @@ pub(super) fn aggregate<W: WideScalar>(
 ) -> Result<Aggregates> {
     let _step = events::step("aggregate");
     let (nodes, context) = (strength.graph.row_partition(), strength.graph.context());
-    let mut of_node = match clusters {
-        _ if context.is_reproducible() => independent_set::roots(strength, threshold),
-        None => stars::stars(strength, threshold),
-        Some((largest, least_quality)) => clusters::clusters(strength, largest, least_quality),
+    let mut of_node = match (context.strategy().aggregation, clusters) {
+        (Aggregation::IndependentSet, _) => independent_set::roots(strength, threshold),
+        (Aggregation::Greedy, None) => greedy::roots(strength, threshold),
+        (Aggregation::Greedy, Some((largest, least_quality))) => {
+            clusters::clusters(strength, largest, least_quality)
+        }
     }?;
 
     let partition = number(nodes, &mut of_node, unknowns, entries, ranks)?;

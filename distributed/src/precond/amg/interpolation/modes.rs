@@ -1,6 +1,6 @@
 //! The near null space of a level, and its orthonormal basis on each aggregate.
 
-use biloba_core::sparse::is_lone;
+use biloba_core::sparse::is_decoupled;
 use biloba_core::{Result, WideScalar, memory};
 
 use super::super::aggregation::Aggregates;
@@ -33,7 +33,7 @@ impl<W: WideScalar> Modes<W> {
             a.context().cpu().fill(&mut by_row, count, |strip, modes| {
                 for (row, modes) in strip
                     .zip(modes.chunks_mut(count))
-                    .filter(|&(row, _)| !is_lone(row, rows.row(row)))
+                    .filter(|&(row, _)| !is_decoupled(row, rows.row(row)))
                 {
                     modes
                         .iter_mut()

@@ -6,7 +6,7 @@ use std::ops::Range;
 use biloba_core::sparse::{self, Accumulator, Csr, Row};
 use biloba_core::{Result, WideScalar, events};
 
-use super::super::strength::Turn;
+use super::super::strength::DiagonalPhase;
 use crate::Matrix;
 
 /// The share of a row's largest entry below which another is dropped.
@@ -46,7 +46,7 @@ pub(in super::super) fn smoothed<W: WideScalar>(
                 1 => rows.rows.row(row),
                 _ => keep(rows.rows.row(row), &mut alike, |at| unknown_of[at] == unknown_of[row]),
             };
-            let turn = Turn::at(diagonal, row);
+            let turn = DiagonalPhase::at(diagonal, row);
             let stronger = |peak: f64, &value: &W| {
                 if turn.pull(value) > peak { turn.pull(value) } else { peak }
             };

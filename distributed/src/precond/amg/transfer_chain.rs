@@ -5,7 +5,7 @@ use std::sync::Arc;
 use biloba_core::{Result, WideScalar};
 
 use super::agglomeration::Agglomeration;
-use super::coarsening::{Grid, Smooth};
+use super::coarsening::{Grid, NearNullSpace};
 use super::galerkin::Transfer;
 use super::hierarchy::Hierarchy;
 use super::strategy::Strategy;
@@ -13,17 +13,17 @@ use crate::Matrix;
 use crate::matrix::Structure;
 
 /// It ends at the last level, or at the last that this rank takes part in.
-pub(super) struct Descent<W: WideScalar>(Option<Box<Step<W>>>);
+pub(super) struct TransferChain<W: WideScalar>(Option<Box<Step<W>>>);
 
 struct Step<W: WideScalar> {
     transfer: Transfer<W>,
     /// The pattern of the level that it leads to.
     structure: Arc<Structure>,
     moved: Option<Agglomeration>,
-    rest: Descent<W>,
+    rest: TransferChain<W>,
 }
 
-impl<W: WideScalar> Descent<W> {
+impl<W: WideScalar> TransferChain<W> {
     /// Adds the levels below `grid`, which is the hierarchy's last. Collective, but an error may reach only
     /// the ranks that have its level.
     pub fn new(hierarchy: &mut Hierarchy<W>, grid: Grid<W>, strategy: &Strategy) -> Result<Self> {
@@ -34,7 +34,7 @@ impl<W: WideScalar> Descent<W> {
             return Ok(Self(None));
         };
         let mut moved = Agglomeration::new(&a, &ranks)?;
-        if let (Some(moved), Smooth::Modes(modes)) = (&moved, &mut smooth) {
+        if let (Some(moved), NearNullSpace::Modes(modes)) = (&moved, &mut smooth) {
             modes.values = moved.rows.list(&modes.values, modes.count)?;
         }
         let (structure, stays, mut rest) = (a.structure().clone(), moved.is_none(), Self(None));

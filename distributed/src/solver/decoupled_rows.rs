@@ -2,20 +2,20 @@
 //!
 //! Once they are solved their residuals stay zero, so their signs cannot make a matrix indefinite.
 
-use biloba_core::sparse::{RowSizes, is_lone};
+use biloba_core::sparse::{RowSizes, is_decoupled};
 use biloba_core::{Block, C64, Column, Operand, Result, Step, WideScalar};
 
 use crate::Matrix;
 use crate::comm::ReduceOp;
 
-pub(super) struct LoneRows {
+pub(super) struct DecoupledRows {
     /// Zero in these rows, and one in the others.
     others: Block,
     /// Of the diagonal in these rows, and zero in the others.
     reciprocals: Block,
 }
 
-impl LoneRows {
+impl DecoupledRows {
     /// `None` unless one of them differs in sign from some row. Collective.
     pub fn of_another_sign<W: WideScalar>(a: &Matrix<W>) -> Result<Option<Self>> {
         let (context, rows) = (a.context(), a.own_rows()?.rows);
@@ -24,7 +24,7 @@ impl LoneRows {
         for row in 0..rows.height() {
             let diagonal = RowSizes::of(row, rows.row(row)).diagonal;
             let (lone, sign) =
-                (!diagonal.is_zero() && is_lone(row, rows.row(row)), diagonal.to_c64().re);
+                (!diagonal.is_zero() && is_decoupled(row, rows.row(row)), diagonal.to_c64().re);
             seen.iter_mut()
                 .zip([lone, sign > 0.0, sign < 0.0])
                 .for_each(|(seen, now)| *seen |= now);

@@ -4,13 +4,14 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use biloba_core::krylov::Stop;
-use biloba_core::{Error, Precision, Result, Scalar, ensure, parse_name};
+use biloba_core::{Error, Precision, Result, ensure, parse_name};
 use serde::{Deserialize, Serialize};
 use strum::VariantArray;
 
-use super::guess::MOST_SOLUTIONS;
-use super::{Solver, config};
-use crate::{Matrix, Operator, Precond};
+use super::{Precond, text};
+
+/// The most that a projected guess is made from.
+pub(crate) const MOST_SOLUTIONS: usize = 30;
 
 /// A solver's configuration. It parses from a name such as `"cg"`, or [from TOML](Self::from_toml).
 ///
@@ -21,19 +22,19 @@ use crate::{Matrix, Operator, Precond};
 #[serde(expecting = "a table, such as { solver = \"cg\", rtol = 1e-6 }")]
 #[must_use = "a method does nothing until it is built"]
 pub struct Method {
-    #[serde(deserialize_with = "config::any_case")]
+    #[serde(deserialize_with = "text::any_case")]
     pub(crate) solver: Algorithm,
     pub(crate) rtol: Option<f64>,
-    pub(super) atol: Option<f64>,
+    pub(crate) atol: Option<f64>,
     pub(crate) max_iters: Option<usize>,
-    pub(super) max_seconds: Option<f64>,
-    pub(super) reorder: Option<bool>,
-    pub(super) projected_guess: Option<usize>,
-    pub(super) restart: Option<usize>,
-    #[serde(deserialize_with = "config::some_in_any_case")]
-    pub(super) basis_precision: Option<Precision>,
-    pub(super) shadows: Option<usize>,
-    pub(super) spectrum: Option<[f64; 2]>,
+    pub(crate) max_seconds: Option<f64>,
+    pub(crate) reorder: Option<bool>,
+    pub(crate) projected_guess: Option<usize>,
+    pub(crate) restart: Option<usize>,
+    #[serde(deserialize_with = "text::some_in_any_case")]
+    pub(crate) basis_precision: Option<Precision>,
+    pub(crate) shadows: Option<usize>,
+    pub(crate) spectrum: Option<[f64; 2]>,
     pub(crate) precond: Precond,
 }
 
@@ -133,7 +134,7 @@ impl Method {
 
     /// Gives up after this many iterations. The default is 10000.
     pub fn max_iters(self, max_iters: usize) -> Self {
-        Self { max_iters: Some(config::storable(max_iters)), ..self }
+        Self { max_iters: Some(text::storable(max_iters)), ..self }
     }
 
     /// Gives up once a solve has taken this long on any rank, also while `auto` sets up a stage.
@@ -153,7 +154,7 @@ impl Method {
     /// right-hand side at a time. Each solution, of at most 30, costs two vectors and a product. The
     /// default is 0.
     pub fn projected_guess(self, solutions: usize) -> Self {
-        Self { projected_guess: Some(config::storable(solutions)), ..self }
+        Self { projected_guess: Some(text::storable(solutions)), ..self }
     }
 
     /// The iterations between restarts of GMRES, FGMRES or GCR. The default is 30, and 100 around a
@@ -187,34 +188,6 @@ impl Method {
         &self.precond
     }
 
-    /// Prepares to solve with `a`, a `&`[`Matrix`] or an [`Operator`]: chooses a
-    /// matrix's format, and builds the preconditioner. Collective, and an error unless all ranks
-    /// have the same settings. Only the time limit may differ.
-    pub fn build<T: Scalar>(&self, a: impl Into<Operator<T>>) -> Result<Solver<T>> {
-        Solver::new(self, a.into(), None, None)
-    }
-
-    /// As [`build`](Self::build), with a preconditioner of your own. It is an error if the method
-    /// names another. Collective.
-    pub fn build_with<T: Scalar>(
-        &self,
-        a: impl Into<Operator<T>>,
-        preconditioner: impl Into<Operator<T>>,
-    ) -> Result<Solver<T>> {
-        Solver::new(self, a.into(), Some(preconditioner.into()), None)
-    }
-
-    /// As [`build`](Self::build), but builds the preconditioner from `source` and its hints. That may
-    /// be a simpler matrix than `a`, which need not have entries at all. If `a` has no null space,
-    /// it takes that of `source`. Collective.
-    pub fn build_from<T: Scalar>(
-        &self,
-        a: impl Into<Operator<T>>,
-        source: &Matrix<T>,
-    ) -> Result<Solver<T>> {
-        Solver::new(self, a.into(), None, Some(source))
-    }
-
     /// An error for a setting that is out of range or out of place, at any depth. Building checks
     /// this too. Not collective.
     pub fn check(&self) -> Result<()> {
@@ -228,10 +201,10 @@ impl Method {
             "projected_guess",
             "precond",
         ];
-        config::expect_only(self, self.solver, &[COMMON, self.solver.settings()])?;
+        text::expect_only(self, self.solver, &[COMMON, self.solver.settings()])?;
         let sizes = [("rtol", self.rtol), ("atol", self.atol), ("max_seconds", self.max_seconds)];
-        config::expect_sizes(&sizes)?;
-        config::expect_counts(&[("restart", self.restart), ("shadows", self.shadows)], 1000)?;
+        text::expect_sizes(&sizes)?;
+        text::expect_counts(&[("restart", self.restart), ("shadows", self.shadows)], 1000)?;
         let solutions = self.projected_guess.unwrap_or(0);
         ensure!(
             solutions <= MOST_SOLUTIONS,
@@ -248,6 +221,10 @@ impl Method {
             );
         }
         self.precond.check()
+    }
+
+    pub(super) fn has_outer_settings(&self) -> bool {
+        self.max_seconds.is_some() || self.reorder.is_some() || self.projected_guess.is_some()
     }
 
     pub(crate) fn stop(&self, precision: Precision) -> Stop {

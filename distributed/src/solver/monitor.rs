@@ -25,7 +25,7 @@ pub struct Progress {
 
 pub(super) type Callback = Box<dyn FnMut(Progress) -> ControlFlow<()> + Send>;
 
-pub(super) struct Watch {
+pub(super) struct Monitor {
     pub comm: Communicator,
     pub max_seconds: Option<f64>,
     pub callback: Option<Callback>,
@@ -49,7 +49,7 @@ struct Stall {
     earlier: f64,
 }
 
-impl Watch {
+impl Monitor {
     pub fn new(comm: &Communicator, max_seconds: Option<f64>, max_iterations: usize) -> Self {
         Self {
             comm: comm.clone(),

@@ -10,32 +10,32 @@ use crate::memory::{Buffer, cast};
 use crate::{C64, Result, Scalar};
 
 /// CSR that lists only the rows which have entries.
-pub(super) struct Strays {
+pub(super) struct SparseRows {
     pub(super) rows: Vec<u32>,
     pub(super) offsets: Vec<usize>,
     pub(super) columns: Vec<u32>,
     pub(super) values: Buffer,
 }
 
-/// Gathers strays, which must come row by row.
+/// Gathers entries, which must come row by row.
 #[derive(Default)]
 pub(super) struct Collector<W> {
     rows: Vec<u32>,
     offsets: Vec<usize>,
     columns: Vec<u32>,
     values: Vec<W>,
-    is_deaf: bool,
+    discards: bool,
 }
 
 impl<W: Bits> Collector<W> {
-    /// One that keeps nothing, for a format whose strays are known.
-    pub(super) fn deaf() -> Self {
-        Self { is_deaf: true, ..Self::default() }
+    /// One that keeps nothing, for a format whose remainder is known.
+    pub(super) fn discarding() -> Self {
+        Self { discards: true, ..Self::default() }
     }
 
     #[cold]
     pub(super) fn push(&mut self, row: usize, column: u32, value: W) {
-        if self.is_deaf {
+        if self.discards {
             return;
         }
         if self.rows.last() != Some(&(row as u32)) {
@@ -55,14 +55,14 @@ impl<W: Bits> Collector<W> {
         Ok(())
     }
 
-    pub(super) fn finish(self) -> Result<Strays> {
+    pub(super) fn finish(self) -> Result<SparseRows> {
         let Self { rows, mut offsets, columns, values, .. } = self;
         offsets.push(columns.len());
-        Ok(Strays { rows, offsets, columns, values: Buffer::from_slice(&values)? })
+        Ok(SparseRows { rows, offsets, columns, values: Buffer::from_slice(&values)? })
     }
 }
 
-impl Strays {
+impl SparseRows {
     /// Takes the strip's values at the same places.
     pub(super) fn refill<W: Bits>(&mut self, strip: &mut Strip<'_>) -> Result<()> {
         let stored = self.values.view_mut::<W>();

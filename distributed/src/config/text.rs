@@ -87,37 +87,37 @@ fn in_plain_words(message: &str) -> String {
 }
 
 /// Reads a name in any letter case.
-pub(crate) fn any_case<'de, D: Deserializer<'de>, N: Deserialize<'de>>(
+pub(super) fn any_case<'de, D: Deserializer<'de>, N: Deserialize<'de>>(
     text: D,
 ) -> Result<N, D::Error> {
     N::deserialize(String::deserialize(text)?.to_lowercase().into_deserializer())
 }
 
 /// As [`any_case`], for a setting that may be absent.
-pub(crate) fn some_in_any_case<'de, D: Deserializer<'de>, N: Deserialize<'de>>(
+pub(super) fn some_in_any_case<'de, D: Deserializer<'de>, N: Deserialize<'de>>(
     text: D,
 ) -> Result<Option<N>, D::Error> {
     Option::<String>::deserialize(text)?.map(|name| any_case(name.into_deserializer())).transpose()
 }
 
 /// TOML's integers end at 2^63 - 1, which is as good as `usize::MAX` for "no limit".
-pub(crate) fn storable(count: usize) -> usize {
+pub(super) fn storable(count: usize) -> usize {
     (count as u64).min(i64::MAX as u64) as usize
 }
 
 /// An error if `config`, which configures `owner`, has a setting outside the lists.
-pub(crate) fn expect_only(
+pub(super) fn expect_only(
     config: &impl Serialize,
     owner: impl Display,
     allowed: &[&[&str]],
 ) -> Result<()> {
     let table = toml::Table::try_from(config).map_err(|cause| error!(InvalidInput, "{cause}"))?;
-    let stray = table.keys().find(|key| !allowed.concat().contains(&key.as_str()));
-    stray.map_or(Ok(()), |key| Err(error!(InvalidInput, "{owner} has no setting `{key}`")))
+    let unknown = table.keys().find(|key| !allowed.concat().contains(&key.as_str()));
+    unknown.map_or(Ok(()), |key| Err(error!(InvalidInput, "{owner} has no setting `{key}`")))
 }
 
 /// An error unless each that is set is finite and not negative.
-pub(crate) fn expect_sizes(settings: &[(&str, Option<f64>)]) -> Result<()> {
+pub(super) fn expect_sizes(settings: &[(&str, Option<f64>)]) -> Result<()> {
     for (name, value) in settings.iter().filter_map(|&(name, value)| Some((name, value?))) {
         let valid = value.is_finite() && value >= 0.0;
         ensure!(valid, InvalidInput, "{name} must be finite and not negative, but is {value}");
@@ -126,7 +126,7 @@ pub(crate) fn expect_sizes(settings: &[(&str, Option<f64>)]) -> Result<()> {
 }
 
 /// An error unless each that is set is from 1 to `most`.
-pub(crate) fn expect_counts(settings: &[(&str, Option<usize>)], most: usize) -> Result<()> {
+pub(super) fn expect_counts(settings: &[(&str, Option<usize>)], most: usize) -> Result<()> {
     for (name, value) in settings.iter().filter_map(|&(name, value)| Some((name, value?))) {
         let valid = (1..=most).contains(&value);
         ensure!(valid, InvalidInput, "{name} must be from 1 to {most}, but is {value}");

@@ -7,8 +7,8 @@ use biloba_core::{Result, WideScalar};
 
 use super::{NONE, Strength, in_strips};
 
-/// The root of each own node in a star. One forms wherever all of its nodes are still free.
-pub(super) fn stars<W: WideScalar>(strength: &Strength<'_, W>, threshold: f64) -> Result<Vec<u64>> {
+/// The root of each own node in an aggregate. One forms wherever all of its nodes are still free.
+pub(super) fn roots<W: WideScalar>(strength: &Strength<'_, W>, threshold: f64) -> Result<Vec<u64>> {
     in_strips(strength, |first, roots| {
         for at in 0..roots.len() {
             if roots[at] != NONE || !strength.is_coupled(first + at) {

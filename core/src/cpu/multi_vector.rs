@@ -9,7 +9,7 @@ use super::simd::{Isa, LANES};
 use crate::{C64, Scalar};
 
 /// How many vectors are read side by side.
-pub(super) const FAN: usize = 4;
+pub(super) const VECTORS: usize = 4;
 
 /// How many bytes ahead each of them is prefetched.
 const AHEAD: usize = 1024;
@@ -19,14 +19,14 @@ const AHEAD: usize = 1024;
 pub(super) fn combine<V: Stored<X>, X: Field>(
     isa: impl Isa,
     y: &mut [X],
-    alphas: [X; FAN],
-    xs: [&[V]; FAN],
+    alphas: [X; VECTORS],
+    xs: [&[V]; VECTORS],
 ) {
     let (chunks, tail) = y.as_chunks_mut::<LANES>();
     let (xs, tails) = split(xs, chunks.len());
     for (at, chunk) in chunks.iter_mut().enumerate() {
         let mut y = *chunk;
-        for k in 0..FAN {
+        for k in 0..VECTORS {
             isa.prefetch_stream(&xs[k][at], AHEAD);
             let x = V::load(isa, xs[k][at]);
             for i in 0..LANES {
@@ -44,14 +44,18 @@ pub(super) fn combine<V: Stored<X>, X: Field>(
 
 /// The sum of `conj(x) y` for each of `xs`.
 #[inline(always)]
-pub(super) fn dots<V: Stored<X>, X: Field>(isa: impl Isa, xs: [&[V]; FAN], y: &[X]) -> [C64; FAN] {
+pub(super) fn dots<V: Stored<X>, X: Field>(
+    isa: impl Isa,
+    xs: [&[V]; VECTORS],
+    y: &[X],
+) -> [C64; VECTORS] {
     let (chunks, tail) = y.as_chunks::<LANES>();
     let (xs, tails) = split(xs, chunks.len());
     // Products of parts in the same place, and of each part with its neighbour.
-    let (mut straight, mut crossed) = ([[0.0; LANES]; FAN], [[0.0; LANES]; FAN]);
+    let (mut straight, mut crossed) = ([[0.0; LANES]; VECTORS], [[0.0; LANES]; VECTORS]);
     for (at, y) in chunks.iter().enumerate() {
         let y: &[X::Part] = cast_slice(y);
-        for k in 0..FAN {
+        for k in 0..VECTORS {
             isa.prefetch_stream(&xs[k][at], AHEAD);
             let x = V::load(isa, xs[k][at]);
             let x: &[X::Part] = cast_slice(&x);
@@ -68,8 +72,8 @@ pub(super) fn dots<V: Stored<X>, X: Field>(isa: impl Isa, xs: [&[V]; FAN], y: &[
     }
     // Seeing how they are folded, the compiler would keep the loop's sums in narrower vectors.
     let (straight, crossed) = std::hint::black_box((straight, crossed));
-    let mut sums = [C64::ZERO; FAN];
-    for k in 0..FAN {
+    let mut sums = [C64::ZERO; VECTORS];
+    for k in 0..VECTORS {
         let imaginary = crossed[k].chunks(2).map(|pair| pair[0] - pair[1]).sum();
         sums[k] = C64::new(straight[k].iter().sum(), imaginary);
         for (x, y) in tails[k].iter().zip(tail) {
@@ -82,8 +86,8 @@ pub(super) fn dots<V: Stored<X>, X: Field>(isa: impl Isa, xs: [&[V]; FAN], y: &[
 
 /// The first `chunks` chunks of each vector, and the rest.
 #[inline(always)]
-fn split<V>(xs: [&[V]; FAN], chunks: usize) -> ([&[[V; LANES]]; FAN], [&[V]; FAN]) {
-    let mut parts: ([&[[V; LANES]]; FAN], _) = ([&[]; FAN], xs);
+fn split<V>(xs: [&[V]; VECTORS], chunks: usize) -> ([&[[V; LANES]]; VECTORS], [&[V]; VECTORS]) {
+    let mut parts: ([&[[V; LANES]]; VECTORS], _) = ([&[]; VECTORS], xs);
     for (k, x) in xs.into_iter().enumerate() {
         let (whole, tail) = x.as_chunks();
         (parts.0[k], parts.1[k]) = (&whole[..chunks], tail);

@@ -1,14 +1,15 @@
-//! From a method's name and settings to its recurrence.
+//! From a method's name and settings to its Krylov recurrence on a partition.
+
+mod ranks;
 
 use std::sync::Arc;
 
-use biloba_core::Result;
 use biloba_core::krylov::{self, Engine};
+use biloba_core::{Precision, Result};
 
-use super::method::{Algorithm, Method};
-use super::ranks::Ranks;
-use crate::Partition;
-use crate::precond::Kind;
+use self::ranks::Ranks;
+use crate::config::{Algorithm, Kind};
+use crate::{Method, Partition, View};
 
 const DEFAULT_RESTART: usize = 30;
 /// Around a field split, a restart forgets the outliers of the Schur complement.
@@ -38,5 +39,23 @@ impl Method {
         };
         let device = rows.context().device().clone();
         Ok(Engine::new(method, device, Arc::new(Ranks(rows.clone())), rows.local_len()))
+    }
+
+    /// The method and its settings, without its preconditioner.
+    pub(crate) fn view(&self, precision: Precision) -> View {
+        let stop = self.stop(precision);
+        let settings = [
+            Some(format!("in {precision}, to rtol {:e}", stop.rtol)),
+            (stop.atol > 0.0).then(|| format!("atol {:e}", stop.atol)),
+            Some(format!("at most {} iterations", stop.max_iterations)),
+            self.max_seconds.map(|seconds| format!("at most {seconds} s")),
+            self.projected_guess.map(|count| format!("a guess from {count} solutions")),
+            self.restart.map(|restart| format!("restart {restart}")),
+            self.basis_precision.map(|precision| format!("basis in {precision}")),
+            self.shadows.map(|shadows| format!("{shadows} shadow vectors")),
+            self.spectrum.map(|[least, greatest]| format!("spectrum {least} to {greatest}")),
+        ];
+        View::new(self.solver, 0)
+            .note(settings.into_iter().flatten().collect::<Vec<_>>().join(", "))
     }
 }

@@ -7,9 +7,7 @@ use serde::{Deserialize, Serialize};
 use strum::VariantArray;
 
 use super::settings::{Settings, Table};
-use super::{Coarsening, Schur, Smoother, Split};
-use crate::Method;
-use crate::solver::config;
+use super::{Coarsening, Method, Schur, Smoother, Split, text};
 
 /// A preconditioner's configuration. It parses from a name such as `"jacobi"`.
 ///
@@ -52,10 +50,26 @@ pub(crate) enum Kind {
     Sequence,
 }
 
+// These matches name every kind, so that the compiler asks about a new one.
 impl Kind {
     /// Whether what it computes depends on how the rows are divided among ranks and threads.
-    pub(crate) fn follows_partition(self) -> bool {
-        matches!(self, Self::Ic | Self::Ilu | Self::Ilut | Self::Schwarz | Self::Mumps)
+    pub(crate) fn depends_on_partition(self) -> bool {
+        use Kind::*;
+        match self {
+            Ic | Ilu | Ilut | Schwarz | Mumps => true,
+            Auto | None | Jacobi | BlockJacobi | Lu | Cholesky | Ldlt | Amg | Solver
+            | FieldSplit | Ams | Sum | Sequence => false,
+        }
+    }
+
+    /// Whether it can be Hermitian and definite for such a matrix, so that `auto` may put CG around it.
+    pub(crate) fn keeps_symmetry(self) -> bool {
+        use Kind::*;
+        match self {
+            Ilut | Lu | Ldlt | Mumps => false,
+            Auto | None | Jacobi | BlockJacobi | Ic | Ilu | Cholesky | Amg | Schwarz | Solver
+            | FieldSplit | Ams | Sum | Sequence => true,
+        }
     }
 
     /// Whether it factors the whole matrix on one rank.
@@ -180,7 +194,7 @@ impl Precond {
     /// The megabytes that a direct factorisation may take, also one that `auto` ends at. The
     /// default is 2000. For MUMPS it is on each rank, and there is no default.
     pub fn memory_limit_mb(mut self, megabytes: usize) -> Self {
-        self.settings.direct.memory_limit_mb = Some(config::storable(megabytes));
+        self.settings.direct.memory_limit_mb = Some(text::storable(megabytes));
         self
     }
 
@@ -220,13 +234,13 @@ impl Precond {
     /// On how many of the finest levels AMG leaves its interpolation unsmoothed. For diffusion the
     /// default is 1. With 0, set-up takes longer, and solves take fewer iterations.
     pub fn plain_levels(mut self, levels: usize) -> Self {
-        self.settings.amg.plain_levels = Some(config::storable(levels));
+        self.settings.amg.plain_levels = Some(text::storable(levels));
         self
     }
 
     /// The layers of neighbouring rows that Schwarz adds to each rank's own. The default is 1.
     pub fn overlap(mut self, layers: usize) -> Self {
-        self.settings.schwarz.overlap = Some(config::storable(layers));
+        self.settings.schwarz.overlap = Some(text::storable(layers));
         self
     }
 
@@ -253,7 +267,7 @@ impl Precond {
     /// The fields that a field split solves for together, in its order. A field in no group gets no
     /// correction. By default each is a group, but a Schur form takes the constraints and the rest.
     pub fn groups<G: AsRef<[usize]>>(mut self, groups: impl IntoIterator<Item = G>) -> Self {
-        let copy = |group: G| group.as_ref().iter().copied().map(config::storable).collect();
+        let copy = |group: G| group.as_ref().iter().copied().map(text::storable).collect();
         self.settings.field_split.groups = Some(groups.into_iter().map(copy).collect());
         self
     }
@@ -283,7 +297,7 @@ impl Precond {
     }
 
     /// Unless it was told otherwise, and in its parts too.
-    pub(super) fn make_schwarz_additive(&mut self) {
+    pub(crate) fn make_schwarz_additive(&mut self) {
         if self.kind == Kind::Schwarz {
             self.settings.schwarz.restricted.get_or_insert(false);
         }

@@ -1,4 +1,4 @@
-//! The stopping rule, and how a right-hand side stands against it.
+//! The stopping rule, and the test of one right-hand side against it.
 
 use super::Reason;
 use crate::{ScalarKind, ScaledSquares};
@@ -14,16 +14,16 @@ pub struct Stop {
 
 /// What is known of one right-hand side.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Standing {
+pub(super) struct Convergence {
     pub(super) b: ScaledSquares,
     /// Of the `x` that the caller holds.
     pub(super) residual: ScaledSquares,
     pub(super) ended: Option<Reason>,
     /// Whether the method's own estimate had met its target when it ended.
-    pub(super) was_misled: bool,
+    pub(super) converged_falsely: bool,
 }
 
-impl Standing {
+impl Convergence {
     pub(super) fn relative(&self) -> f64 {
         self.over_b(self.residual)
     }

@@ -3,9 +3,7 @@
 use biloba_core::{Precision, Result, ensure, error};
 use serde::{Deserialize, Serialize};
 
-use super::{Coarsening, Kind, Precond, Schur, Smoother, Split};
-use crate::Method;
-use crate::solver::config;
+use super::{Coarsening, Kind, Method, Precond, Schur, Smoother, Split, text};
 
 /// Declares a type for each group of settings, and the kinds that have them. `None` is the default.
 macro_rules! settings {
@@ -27,7 +25,7 @@ macro_rules! settings {
 
         impl Settings {
             /// The key of one that is set, though `kind` does not have it.
-            pub fn stray(&self, kind: Kind) -> Option<&'static str> {
+            pub fn misplaced(&self, kind: Kind) -> Option<&'static str> {
                 $($(
                     if self.$group.$key.is_some() && !$Group::belong_to(kind) {
                         return Some(stringify!($key));
@@ -48,9 +46,9 @@ macro_rules! settings {
         #[serde(default, deny_unknown_fields, rename = "Precond")]
         #[serde(expecting = "a table, such as { type = \"amg\" }")]
         pub(super) struct Table {
-            #[serde(rename = "type", deserialize_with = "config::any_case")]
+            #[serde(rename = "type", deserialize_with = "text::any_case")]
             kind: Kind,
-            #[serde(deserialize_with = "config::some_in_any_case")]
+            #[serde(deserialize_with = "text::some_in_any_case")]
             precision: Option<Precision>,
             $($($(#[$serde])* $key: Option<$Value>,)+)+
         }
@@ -88,14 +86,14 @@ settings! {
         memory_limit_mb: usize,
     }
     smoothing: SmoothingSettings for Amg | Ams {
-        #[serde(deserialize_with = "config::some_in_any_case")]
+        #[serde(deserialize_with = "text::some_in_any_case")]
         smoother: Smoother,
         sweeps: usize,
     }
     amg: AmgSettings for Amg {
         threshold: f64,
         plain_levels: usize,
-        #[serde(deserialize_with = "config::some_in_any_case")]
+        #[serde(deserialize_with = "text::some_in_any_case")]
         coarsening: Coarsening,
         adaptive: bool,
     }
@@ -108,9 +106,9 @@ settings! {
         method: Box<Method>,
     }
     field_split: FieldSplitSettings for FieldSplit {
-        #[serde(deserialize_with = "config::some_in_any_case")]
+        #[serde(deserialize_with = "text::some_in_any_case")]
         split: Split,
-        #[serde(deserialize_with = "config::some_in_any_case")]
+        #[serde(deserialize_with = "text::some_in_any_case")]
         schur: Schur,
         groups: Vec<Vec<usize>>,
         decouple: bool,
@@ -124,10 +122,10 @@ impl Precond {
     /// An error for a setting that is out of range or out of place, at any depth.
     pub(crate) fn check(&self) -> Result<()> {
         let (kind, settings, parts) = (self.kind, &self.settings, self.given_parts());
-        if let Some(key) = settings.stray(kind) {
+        if let Some(key) = settings.misplaced(kind) {
             return Err(error!(InvalidInput, "{kind} has no setting `{key}`"));
         }
-        config::expect_sizes(&[
+        text::expect_sizes(&[
             ("drop_tolerance", settings.ilut.drop_tolerance),
             ("fill", settings.ilut.fill),
             ("threshold", settings.amg.threshold),
@@ -136,7 +134,7 @@ impl Precond {
             ("block_size", settings.block_jacobi.block_size),
             ("sweeps", settings.smoothing.sweeps),
         ];
-        config::expect_counts(&counts, 64)?;
+        text::expect_counts(&counts, 64)?;
         settings.field_split.check()?;
         let is_composite = matches!(kind, Kind::Sum | Kind::Sequence);
         ensure!(!(is_composite && parts.is_empty()), InvalidInput, "a {kind} needs `parts`");
