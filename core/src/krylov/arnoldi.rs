@@ -39,8 +39,8 @@ impl Arnoldi {
     ) -> Result<()> {
         let [w] = s.vectors()?;
         let precision = self.basis_precision.unwrap_or(s.precision());
-        // Operators cannot take a basis of another precision, so two more vectors stand in turn
-        // for the newest of it.
+        // Operators cannot take vectors of another precision, so two working-precision vectors
+        // alternate in holding the newest basis vector.
         let stand_ins =
             if precision == s.precision() { None } else { Some([w, s.vectors::<1>()?[0]]) };
         let mut norm = s.norm(r)?;
@@ -62,12 +62,12 @@ impl Arnoldi {
             let before = std::mem::replace(&mut norm, s.norm(r)?);
             s.expect_finite(&[norm]);
             s.stop_if(Reason::Converged, |j| norm[j].re == 0.0);
-            // The next cycle would be the same again.
+            // A cycle that gained nothing would repeat itself after the restart.
             s.stop_if(Reason::Stagnated, |j| norm[j].re >= before[j].re);
         }
     }
 
-    /// Builds the basis from `r`, and the triangle.
+    /// Runs one restart cycle from `r`, building the basis and the triangular factor.
     fn cycle(
         &mut self,
         s: &mut Space<'_>,
@@ -87,7 +87,7 @@ impl Arnoldi {
         s.copy(v, r);
         basis.extend(s, v, [])?;
         let mut remaining = basis.coordinates[0];
-        // A narrow basis holds `r` itself no better than this.
+        // A low-precision basis rounds `r`, so one cycle cannot reduce it below this floor.
         let rounding = self.basis_precision.map_or(0.0, Precision::epsilon);
         let floor =
             remaining * if rounding > s.precision().epsilon() { rounding } else { 0.0 }.into();
@@ -119,7 +119,7 @@ impl Arnoldi {
     }
 }
 
-/// Its sine is real.
+/// A Givens rotation with a real sine.
 #[derive(Clone, Copy, Debug)]
 struct Rotation {
     cos: PerColumn,

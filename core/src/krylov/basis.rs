@@ -1,22 +1,22 @@
 //! An orthogonal basis that grows by classical Gram-Schmidt.
 //!
 //! A new vector costs two passes over the basis, with one reduction each. The second pass measures
-//! the length that the first predicted by Pythagoras. They differ as far as orthogonality has been
-//! lost, and only then is the vector orthogonalised again.
+//! the length that the first predicted by Pythagoras. A mismatch shows loss of orthogonality, and
+//! only then is the vector reorthogonalised.
 
 use super::{Columns, PerColumn, Space, Var};
 use crate::{Precision, Result};
 
-/// Orthogonal vectors of about one length. Their exact lengths are kept, so no pass is spent on
-/// scaling, and the length can be one that suits a half type.
+/// Orthogonal vectors of roughly `nominal_length`. Their exact lengths are recorded, which saves a
+/// normalising pass, and the nominal length can suit the range of a 16-bit type.
 #[derive(Debug)]
 pub(super) struct Basis {
     precision: Precision,
     nominal_length: PerColumn,
-    /// Those past the last length are spare.
+    /// Vectors beyond `lengths.len()` are allocated but unused.
     vectors: Vec<Var>,
     lengths: Vec<PerColumn>,
-    /// The newest vector as it was given, in terms of the normalised basis, which includes it.
+    /// The coefficients of the last vector added, in the normalised basis: a Hessenberg column.
     pub coordinates: Vec<PerColumn>,
     dots: Vec<PerColumn>,
 }
@@ -33,7 +33,7 @@ impl Basis {
         }
     }
 
-    /// Starts anew, in a space whose vectors it has not seen.
+    /// Resets the basis for a new call of the method, whose workspace vectors must be taken again.
     pub fn begin(&mut self, precision: Precision, nominal_length: PerColumn) {
         (self.precision, self.nominal_length) = (precision, nominal_length);
         self.vectors.clear();
@@ -57,8 +57,8 @@ impl Basis {
         Ok(self.vectors[self.lengths.len()])
     }
 
-    /// Adds the part of `w` that is orthogonal to the basis, and leaves that in `w` too, as it was
-    /// stored. `w` may be [`next`](Self::next). The dots of `pairs` are taken at the end.
+    /// Orthogonalises `w` against the basis and appends it, leaving `w` equal to the stored vector.
+    /// `w` may be [`next`](Self::next). Returns the dots of `pairs`, taken in the last reduction.
     pub fn extend<const N: usize>(
         &mut self,
         s: &mut Space<'_>,

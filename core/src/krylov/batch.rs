@@ -1,8 +1,8 @@
-//! The rounds of one batch of right-hand sides.
+//! The outer restart loop for one batch of right-hand sides.
 //!
 //! Each round computes `r = b - A x` in f64, scales it by a power of two to about 1, and lets the
-//! method find a correction. So no method sees the size of `b`, no recurrence is believed, and
-//! `x` changes only to a finite value.
+//! method find a correction. So methods are independent of the scale of `b`, convergence is judged
+//! by the true residual, and `x` changes only to a finite value.
 
 use super::convergence::Convergence;
 use super::engine::Source;
@@ -12,13 +12,13 @@ use super::workspace::Workspace;
 use super::{Cause, Columns, Engine, Reason, Report, Stop, System, Watch};
 use crate::{Block, C64, Column, Operand, Result, ScalarKind, ScaledSquares, Step, ensure};
 
-/// A round must cut the true residual to this share of what it was, or it is the last.
+/// A round must reduce the true residual by this factor, or no restart follows.
 const LEAST_PROGRESS: f64 = 0.9;
 
-/// A backward error of up to so many epsilons is as small as rounding lets it be.
+/// A backward error of at most this many epsilons is at the rounding floor.
 const FLOOR: f64 = 2.0;
 
-/// The blocks of one batch. The wide ones are the others where the solve is in f64.
+/// Workspace blocks of one batch. In an f64 solve the wide ones alias the other two.
 #[derive(Clone, Copy)]
 pub(super) struct Blocks {
     correction: usize,
@@ -114,7 +114,7 @@ impl Batch<'_> {
             "the starting guess holds NaN or infinity"
         );
         for j in (0..self.columns).filter(|&j| b[j].scale() == 0.0) {
-            // No other guess could reach a tolerance relative to zero.
+            // For `b = 0` only `x = 0` can meet a relative tolerance.
             let outcome = self
                 .x
                 .write(Step::Fill { y: Column::new(0, self.first + j), value: C64::ZERO }, &[]);
@@ -161,7 +161,8 @@ impl Batch<'_> {
         Ok(interrupted)
     }
 
-    /// Keeps each candidate that deserves it, and ends the right-hand sides that made no headway.
+    /// Accepts candidates that lower the true residual or hit a limit, and ends the right-hand
+    /// sides that made too little progress to restart.
     fn judge(
         &mut self,
         convergences: &mut [Convergence; BATCH],
@@ -204,8 +205,8 @@ impl Batch<'_> {
 
     /// For each right-hand side that failed, whether the precision of `x` is to blame.
     ///
-    /// Rounding changes each entry of `x` by a random share, so the residual that it leaves is about
-    /// epsilon times that of `x` with random signs.
+    /// Rounding perturbs each entry of `x` by a random relative error, so the residual that it
+    /// leaves is about epsilon times `A` applied to `x` with random signs.
     fn causes(&mut self, convergences: &[Convergence; BATCH]) -> Result<[Option<Cause>; BATCH]> {
         use Reason::{Breakdown, Indefinite, NotFinite, Stagnated};
         let Blocks { correction, wide_x, wide_residual, .. } = self.blocks;
@@ -221,7 +222,8 @@ impl Batch<'_> {
         if !(0..self.columns).any(|j| has_stalled(&j)) {
             return Ok(causes);
         }
-        // A candidate that the method believed in has the size of the solution, even if it was refused.
+        // A candidate that the method reported as converged has the solution's size, even if
+        // rejected.
         for j in (0..self.columns).filter(|&j| !convergences[j].converged_falsely) {
             self.import(correction, j, Caller::X, C64::ZERO);
         }
@@ -258,7 +260,7 @@ impl Batch<'_> {
         }
     }
 
-    /// From the wide `x` into the wide residual.
+    /// Applies the exact operator to the `wide_x` block, into the `wide_residual` block.
     fn multiply_candidate(&mut self) {
         let (candidate, product) =
             self.engine.work.pair(self.blocks.wide_x, self.blocks.wide_residual);

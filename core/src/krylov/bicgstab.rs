@@ -42,7 +42,8 @@ impl Method for Bicgstab {
             s.axpy(x, omega, m_r);
             s.axpy(r, -omega, t);
 
-            // Known this early, the next direction shares the pass of `x` and `r`.
+            // `rho` needs no further reduction, so the update of `p` fuses with those of `x` and
+            // `r`.
             let next_rho = shadow_r - omega * shadow_t;
             let beta = next_rho / rho * alpha.over_or_zero(omega);
             s.axpy(p, -omega, v);
@@ -58,7 +59,7 @@ impl Method for Bicgstab {
             if lost.any() {
                 s.within(lost, |s| [p, shadow].map(|vector| s.copy(vector, r)));
                 if stuck.any() {
-                    // The residual may be orthogonal to its own product again.
+                    // With `shadow = r`, `r . A M r` may vanish again, so take a random shadow.
                     s.within(stuck & lost, |s| s.randomize(shadow, iteration));
                 }
                 let [fresh_rho, squares] = s.dots([(shadow, r), (shadow, shadow)])?;
@@ -93,5 +94,5 @@ pub(super) fn smoothing_step(
     })
 }
 
-/// What a step that is too short is lengthened to.
+/// The cosine that sets the length of a smoothing step that would be too short.
 pub(super) const SAFE_COSINE: f64 = 0.7;

@@ -28,7 +28,7 @@ impl Method for Cg {
             s.axpy(r, -alpha, q);
             let stepping = s.running();
             let next = s.precondition_unless_finished(r, q, [r])?;
-            // This late, it shares its pass with the new direction.
+            // The update of `x` is delayed to here so that it fuses with the update of `p`.
             s.within(stepping, |s| s.axpy(x, alpha, p));
             let Some((z, [next_rho])) = next else { return Ok(()) };
             let beta = s.quotient(next_rho.re(), rho);

@@ -50,7 +50,7 @@ impl Method for Chebyshev {
             let weight = (2.0 * centre - radius * rho).recip();
             let (gain, momentum) = ((2.0 * weight).into(), (radius * weight * rho).into());
             rho = radius * weight;
-            // A diagonal shares this pass. Any other preconditioner waits for the verdict.
+            // A diagonal preconditioner fuses with this pass. Others wait for the convergence test.
             let turn = |s: &mut Space<'_>| {
                 let z = s.precondition(r, q);
                 s.update(d, gain, z, momentum);

@@ -3,7 +3,7 @@
 use super::Reason;
 use crate::{ScalarKind, ScaledSquares};
 
-/// When to stop: at `|b - A x| <= max(rtol |b|, atol)`, or after so many iterations.
+/// When to stop: at `|b - A x| <= max(rtol |b|, atol)`, or after `max_iterations`.
 #[derive(Clone, Copy, Debug)]
 #[allow(missing_docs, reason = "the formula names the fields")]
 pub struct Stop {
@@ -12,11 +12,11 @@ pub struct Stop {
     pub max_iterations: usize,
 }
 
-/// What is known of one right-hand side.
+/// The convergence state of one right-hand side.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Convergence {
     pub(super) b: ScaledSquares,
-    /// Of the `x` that the caller holds.
+    /// The true residual norm of the caller's current `x`.
     pub(super) residual: ScaledSquares,
     pub(super) ended: Option<Reason>,
     /// Whether the method's own estimate had met its target when it ended.
@@ -60,9 +60,10 @@ impl Convergence {
     /// What the method should reduce the scaled residual to.
     pub(super) fn target(&self, stop: Stop, kind: ScalarKind, restarted: bool) -> f64 {
         let start = self.residual.norm_over(self.residual.scale());
-        // A recurrence that has misled once is asked for a margin.
+        // A restart shows that the recursive residual was optimistic, so aim lower.
         let wanted = self.tolerance(stop) * if restarted { 0.5 } else { 1.0 };
-        // Below the rounding of its start, a recurrence says nothing of the true residual.
+        // Below epsilon times its initial value, the recursive residual no longer tracks the true
+        // one.
         wanted.max(start * kind.precision.epsilon())
     }
 }

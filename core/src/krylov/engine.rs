@@ -24,13 +24,13 @@ pub struct System<'a> {
     pub preconditioner: Option<&'a dyn LinOp>,
 }
 
-/// Is told of each iteration's number and estimated relative residual, and may end the solve. It
-/// must answer the same on every rank.
+/// A monitor, called with each iteration's number and estimated relative residual. It may end the
+/// solve, and must answer the same on every rank.
 pub type Watch<'a> = &'a mut dyn FnMut(usize, f64) -> Option<Reason>;
 
 /// Where the residuals of a batch are, from column `first` of a `block` on.
 pub(super) struct Source<'a> {
-    /// A block that is numbered after the workspace's own.
+    /// A block outside the workspace, indexed after the workspace's own.
     pub other: Option<&'a Block>,
     pub block: usize,
     pub first: usize,
@@ -44,8 +44,9 @@ pub struct Engine {
     queue: Vec<Update>,
     /// The worst relative residual from which the last solve started.
     pub first_residual: f64,
-    /// Whether the watch must see each iteration before the next begins, or may use the device itself.
-    /// Otherwise a device may be a few ahead, which the watch is shown even after it has asked to stop.
+    /// Whether the monitor must see each iteration before the next begins, or may use the device.
+    /// If not, a GPU may run a few iterations ahead, and these are reported even after a request to
+    /// stop.
     pub has_user_monitor: bool,
 }
 
@@ -90,8 +91,8 @@ impl Engine {
         Ok(report)
     }
 
-    /// Sets `y` to what one run of the method, in vectors of `kind`, makes of `A y = b`. Nothing is
-    /// checked or reported: this is for preconditioners. Collective.
+    /// Approximates `A y = b` by one run of the method in vectors of `kind`, for use as a
+    /// preconditioner. The true residual is not checked and nothing is reported. Collective.
     pub fn approximate(
         &mut self,
         system: System<'_>,
@@ -147,8 +148,8 @@ impl Engine {
         self.method.forget();
     }
 
-    /// Lets the method find a correction for each residual, in units of that one's scale. This is the
-    /// only place where a right-hand side is scaled. Returns why the watch ended it, if it did.
+    /// Scales each residual to about 1 (nothing else scales a right-hand side) and runs the method
+    /// for a correction in those units. Returns the monitor's reason for stopping, if any.
     pub(super) fn correct(
         &mut self,
         system: System<'_>,
@@ -197,7 +198,7 @@ impl Engine {
     }
 }
 
-/// Equal batches, so that the workspace serves them all.
+/// Splits `columns` into batches of equal width, so that they can share one workspace.
 fn batch_width(columns: usize) -> usize {
     columns.div_ceil(columns.div_ceil(BATCH).max(1)).max(1)
 }

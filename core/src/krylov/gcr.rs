@@ -53,7 +53,7 @@ impl Method for Gcr {
                 triangle.push(s, &products.coordinates, along);
                 s.axpy(r, -along / length, q);
 
-                // Pythagoras saves a reduction, unless it cancels.
+                // The new norm by Pythagoras saves a reduction, unless the difference cancels.
                 let (squares, running) = ((r_r - along * along.conj()).re(), s.running());
                 let least = s.precision().epsilon().sqrt();
                 let cancels = Columns::from_fn(|j| squares[j].re < least * r_r[j].re);

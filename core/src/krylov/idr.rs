@@ -57,7 +57,7 @@ impl Idr {
         Ok(())
     }
 
-    /// Measures `f`, and returns the norm of `r`.
+    /// Computes `f`, and returns the norm of `r`, in one reduction.
     fn project(&mut self, s: &mut Space<'_>, r: Var) -> Result<PerColumn> {
         s.many_dots(self.shadows.iter().chain([&r]).map(|&with| (with, r)), &mut self.f)?;
         Ok(self.f.pop().expect("the last dot").sqrt())

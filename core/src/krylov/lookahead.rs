@@ -1,4 +1,4 @@
-//! Lets a method queue several iterations before the host learns how the first one went.
+//! Lets a method queue several iterations on a GPU before the host synchronises with it.
 //!
 //! The method's code is the same either way. Its scalars then stand for [registers](Register), and
 //! its tests become instructions. The device stops exactly where the host would have, and the host
@@ -8,7 +8,7 @@ use super::{PerColumn, Space};
 use crate::recurrence::{BANKS, Instruction, LOG, REGISTERS, Recurrence, Register};
 use crate::{Device, Error, LinOp, Result};
 
-/// The fewest iterations between two waits. Long solves wait more rarely, since each wait idles the device.
+/// The fewest iterations between synchronisations. Each idles the device, so long solves use more.
 const LEAST_INTERVAL: usize = 4;
 
 /// A value that only the device knows yet.
@@ -24,11 +24,11 @@ pub(super) struct Lookahead {
     /// The iterations queued, and how many of them there were at the last wait.
     queued: usize,
     seen: usize,
-    /// The registers that this iteration has written.
+    /// How many registers this iteration has written.
     written: usize,
-    /// The instructions queued.
+    /// How many instructions have been queued.
     pub checks: u32,
-    /// What a wait found, on all ranks, and no caller has been told yet.
+    /// An error that all ranks agreed on at a synchronisation, not yet returned to the method.
     failure: Option<Error>,
 }
 
@@ -44,13 +44,13 @@ impl Lookahead {
         Register { index: (self.written - count) as u8, ..Register::default() }
     }
 
-    /// What stands for the register `offset` places after a fresh one.
+    /// A scalar that refers to the register `offset` places after the newly allocated `first`.
     pub fn value(&self, first: Register, offset: usize) -> PerColumn {
         let register = Register { index: first.index + offset as u8, ..first };
         PerColumn::from_pending(Pending { iteration: self.queued as u32, register })
     }
 
-    /// Where `value` is now, unless the host knows it.
+    /// The register that holds `value`, or `None` if it is a host value.
     pub fn register(&self, value: PerColumn) -> Option<Register> {
         let Pending { iteration, register } = value.pending()?;
         let age = (self.queued as u32).wrapping_sub(iteration);
@@ -61,13 +61,13 @@ impl Lookahead {
 
 impl Drop for Lookahead {
     fn drop(&mut self) {
-        // A device that has failed says so again at its next use.
+        // Safe to ignore: a failed device reports the error again at its next use.
         let _ = self.recurrence().end();
     }
 }
 
 impl Space<'_> {
-    /// Keeps later scalars on the device, if that and the operators allow it.
+    /// Keeps later scalars on the device, if the device and the operators allow it.
     ///
     /// The method may then only negate and conjugate them, take real parts, and pass them to updates,
     /// to [`quotient`](Self::quotient) and to [`expect_sign`](Self::expect_sign). It must count its
@@ -102,7 +102,7 @@ impl Space<'_> {
         self.work.defer(outcome);
     }
 
-    /// As [`finished`](Self::finished), but an ending may be learnt some iterations late.
+    /// As [`finished`](Self::finished), but with lookahead the answer may lag by some iterations.
     pub(super) fn known_finished(&mut self, residual: PerColumn) -> Result<bool> {
         self.execute([residual], |[residual]| Instruction::EndIteration(residual));
         let Some(ahead) = &mut self.lookahead else { return Ok(self.finished(residual)) };
@@ -110,8 +110,8 @@ impl Space<'_> {
         ahead.failure.take().map_or(Ok(!self.running().any()), Err)
     }
 
-    /// Waits for the device, if it is time to. This comes before a launch, and not straight after an
-    /// iteration's test, so that the instructions after that test can share its kernel.
+    /// Synchronises with the device when due. Called before a launch, not right after the
+    /// convergence test, so that the instructions that follow the test can share its kernel.
     pub(super) fn catch_up_if_due(&mut self) {
         let (is_running, progress) = (self.running().any(), self.progress[0]);
         let Some(ahead) = self.lookahead.as_mut().filter(|_| is_running) else { return };
@@ -126,7 +126,8 @@ impl Space<'_> {
             return self.stop_if(super::Reason::Stopped, |_| true);
         }
         for iteration in first..log.iterations {
-            // The device has made all of these, so the watch can end the solve only after the last.
+            // These iterations have already run, so the monitor can stop the solve only after the
+            // last.
             self.count_iteration(log.residuals[iteration % LOG].into());
         }
         log.ending

@@ -1,15 +1,17 @@
-//! The local parts of some dots, on their way through one reduction.
+//! The buffer that carries the local parts of some dot products through one reduction.
 
 use bytemuck::cast_slice;
 
 use super::PerColumn;
 use crate::{BinnedSum, C64, Reduction, Result};
 
-/// Each list starts with how many ranks have failed, and goes on by dot and then by column.
+/// Each buffer starts with the count of failed ranks, followed by the sums by dot and then by
+/// column.
 #[derive(Default)]
 pub(super) struct Message {
     plain: Vec<f64>,
-    /// What travels instead in a reproducible solve, from the sweep until it has been summed.
+    /// Sent in place of `plain` in a reproducible solve. Filled by the sweep, emptied by the
+    /// reduction.
     binned: Vec<BinnedSum>,
 }
 
@@ -32,7 +34,7 @@ impl Message {
         }
     }
 
-    /// Sums it over the ranks, and runs `work`, if there is any, while it travels.
+    /// Sums over the ranks, overlapping the reduction with `work`, if there is any.
     pub(super) fn sum(
         &mut self,
         ranks: &dyn Reduction,

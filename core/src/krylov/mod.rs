@@ -1,4 +1,4 @@
-//! Krylov methods, and the driver that holds them to the truth.
+//! Krylov methods, and the engine that checks their results against the true residual.
 //!
 //! A [`Method`] only iterates: it reduces a well-scaled residual, from a zero guess, in a
 //! [`Space`]. The [`Engine`] around it scales, recomputes `b - A x`, restarts and reports.

@@ -9,7 +9,7 @@ impl Space<'_> {
     /// `y = A x`.
     pub fn multiply(&mut self, x: Var, y: Var) {
         self.apply(self.a, x, y);
-        // Nothing scales an ended column, so a chain of products would overflow there.
+        // A finished column is no longer rescaled, so repeated products would overflow in it.
         self.within(!self.running(), |s| s.clear(y));
     }
 
@@ -47,7 +47,7 @@ impl Space<'_> {
         self.preconditioner.is_some()
     }
 
-    /// Whether the preconditioner is at most a diagonal, and so needs no pass and no vector.
+    /// Whether the preconditioner is absent or diagonal, and so fuses into other vector operations.
     pub fn preconditions_in_passing(&self) -> bool {
         self.preconditioner.is_none_or(|m| m.as_diagonal().is_some())
     }
@@ -82,10 +82,11 @@ impl Space<'_> {
         z
     }
 
-    /// Counts an iteration that left the residual `r`. Unless all have [finished](Self::finished),
-    /// returns [`M r`](Self::precondition), and the dot of each of `with` and that.
+    /// Counts an iteration that left the residual `r`. Unless all columns have
+    /// [finished](Self::finished), returns [`M r`](Self::precondition) and its dots with `with`.
     ///
-    /// A costly preconditioner waits for the verdict. A diagonal one shares its reduction.
+    /// A diagonal preconditioner shares the convergence test's reduction. Others wait for its
+    /// result.
     pub fn precondition_unless_finished<const N: usize>(
         &mut self,
         r: Var,
@@ -100,7 +101,8 @@ impl Space<'_> {
             let z = self.precondition(r, z);
             return Ok(Some((z, self.dots(with.map(|with| (with, z)))?)));
         }
-        // To write over what this pass reads anyway costs less than the read that it saves the next.
+        // If this pass reads `z` anyway, storing `M r` there is cheaper than rereading the
+        // diagonal.
         let z = match self.precondition(r, z) {
             term if term.weighted && self.will_read(z) && self.kind == self.kind.compute() => {
                 self.copy(z, term);
@@ -125,7 +127,7 @@ impl Space<'_> {
         }
     }
 
-    /// A method that looks ahead goes on to its next test after the host has seen the ending.
+    /// False while a method with lookahead runs on to its next test after the solve has ended.
     fn needs_products(&self) -> bool {
         self.lookahead.is_none() || self.running().any()
     }

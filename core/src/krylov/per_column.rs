@@ -137,7 +137,7 @@ operators!(PerColumn: Mul::mul = C64::mul, Div::div = C64::divide);
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Columns {
     held: [bool; BATCH],
-    /// While a method looks ahead, they are only those that ran after so many instructions.
+    /// With lookahead, the set holds only for columns still running after this many instructions.
     pub(super) as_of: u32,
 }
 

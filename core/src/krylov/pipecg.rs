@@ -3,10 +3,10 @@
 use super::{Columns, Method, PerColumn, Reason, Space, Term, Var};
 use crate::Result;
 
-/// A recurrence for `M r` can drift until it gains nothing, so it is checked this often.
+/// The recurrence for `M r` can drift until CG stalls, so it is checked every this many iterations.
 const BETWEEN_CHECKS: usize = 32;
 
-/// Conjugate gradients whose one reduction travels while the preconditioner and the product run.
+/// Conjugate gradients whose one reduction overlaps with the preconditioner and the product.
 /// It pays where the latency of many ranks outweighs memory traffic, and drifts sooner than CG.
 ///
 /// Stores 6 vectors besides `x` and `r`, or 8 if the preconditioner is more than a diagonal. An
@@ -45,7 +45,8 @@ impl Method for PipelinedCg {
                 Some(_) if s.finished(squares.sqrt()) => return Ok(()),
                 Some(last_rho) => s.quotient(rho, last_rho),
             };
-            // The new `p . q` in full. The paper's shorter form trusts a conjugacy that decays.
+            // Expands the new `p . q` in full: the paper's shorter form assumes conjugacy, which
+            // decays.
             let alpha = s.quotient(rho, u_w + beta * (u_q + p_w + beta * p_q));
             s.xpby(p, u, beta);
 
@@ -54,8 +55,8 @@ impl Method for PipelinedCg {
             iteration += 1;
             let is_due = recurring.is_some() && iteration % BETWEEN_CHECKS == 0;
             if is_due || (turned & s.running()).any() {
-                // Only applying both operators anew tells an indefinite one from drift, which a
-                // preconditioner in f32 soon causes in `u`. `m` is put back.
+                // Reapply both operators to tell indefiniteness from drift in `u`, which an f32
+                // preconditioner soon causes. `m` serves as scratch and is recomputed afterwards.
                 let true_u = s.precondition(r, m);
                 let true_rho = s.dot(r, true_u)?.re();
                 let true_alpha = true_rho / s.multiply_and_dot(p, m, p)?.re();

@@ -48,8 +48,8 @@ impl Space<'_> {
         self.stop_if(Reason::NotFinite, |j| values.iter().any(|value| !value[j].is_finite()));
     }
 
-    /// Ends the right-hand sides for which `value`, which definite operators keep on one side of
-    /// zero, is not on the side of the `first` one.
+    /// Ends as indefinite the right-hand sides for which `value` differs in sign from the `first`
+    /// one. With definite operators its sign never changes.
     pub fn expect_sign(&mut self, value: PerColumn, first: &mut Option<PerColumn>) {
         if self.lookahead.is_some() {
             return self.execute([value], |[value]| Instruction::ExpectSign(value));
@@ -95,7 +95,8 @@ impl Space<'_> {
         !self.running().any()
     }
 
-    /// Tells the watch too, whose wish to stop is noted and not yet granted.
+    /// Counts an iteration and calls the monitor. A request to stop is only recorded, in
+    /// `interrupted`.
     pub(super) fn count_iteration(&mut self, residual: PerColumn) {
         let (mut iteration, mut worst) = (0, 0.0);
         for (j, progress) in

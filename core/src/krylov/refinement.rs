@@ -4,7 +4,7 @@ use super::per_column::BATCH;
 use super::{Method, PerColumn, Reason, Space, Var};
 use crate::Result;
 
-/// It gives up after this many iterations in a row without a new least residual.
+/// Refinement stagnates after this many iterations in a row without a new least residual.
 const PATIENCE: usize = 20;
 
 /// A gain of less than this share is taken for rounding.

@@ -1,7 +1,7 @@
 //! The vector operations that methods are written in.
 //!
-//! Updates are queued, and run in one pass with the dots that follow them. So a method that reads
-//! like its textbook form moves no more memory than one fused by hand.
+//! Updates are queued, and fused into one pass with the dots that follow them. So a method written
+//! in textbook form moves no more memory than one fused by hand.
 
 use arrayvec::ArrayVec;
 
@@ -19,7 +19,7 @@ use crate::{
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Var(pub(super) usize);
 
-/// Something to read: a vector, or a diagonal preconditioner's view of one, which follows it.
+/// An operand: a vector `v`, or `M v` for a diagonal `M`, evaluated lazily from the current `v`.
 #[derive(Clone, Copy, Debug)]
 pub struct Term {
     pub(super) vector: Var,
@@ -32,7 +32,7 @@ impl From<Var> for Term {
     }
 }
 
-/// `y = alpha x + beta y`, or `y = 0` without an `x`, in the columns that it was asked for.
+/// A queued `y = alpha x + beta y`, or `y = 0` without an `x`, applied only in `columns`.
 #[derive(Clone, Copy)]
 pub(super) struct Update {
     y: Var,
@@ -48,7 +48,8 @@ impl Update {
         self.columns[j] && (is_pending || (self.alpha[j], self.beta[j]) != (C64::ZERO, C64::ONE))
     }
 
-    /// For column `j`. A coefficient that the device holds counts as one, until it is bound.
+    /// The step for column `j`. A coefficient on the device is 1 here: a `Binding` supplies its
+    /// value.
     fn step(&self, j: usize, operand: impl Fn(Term) -> Operand) -> Step {
         let known = |value: &PerColumn| if value.pending().is_some() { C64::ONE } else { value[j] };
         let (y, alpha, beta) = (Column::new(self.y.0, j), known(&self.alpha), known(&self.beta));
@@ -71,7 +72,7 @@ pub struct Space<'a> {
     pub(super) max_iterations: usize,
     pub(super) progress: &'a mut [Progress; BATCH],
     pub(super) watch: Watch<'a>,
-    /// Why the watch ended the solve.
+    /// Why the monitor ended the solve.
     pub(super) interrupted: Option<Reason>,
     /// The columns that updates act on, if not those that are running.
     pub(super) chosen: Option<Columns>,
@@ -208,7 +209,7 @@ impl Space<'_> {
         self.work.sum(dots)
     }
 
-    /// As [`dots`](Self::dots), but `work` runs while the message travels. It must take no dots.
+    /// As [`dots`](Self::dots), but overlaps the reduction with `work`, which must take no dots.
     pub fn dots_during<const N: usize>(
         &mut self,
         pairs: [(Term, Term); N],
@@ -228,7 +229,7 @@ impl Space<'_> {
     }
 
     /// Runs the queued updates and then the local part of the dots, a column at a time. In a
-    /// reproducible solve, the dots wait in the workspace's message instead.
+    /// reproducible solve, the local sums go to the workspace's message instead of `dots`.
     pub(super) fn sweep(&mut self, pairs: &[(Term, Term)], dots: &mut [PerColumn]) {
         self.catch_up_if_due();
         let diagonal = self.preconditioner.and_then(LinOp::as_diagonal);

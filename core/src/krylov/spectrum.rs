@@ -1,15 +1,15 @@
-//! Bounds on the eigenvalues of `M A`, from the Lanczos matrix that CG builds in passing.
+//! Bounds on the eigenvalues of `M A`, from the Lanczos matrix of CG's coefficients.
 
 use super::{Reason, Space, Var};
 use crate::Result;
 
-/// Enough steps to find the far end of a spectrum, and the most that are spent on the near end.
+/// The least and most Lanczos steps. The largest eigenvalue needs few, and the smallest many.
 const STEPS: [usize; 2] = [10, 200];
 
-/// The near end has settled when a step moves it by less than this share.
+/// The smallest Ritz value has converged when a step moves it by less than this fraction.
 const SETTLED: f64 = 0.01;
 
-/// Ritz values lie inside the spectrum, and Chebyshev iteration diverges beyond its far end.
+/// Widens the bounds: Ritz values lie inside the spectrum, and Chebyshev diverges above its bound.
 const MARGIN: f64 = 0.05;
 
 /// A symmetric tridiagonal matrix: each diagonal entry, and the square of the one to its left.
@@ -19,17 +19,17 @@ pub(super) struct Lanczos(Vec<[f64; 2]>);
 impl Lanczos {
     /// Runs CG on a random vector. If that fails, it ends every right-hand side with the reason.
     pub fn estimate(&mut self, s: &mut Space<'_>, [r, p, q]: [Var; 3]) -> Result<Option<[f64; 2]>> {
-        // All running columns hold the same.
+        // All running columns get the same random vector, so one of them is enough.
         let Some(j) = s.running().first() else { return Ok(None) };
         s.randomize(r, 0);
         s.precondition_into(r, p);
         let mut rho = s.dot(r, p)?[j].re;
         let negligible = rho.abs() * s.precision().epsilon().powf(1.5);
-        // Entries are in units of the first, whose sign and size then do not matter.
+        // Entries are divided by the first pivot, so the operator's sign and scale do not matter.
         let (mut unit, mut carried, mut coupling) = (None, 0.0, 0.0);
         let (mut near, mut exhausted) = (f64::INFINITY, false);
         self.0.clear();
-        // Few iterations cannot profit from knowing the near end well.
+        // A solve of few iterations gains nothing from an accurate smallest eigenvalue.
         for step in 1..=s.max_iterations().clamp(STEPS[0], STEPS[1]) {
             let pivot = s.multiply_and_dot(p, q, p)?[j].re / rho;
             s.axpy(r, (-pivot.recip()).into(), q);
@@ -51,13 +51,13 @@ impl Lanczos {
             }
             s.xpby(p, z, beta.into());
         }
-        // With all of its space seen, the Ritz values are eigenvalues.
+        // Once the Krylov space is exhausted, the Ritz values are exact eigenvalues.
         let margin = if exhausted && self.0.len() < STEPS[0] { 0.0 } else { MARGIN };
         let ends = [near * (1.0 - margin), self.eigenvalue(self.0.len() - 1) * (1.0 + margin)];
         Ok(unit.map(|unit| ends.map(|end| end * unit)))
     }
 
-    /// The one with `index` others below it, by bisection. All are positive.
+    /// Eigenvalue number `index`, in ascending order, by bisection. All are positive.
     fn eigenvalue(&self, index: usize) -> f64 {
         let (mut low, mut high) = (0.0, self.0.iter().map(|[diagonal, _]| diagonal).sum::<f64>());
         for _ in 0..64 {
@@ -67,7 +67,7 @@ impl Lanczos {
         high
     }
 
-    /// Sylvester's law of inertia: as many as the shifted matrix has negative pivots.
+    /// Counts eigenvalues below `shift`: the shifted matrix's negative pivots, by Sylvester's law.
     fn count_below(&self, shift: f64) -> usize {
         let pivots = self.0.iter().scan(1.0, |pivot, [diagonal, coupling]| {
             *pivot = diagonal - shift - coupling / *pivot;

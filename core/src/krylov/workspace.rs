@@ -20,12 +20,12 @@ pub(super) struct Workspace {
     pub(super) blocks: Vec<Block>,
     /// How many of the blocks are in use.
     pub(super) taken: usize,
-    /// A failure on this rank, which rides on the next reduction.
+    /// A failure on this rank, which the next reduction reports to all ranks.
     failure: Option<Error>,
     pub(super) message: Message,
     /// Room for a long list of dots.
     pub(super) pairs: Vec<(Term, Term)>,
-    /// Room for a random column, on the host and on the device.
+    /// Buffers for a random column, on the host and on the device.
     noise: Option<(Vec<f32>, Block)>,
 }
 
@@ -45,7 +45,7 @@ impl Workspace {
         }
     }
 
-    /// Gives all blocks back, for use with `columns` columns.
+    /// Marks all blocks as free, for reuse with `columns` columns.
     pub(super) fn reset(&mut self, columns: usize) {
         if columns != self.columns {
             self.blocks.clear();

@@ -1,4 +1,5 @@
-//! Rows that couple to nothing, such as the identity rows of Dirichlet conditions.
+//! Decoupled rows, which have only a diagonal entry, like the identity rows of Dirichlet
+//! conditions.
 //!
 //! Once they are solved their residuals stay zero, so their signs cannot make a matrix indefinite.
 
@@ -9,14 +10,14 @@ use crate::Matrix;
 use crate::comm::ReduceOp;
 
 pub(super) struct DecoupledRows {
-    /// Zero in these rows, and one in the others.
+    /// A mask: zero in the decoupled rows, and one in the others.
     others: Block,
-    /// Of the diagonal in these rows, and zero in the others.
+    /// The inverse diagonal in the decoupled rows, and zero in the others.
     reciprocals: Block,
 }
 
 impl DecoupledRows {
-    /// `None` unless one of them differs in sign from some row. Collective.
+    /// `None` unless `a` has decoupled rows and diagonal entries of both signs. Collective.
     pub fn of_another_sign<W: WideScalar>(a: &Matrix<W>) -> Result<Option<Self>> {
         let (context, rows) = (a.context(), a.own_rows()?.rows);
         let (mut others, mut reciprocals) = (Vec::new(), Vec::new());
@@ -38,7 +39,7 @@ impl DecoupledRows {
         (seen == [true; 3]).then(both).transpose()
     }
 
-    /// Sets `x` in these rows.
+    /// Sets `x` to its exact value in the decoupled rows.
     pub fn solve(&self, b: &Block, x: &mut Block) -> Result<()> {
         (0..x.columns()).try_for_each(|j| {
             let (y, weights) = (Column::new(0, j), Some(Column::new(1, 0)));

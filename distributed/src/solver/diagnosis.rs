@@ -1,4 +1,5 @@
-//! What in a matrix can explain a failed solve. It is looked for after the first failure, and kept.
+//! Properties of a matrix that can explain a failed solve, computed at the first failure and
+//! cached.
 
 use biloba_core::krylov::{Cause, Stop};
 use biloba_core::sparse::RowSizes;
@@ -9,14 +10,14 @@ use super::problem::Problem;
 use crate::comm::ReduceOp;
 use crate::{Context, Matrix, Norm, Vector};
 
-/// A sum that is smaller beside its terms is zero but for rounding.
+/// A sum below this fraction of the size of its terms is zero up to rounding.
 const CANCELLED: f64 = 1e-13;
 
 pub(super) struct Diagnosis {
     context: Context,
     is_hermitian: bool,
     is_one_triangle: bool,
-    /// Of length 1, and orthogonal to the matrix's range.
+    /// Left null vectors of unit length: `b` is inconsistent if it has a component along one.
     outside: Vec<Block>,
     /// The local and the global numbers of this rank's empty rows, if any rank has one.
     empty_rows: Option<Vec<(usize, u64)>>,
@@ -86,7 +87,8 @@ impl Diagnosis {
         Ok(None)
     }
 
-    /// What is wrong with the matrix, for a method that `needs_symmetry` or not.
+    /// Whether the matrix holds only one triangle, or is not Hermitian though the method
+    /// `needs_symmetry`.
     pub fn mismatch(&self, needs_symmetry: bool) -> Option<Cause> {
         match (self.is_one_triangle, self.is_hermitian) {
             (true, _) => Some(Cause::OneTriangle),
@@ -104,7 +106,7 @@ fn moduli(b: &Block) -> Result<Vec<f64>> {
     }
 }
 
-/// The vector with these local `values` and a length of 1, if `a` maps it to zero. Collective.
+/// The vector with these local `values`, normalised, if `a` maps it to zero. Collective.
 fn as_null_vector<W: WideScalar>(a: &Matrix<W>, values: &[W]) -> Result<Option<Block>> {
     let mut vector = Vector::from_local(a.row_partition(), values)?;
     let (mut image, rows) = (vector.duplicate()?, a.own_rows()?.rows);

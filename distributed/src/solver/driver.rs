@@ -1,4 +1,4 @@
-//! Runs the stages that the planner gives it, for vectors of any precision.
+//! Runs the planner's stages, falling back from one to the next, for vectors of any precision.
 
 use std::sync::Mutex;
 
@@ -22,26 +22,29 @@ use crate::null_space::Projected;
 use crate::precond::Pivots;
 use crate::profile::Recorded;
 
-/// Penalty rows are solved to this share of the tolerance, since later steps leave them as they are.
+/// Penalty rows are solved to this fraction of the tolerance, since later solves do not improve
+/// them.
 const PENALTY_SHARE: f64 = 0.25;
 
 pub(super) struct Driver<W: WideScalar> {
     pub problem: Problem<W>,
     pub monitor: Monitor,
     pub policy: Policy,
-    /// As it was given.
+    /// The user's method, with `auto` unresolved.
     method: Method,
     stop: Stop,
     planner: Planner<W>,
-    /// One that was reached stays for later solves.
+    /// The current stage. After a fallback, later solves start from the stage fallen back to.
     stage: Stage<W>,
-    /// Those to solve before iterating, once their signs have been in the way.
+    /// Solved before iterating. Set only after a failure that their diagonal's sign may have
+    /// caused.
     decoupled_rows: Option<DecoupledRows>,
-    /// They are taken out during a solve.
+    /// `None` only while `solve` borrows it.
     penalties: Option<Penalties>,
     projection: Option<Projection>,
     diagnosis: Option<Diagnosis>,
-    /// Since the plan was last checked against the matrix.
+    /// Whether the values have changed since the plan's symmetry was last checked against the
+    /// matrix.
     has_new_values: bool,
     projected: Mutex<Option<Block>>,
 }
@@ -52,7 +55,8 @@ struct Goal<'a> {
     exact: &'a dyn LinOp,
     b: &'a Block,
     stop: Stop,
-    /// Whether its rows are weighted, and so not the matrix's own.
+    /// Whether `exact` and `b` have their penalty rows scaled down, and so differ from the user's
+    /// system.
     is_weighted: bool,
 }
 
@@ -113,7 +117,8 @@ impl<W: WideScalar> Driver<W> {
         report
     }
 
-    /// Reaches the goal, and then the same with each size of penalty scaled down. Collective.
+    /// Solves the system, then again with each level of penalty rows scaled down, so that they
+    /// cannot hide the residual of the other rows. Collective.
     fn solve_with_penalty_rows(
         &mut self,
         penalties: &mut Penalties,
@@ -155,8 +160,8 @@ impl<W: WideScalar> Driver<W> {
         Ok(report)
     }
 
-    /// Runs stages until one reaches the goal, or none can. `spent` iterations have gone before.
-    /// Collective.
+    /// Runs stages until one meets the goal or no fallback is left. `spent` counts the iterations
+    /// already taken in this solve. Collective.
     fn run_stages(&mut self, goal: Goal<'_>, mut spent: usize, x: &mut Block) -> Result<Report> {
         loop {
             let mut report = self.run_stage(goal, spent, x)?;
@@ -221,8 +226,8 @@ impl<W: WideScalar> Driver<W> {
             .or(proof))
     }
 
-    /// After a stage has failed in its `own` iterations, mends it or builds the next. Says whether there
-    /// is anything left to try. Collective.
+    /// After a stage has failed in `own` iterations, repairs it or builds the next stage. Returns
+    /// whether anything is left to try. Collective.
     fn fall_back(&mut self, own: usize, report: &mut Report) -> Result<bool> {
         let (name, Report { reason, true_residual, .. }) = (self.stage.method.name(), *report);
         let ending =
@@ -253,7 +258,8 @@ impl<W: WideScalar> Driver<W> {
         Ok(report.reason != Reason::TimeLimit)
     }
 
-    /// Removes a cause of failure that lies outside the method, and says how. Collective.
+    /// Retries the same method with decoupled rows solved first, or with the preconditioner in f64.
+    /// Returns a note of the repair, if one applies. Collective.
     fn repair(&mut self) -> Result<Option<&'static str>> {
         let has_auto =
             self.method.solver == Algorithm::Auto || self.method.precond.kind == Kind::Auto;
@@ -302,7 +308,7 @@ impl<W: WideScalar> Driver<W> {
         let system = System { a: &*problem.a, exact: goal.exact, preconditioner };
 
         engine.has_user_monitor = monitor.has_callback;
-        // A GPU may have made a few more iterations by the time that a stage gives way.
+        // A GPU runs ahead, so it may report a few more iterations after the stage is told to stop.
         let mut gave_way_at = usize::MAX;
         let observe = &mut |iteration, residual| {
             monitor.observe(spent + iteration, residual).or_else(|| {
@@ -326,10 +332,10 @@ impl<W: WideScalar> Driver<W> {
         engine.solve(system, stop, observe, goal.b, x)
     }
 
-    /// Follows a change of `problem`, whose matrix `is_new` or the same again, as `chosen` or else as
-    /// the policy chooses. Collective.
+    /// Updates the preconditioner after `problem` has changed, as `chosen` or else by the policy.
+    /// `is_new` is false if the same matrix was given again. Collective.
     pub fn update(&mut self, chosen: Option<Update>, is_new: bool) -> Result<Update> {
-        // What was learnt of the spectrum and of the values is out of date.
+        // The spectrum estimate, the direct solver's analysis and the diagnosis are out of date.
         self.stage.engine.forget();
         self.planner.end_solve();
         (self.diagnosis, self.has_new_values) = (None, true);
@@ -345,7 +351,8 @@ impl<W: WideScalar> Driver<W> {
         self.renew(chosen.or(prices.map(|it| self.policy.choose(it))).unwrap_or(Update::Kept))
     }
 
-    /// Does this with the preconditioner, or more if it must and may. Collective.
+    /// Applies `update` to the preconditioner and returns what was done. A refresh that fails
+    /// numerically becomes a rebuild if `auto` and the update policy are in charge. Collective.
     fn renew(&mut self, update: Update) -> Result<Update> {
         let (problem, stage) = (&self.problem, &mut self.stage);
         match (update, &mut stage.preconditioner, problem.source()) {

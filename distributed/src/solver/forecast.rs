@@ -1,5 +1,5 @@
-//! How long stages should take. Times are worked out from counts for a nominal core, never read from
-//! a clock, so all ranks decide alike.
+//! The cost model of `auto`. Times are estimated from operation counts for a nominal core, never
+//! read from a clock, so all ranks decide alike.
 
 use biloba_core::factor::Cost;
 use biloba_core::{Precision, Result, WideScalar};
@@ -11,40 +11,41 @@ use crate::config::{Algorithm, Method};
 use crate::context::ROOT;
 use crate::{DeviceKind, Matrix};
 
-/// Seconds on one core: for an entry of a product, for a row of a pass over a few vectors, and for a
-/// value of a multigrid cycle or of other preconditioners.
+/// Seconds on one core: per nonzero of a product, per row of a pass over a few vectors, and per
+/// stored value in applying multigrid or another preconditioner.
 const ENTRY: f64 = 0.8e-9;
 const ROW: f64 = 5e-9;
 const CYCLE_VALUE: f64 = 3e-9;
 const VALUE: f64 = 1.5e-9;
 
-/// Likewise for each entry of the matrix: in setting up multigrid, in setting up ILUT, and in the
-/// symbolic phase of a direct solver, which gains little from more cores.
+/// Seconds per nonzero of the matrix: for multigrid set-up, for ILUT set-up, and for the symbolic
+/// phase of a direct solver, which gains little from more cores.
 const MULTIGRID_ENTRY: f64 = 80e-9;
 const ILUT_ENTRY: f64 = 1e-6;
 const ANALYSIS_ENTRY: f64 = 200e-9;
 
-/// Likewise in factoring with no fill, and the share of multigrid's set-up that a refresh repeats.
+/// Seconds per nonzero for ILU(0) or IC(0), and the share of multigrid set-up that a refresh
+/// repeats.
 const FACTOR_ENTRY: f64 = 15e-9;
 const REFRESH_SHARE: f64 = 0.35;
 
-/// Of dense products in f64, and for each byte of the factors in making and applying them.
+/// Seconds per f64 flop of dense products, and per byte of the factors to build and apply them.
 const FLOP: f64 = 35e-12;
 const FACTOR_BYTE: f64 = 2e-9;
 
-/// What forecasts assume where they may not depend on the layout.
+/// The core count assumed when forecasts must not depend on the number of ranks and threads.
 const NOMINAL_CORES: usize = 4;
 
-/// A GPU iterates about as fast as so many cores.
+/// A GPU iterates about as fast as this many cores.
 const GPU_CORES: usize = 50;
 
 /// Seconds for the parts of a solve with one matrix. They are the same on all ranks.
 #[derive(Clone, Copy)]
 pub(super) struct CostModel {
-    /// Real operations count for one, and complex ones for two.
+    /// Global counts, doubled for a complex matrix.
     rows: f64,
     entries: f64,
-    /// Those that iterate, and those that factor.
+    /// The cores of all ranks, which iterate, and those of the root's node, which factor.
     cores: f64,
     node_cores: f64,
 }
@@ -65,7 +66,7 @@ impl CostModel {
         Ok(Self { rows, entries, cores, node_cores })
     }
 
-    /// Of one iteration, around a preconditioner that stores so many `values`.
+    /// Seconds for one iteration, with a preconditioner that stores `values` entries.
     pub fn iteration(self, method: &Method, values: u64) -> f64 {
         let (products, passes) = match method.solver {
             Algorithm::Bicgstab | Algorithm::Cgs => (2.0, 2.0),
@@ -82,7 +83,7 @@ impl CostModel {
             / self.cores
     }
 
-    /// Of a preconditioner that is not a direct solver.
+    /// Seconds to set up a preconditioner other than a direct solver.
     pub fn set_up(self, kind: Kind) -> f64 {
         let entry = match kind {
             Kind::Ilut => ILUT_ENTRY,
@@ -92,14 +93,15 @@ impl CostModel {
         entry * self.entries / self.cores
     }
 
-    /// Of bringing up to date a preconditioner that stores so many `values`.
+    /// The cost, in iterations, of refreshing or rebuilding a preconditioner of `values` entries.
     pub fn prices(self, method: &Method, values: u64) -> Prices {
         let (precond, each) = (&method.precond, self.iteration(method, values));
         let is_complete = precond.any(&|part| part.kind.is_gathered() || part.kind == Kind::Mumps);
         let has_levels = precond.has(&[Kind::Amg, Kind::Ams, Kind::FieldSplit]);
         let refresh = match precond.kind {
             Kind::None | Kind::Jacobi => ROW * self.rows / self.cores,
-            // The flops of a mesh's factors are a few times the square of their mean row, for each row.
+            // Factoring a mesh matrix takes a few times rows * (mean row length of the factors)^2
+            // flops.
             _ if is_complete => {
                 let values = values as f64;
                 FLOP * 2.0 * values * values / self.rows / self.node_cores
@@ -117,7 +119,7 @@ impl CostModel {
         ANALYSIS_ENTRY * self.entries
     }
 
-    /// Of the numeric phase and the solves.
+    /// Seconds for the numeric factorisation and the triangular solves.
     pub fn direct(self, cost: Cost) -> f64 {
         let flop = if cost.precision == Precision::F64 { FLOP } else { FLOP / 2.0 };
         flop * cost.flops / self.node_cores + FACTOR_BYTE * cost.bytes

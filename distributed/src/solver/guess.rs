@@ -2,8 +2,8 @@
 //! norm if the matrix is definite, and otherwise with the least residual.
 //!
 //! Fischer, "Projection techniques for iterative solution of Ax = b with successive right-hand
-//! sides", Comput. Methods Appl. Mech. Engrg. 163, 1998. His basis is orthogonal for one matrix. Here
-//! it is multiplied anew for each solve, so that the matrix may change too.
+//! sides", Comput. Methods Appl. Mech. Engrg. 163, 1998. Fischer keeps the basis orthogonal for a
+//! fixed matrix. Here `A` is applied to it in each solve, so that the matrix may change too.
 
 use std::slice;
 
@@ -14,7 +14,8 @@ use crate::Context;
 use crate::comm::ReduceOp;
 use crate::config::MOST_SOLUTIONS;
 
-/// A column is left out if less than this share of its square lies outside the span of those before.
+/// A column is dropped if less than this share of its squared norm is outside the earlier ones'
+/// span.
 const DEPENDENT: f64 = 1e-12;
 
 pub(super) struct Projection {
@@ -32,7 +33,7 @@ pub(super) struct Projection {
 }
 
 impl Projection {
-    /// For so many `solutions` like `x`. Collective.
+    /// Allocates a history of `solutions` vectors shaped like `x`. Collective.
     pub fn new(context: &Context, x: &Block, solutions: usize) -> Result<Self> {
         let zeros = || Block::zeros(context.device(), x.kind().wide(), x.rows(), solutions);
         let (basis, images) =
@@ -41,7 +42,7 @@ impl Projection {
         Ok(Self { context: context.clone(), basis, images, first: 0, len: 0, unit: 1.0, dots })
     }
 
-    /// Of the difference of this order.
+    /// The column of the ring that holds the backward difference of this `order`.
     fn column(&self, block: usize, order: usize) -> Column {
         Column::new(block, (self.first + order) % self.basis.columns())
     }
@@ -114,7 +115,7 @@ impl Projection {
         if !weights.iter().all(|weight| weight.is_finite()) {
             return Ok(());
         }
-        // Summed in an image, so that a narrow `x` is rounded once.
+        // Accumulated in the first column of `images`, so that a low-precision `x` is rounded once.
         let (y, mut steps) = (Column::new(0, 0), ArrayVec::<_, MOST_SOLUTIONS>::new());
         steps.extend(weights.iter().enumerate().map(|(order, &alpha)| Step::Update {
             y,
@@ -131,7 +132,7 @@ impl Projection {
         self.context.agree_on_kernel(combined)
     }
 
-    /// Whether the first image does. Collective.
+    /// Whether the guess, in the first column of `images`, is finite in `kind`. Collective.
     fn fits_in(&self, kind: ScalarKind) -> Result<bool> {
         let largest = Block::sum(Step::Largest { x: Column::new(0, 0).into() }, &[&self.images]);
         let largest = self.context.agree_on_kernel(largest)?;
@@ -145,9 +146,9 @@ fn triangle(j: usize) -> usize {
     j * (j + 1) / 2
 }
 
-/// By Cholesky's method, in place. A column that depends on those before it gets no weight.
+/// Solves by Cholesky factorisation, in place. A linearly dependent column gets weight zero.
 fn solve_normal_equations(upper: &mut [C64], weights: &mut [C64]) {
-    // The diagonal holds the reciprocals of the factor's, or zero.
+    // The factor's diagonal is stored inverted, with zero for a dropped column.
     let substitute = |upper: &[C64], column: &mut [C64]| {
         for i in 0..column.len() {
             let known: C64 =

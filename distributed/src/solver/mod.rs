@@ -36,8 +36,8 @@ use crate::{Matrix, Method, NullSpace, Operator, Partition, Vector, View};
 
 const OTHER_PATTERN: &str = "the new matrix lacks the pattern that the solver was built for";
 
-/// Solves `A x = b` for one operator, as often as needed. After the first, a solve with as many
-/// right-hand sides and no more iterations allocates nothing.
+/// Solves `A x = b` for one operator, as often as needed. A repeated solve allocates nothing unless
+/// it has another number of right-hand sides or takes more iterations.
 ///
 /// "Converged" means that `b - A x`, recomputed in f64, meets the tolerance.
 pub struct Solver<T: Scalar> {
@@ -72,8 +72,8 @@ impl Method {
     /// As [`build`](Self::build), with a preconditioner of your own. It is an error if the method
     /// names another. Collective.
     ///
-    /// Nothing is known of it, so `auto` takes FGMRES: name CG if it is symmetric. The solver never
-    /// changes it, also in [`refresh`](Solver::refresh) and [`rebuild`](Solver::rebuild).
+    /// Its properties are unknown, so `auto` takes FGMRES: name CG if it is symmetric. The solver
+    /// never changes it, not even in [`refresh`](Solver::refresh) and [`rebuild`](Solver::rebuild).
     pub fn build_with<T: Scalar>(
         &self,
         a: impl Into<Operator<T>>,
@@ -202,9 +202,9 @@ impl<T: Scalar> Solver<T> {
         report.map(|report| Attempt { report })
     }
 
-    /// For a solver that was [built from](Method::build_from) a matrix beside its operator: solves
-    /// with `a` from now on, and brings the preconditioner up to date from `source`, which has the
-    /// pattern of the one before it. Collective.
+    /// For a solver that was [built from](Method::build_from) a separate preconditioning matrix:
+    /// solves with `a` from now on, and refreshes the preconditioner from `source`, which must have
+    /// the pattern of the previous source. Collective.
     pub fn refresh_from(&mut self, a: impl Into<Operator<T>>, source: &Matrix<T>) -> Result<()> {
         let (_event, a) = (source.context().begin(Activity::SetUp), a.into());
         let problem = &mut self.driver.problem;
@@ -230,7 +230,7 @@ impl<T: Scalar> Solver<T> {
 
     /// As [`set_matrix`](Self::set_matrix), and brings the preconditioner up to date, reusing all
     /// that depends on the pattern alone. After a failure, refresh again before solving, since the
-    /// old preconditioner may have made room for the new. Collective.
+    /// old preconditioner may already have been freed. Collective.
     pub fn refresh(&mut self, a: &Matrix<T>) -> Result<()> {
         self.replace(a, Some(Update::Refreshed)).map(drop)
     }
@@ -244,14 +244,14 @@ impl<T: Scalar> Solver<T> {
     /// As [`set_matrix`](Self::set_matrix), and keeps, refreshes or rebuilds the preconditioner,
     /// whichever the iterations of earlier solves say is cheapest. Collective.
     ///
-    /// A solve that then falls far behind renews the preconditioner on its way, as
-    /// [`last_update`](Self::last_update) tells.
+    /// A later solve that converges far more slowly than expected refreshes or rebuilds the
+    /// preconditioner midway. [`last_update`](Self::last_update) reports that.
     pub fn update(&mut self, a: &Matrix<T>) -> Result<Update> {
         self.replace(a, None)
     }
 
-    /// What became of the preconditioner in the last [`update`](Self::update) and the solves since,
-    /// if that is how the matrix was given. Not collective.
+    /// What became of the preconditioner in the last [`update`](Self::update) and the solves since.
+    /// `None` if the current matrix was not given through `update`. Not collective.
     pub fn last_update(&self) -> Option<Update> {
         self.driver.policy.latest
     }
@@ -286,9 +286,8 @@ impl<T: Scalar> Solver<T> {
         self.driver.update(chosen, is_new)
     }
 
-    /// From now on it stops as if the method had been given these [`rtol`](Method::rtol),
-    /// [`atol`](Method::atol) and [`max_iters`](Method::max_iters), as an inexact Newton method
-    /// needs. Collective.
+    /// Changes [`rtol`](Method::rtol), [`atol`](Method::atol) and [`max_iters`](Method::max_iters)
+    /// for later solves, as an inexact Newton method needs. Collective.
     pub fn set_tolerances(&mut self, rtol: f64, atol: f64, max_iters: usize) -> Result<()> {
         self.driver.set_tolerances(rtol, atol, max_iters)
     }
@@ -309,7 +308,7 @@ impl<T: Scalar> Solver<T> {
         &self.driver.monitor.history
     }
 
-    /// The solver as it stands, with what `auto` chose and why. Its one part is the
+    /// Describes the current solver, with what `auto` chose and why. The view's only part is the
     /// preconditioner. Not collective.
     pub fn view(&self) -> View {
         self.reordered.iter().map(|order| order.note).fold(self.driver.view(), View::note)
@@ -322,7 +321,7 @@ impl<T: Scalar> Solver<T> {
         self.driver.pivots().inertia
     }
 
-    /// How its vectors are divided. Not collective.
+    /// The row distribution of its vectors. Not collective.
     pub fn partition(&self) -> &Partition {
         self.reordered
             .as_ref()
@@ -330,7 +329,7 @@ impl<T: Scalar> Solver<T> {
     }
 }
 
-/// The operator's own, or else that of the matrix which stands for it.
+/// The operator's null space, or else that of the preconditioning matrix.
 fn null_space_of<T: Scalar>(
     own: Option<NullSpace<T>>,
     source: Option<&Matrix<T>>,
@@ -338,8 +337,8 @@ fn null_space_of<T: Scalar>(
     own.or_else(|| source?.null_space()).map(|null_space| null_space.0)
 }
 
-/// An error unless `a` and `source` are square, divided alike, and have the same hints on all ranks.
-/// Collective.
+/// An error unless `a` and `source` are square, share a partition, and have the same hints on all
+/// ranks. Collective.
 fn expect_fit<T: Scalar>(a: &Operator<T>, source: Option<&Matrix<T>>) -> Result<()> {
     a.expect_square()?;
     if let Some(source) = source {

@@ -1,4 +1,4 @@
-//! What looks on while a method iterates: the history, the clock, the user, and `auto`.
+//! Monitors the iteration: residual history, time limit, user callback and stall detection.
 
 use std::ops::ControlFlow;
 
@@ -7,10 +7,10 @@ use biloba_core::krylov::Reason;
 
 use crate::comm::{Communicator, ReduceOp};
 
-/// A stage that has a successor must gain a digit in every so many iterations.
+/// A stage that has a fallback is abandoned unless it gains a digit in this many iterations.
 pub(super) const PATIENCE: usize = 200;
 
-/// Likewise with a narrow preconditioner, which costs little to widen.
+/// The same limit for a low-precision preconditioner, which is cheap to rebuild in f64.
 pub(super) const NARROW_PATIENCE: usize = 100;
 
 /// Where a solve stands after an iteration, the same on every rank.
@@ -42,7 +42,7 @@ pub(super) struct Monitor {
     stall: Option<Stall>,
 }
 
-/// The least residuals of the current run of iterations, and of all before it.
+/// Detects stagnation: the least residual so far, and the least as of `patience` iterations ago.
 struct Stall {
     patience: usize,
     least: f64,
@@ -77,7 +77,7 @@ impl Monitor {
         Ok(())
     }
 
-    /// With a `patience`, the stage is ended as stagnated when it stalls.
+    /// With a `patience`, the stage ends as stagnated if it gains no digit in that many iterations.
     pub fn begin_stage(&mut self, patience: Option<usize>) {
         (self.run.1, self.stall) =
             (usize::MAX, patience.map(|patience| Stall { patience, least: 0.0, earlier: 0.0 }));
@@ -88,7 +88,7 @@ impl Monitor {
         &self.history[self.run.0..]
     }
 
-    /// Why to stop, if there is a reason. Collective.
+    /// Records an iteration, and returns the reason to stop, if any. Collective.
     pub fn observe(&mut self, iteration: usize, residual: f64) -> Option<Reason> {
         if iteration <= std::mem::replace(&mut self.run.1, iteration) {
             self.run.0 = self.history.len();

@@ -11,10 +11,10 @@ use crate::{Precond, Split};
 /// Up to this many rows, a direct factorisation is about as cheap as any other set-up.
 const SMALL: u64 = 2000;
 
-/// Past this many its factors may fill in at a cost, beside which trying Jacobi first is free.
+/// Above this many rows, fill-in may make the factors so costly that Jacobi is worth trying first.
 const TINY: u64 = 1500;
 
-/// The stages that have not been tried. What the user has named is the same in all.
+/// The stages not yet tried. Any solver or preconditioner that the user named is kept in each.
 pub(super) struct Plan {
     stages: Vec<(Suits, Method)>,
     /// Whether the matrix is known not to be definite.
@@ -33,7 +33,8 @@ impl Plan {
         Self { stages: vec![(Suits::Any, method)], indefinite: false }
     }
 
-    /// Unless a stage `can_give_way` after it has been built, none is a mere attempt.
+    /// Without a fallback (`can_give_way` false), the speculative Jacobi and MINRES stages are left
+    /// out.
     pub fn new(method: &Method, facts: Facts, can_give_way: bool) -> Self {
         let is_named = method.solver != Algorithm::Auto;
         let stage = |(suits, solver, precond)| {
@@ -71,7 +72,7 @@ impl Plan {
         Self { stages, indefinite: !facts.may_be_definite() && !needs_definite }
     }
 
-    /// The place and the method of each stage that suits what is known.
+    /// The index and method of each stage that suits what is known of the matrix's definiteness.
     pub fn open(&self) -> impl Iterator<Item = (usize, &Method)> {
         let closed = if self.indefinite { Suits::Definite } else { Suits::Indefinite };
         let stages = self.stages.iter().enumerate();
@@ -87,7 +88,7 @@ impl Plan {
     }
 }
 
-/// The methods to try around a preconditioner that is settled.
+/// The Krylov methods to try, in order, with a preconditioner that the user named.
 fn solvers(precond: &Precond, facts: Facts) -> Vec<Algorithm> {
     let varies = precond.has(&[Kind::Solver]);
     let is_one_sided = |part: &Precond| {
@@ -125,7 +126,8 @@ fn preconditioners(
     let (general, strong) = (!solver.needs_symmetry(), dominant || diagonal == Diagonal::Strong);
     let direct = if facts.hermitian || facts.symmetric { Kind::Ldlt } else { Kind::Lu };
     let minres = solver == Minres || (solver == Auto && hermitian && can_give_way);
-    // A matrix on which multigrid has failed is often indefinite, and Cholesky would find that out late.
+    // If multigrid has failed the matrix is often indefinite, which Cholesky would detect only
+    // late.
     let in_doubt = large && general;
     let may_fill_in = can_give_way && strong && !large && facts.rows > TINY;
     let is_coupled = large && facts.coupling.is_some();
@@ -155,11 +157,12 @@ fn preconditioners(
         .collect()
 }
 
-/// A preconditioner of `kind` with the settings of `auto`, or what must do in its place.
+/// A preconditioner of `kind` with the settings of `auto`. If results must not depend on the
+/// partition and `kind` does, Jacobi or `None` (skip the stage) instead.
 fn configure(auto: &Precond, kind: Kind, solver: Algorithm, facts: Facts) -> Option<Precond> {
     let kind = match facts.diagonal {
         _ if facts.methods == Methods::Any || !kind.depends_on_partition() => kind,
-        // AMG has gone before these, and Jacobi would be a step down that stays.
+        // These stages follow AMG. Jacobi would be weaker, and later solves would keep it.
         _ if matches!(kind, Kind::Ic | Kind::Ilu) => return None,
         _ => {
             return Some(Precond { precision: auto.precision, ..Precond::jacobi().absolute(true) });

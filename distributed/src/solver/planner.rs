@@ -1,4 +1,4 @@
-//! Chooses the next stage of a [`Plan`], and decides when a running one should give way to it.
+//! Chooses the next stage of a [`Plan`], and decides when to abandon the running one.
 
 use biloba_core::krylov::{Cause, Reason, Stop};
 use biloba_core::{Deadline, ErrorKind, Result, WideScalar, ensure};
@@ -14,25 +14,25 @@ use crate::config::{Algorithm, Method};
 use crate::precond::{Analysed, DEFAULT_LIMIT_MB, GatheredFactors};
 use crate::{Matrix, Precond};
 
-/// A rate is first taken after so many iterations, and then whenever they have grown by a fifth.
+/// The convergence rate is first estimated after this many iterations, then after each 20% more.
 const FIRST_REVIEW: usize = 10;
 
 /// BiCGStab's residual often rises for a dozen iterations before it falls quickly.
 const FIRST_BICGSTAB_REVIEW: usize = 30;
 
-/// Around a field split, the residual stays level until the pressure has reached across the domain.
+/// With a field split, the residual plateaus until the pressure has propagated across the domain.
 const FIRST_SPLIT_REVIEW: usize = 50;
 
-/// Krylov methods often start slowly, so a forecast is trusted up to this many times what was spent.
+/// Krylov methods often start slowly, so a forecast is capped at this many times the time spent.
 const TRUST: f64 = 10.0;
 
-/// The direct solver takes over once iterating on is forecast to take this many times as long.
+/// The direct solver takes over once further iteration is forecast to take this many times as long.
 const MARGIN: f64 = 1.3;
 
-/// Its analysis is made once iterating on would take this many times as long as that.
+/// The symbolic analysis runs once further iteration is forecast at this many times its cost.
 const WORTH_ANALYSING: f64 = 3.0;
 
-/// ILUT's iterations are taken to cost twice its set-up.
+/// The total cost of ILUT in set-ups: its iterations are assumed to cost twice its set-up.
 const ILUT_SET_UPS: f64 = 3.0;
 
 pub(super) struct Planner<W: WideScalar> {
@@ -41,15 +41,15 @@ pub(super) struct Planner<W: WideScalar> {
     symmetries: [bool; 2],
     /// What was seen, forecast and chosen.
     pub notes: Vec<String>,
-    /// Only where `auto` may choose a direct solver.
+    /// Present only where `auto` chooses the preconditioner, and so may choose a direct solver.
     model: Option<CostModel>,
-    /// The seconds that the direct solver would take, once they are known. They may be infinite.
+    /// Forecast seconds for the direct solver, once analysed. Infinite if it has been ruled out.
     direct: Option<f64>,
     analysed: Option<Analysed<W>>,
-    /// Seconds of set-up and iteration in this solve.
+    /// Modelled seconds of set-up and iteration in this solve.
     spent: f64,
     next_review: usize,
-    /// Whether the running stage is to give way to the next, or else to the direct solver.
+    /// Set once the running stage is to be abandoned: for the next stage, or for the direct solver.
     verdict: Option<Successor>,
     /// What stopped the direct solver.
     pub obstacle: Option<Cause>,
@@ -62,7 +62,8 @@ enum Successor {
 }
 
 impl<W: WideScalar> Planner<W> {
-    /// Also builds the first stage. Unless that `can_give_way`, it is the only one. Collective.
+    /// Makes the plan and builds its first stage. `can_give_way` is false if the caller cannot fall
+    /// back to later stages. Collective.
     pub fn start(
         method: &Method,
         problem: &Problem<W>,
@@ -76,7 +77,7 @@ impl<W: WideScalar> Planner<W> {
             problem.rows.context().comm().all_reduce_in_place(&mut is_timed, ReduceOp::Max)?;
         }
         let stage = if is_long && can_give_way && is_timed[0] {
-            // A time limit covers solving alone, so the factorisation is left to the first solve.
+            // The time limit applies only to solves, so defer the long factorisation to the first.
             planner.verdict = Some(Successor::Next);
             let solver =
                 if method.solver == Algorithm::Auto { Algorithm::Gmres } else { method.solver };
@@ -105,7 +106,7 @@ impl<W: WideScalar> Planner<W> {
         let plan = if method.solver != Algorithm::Auto && !chooses {
             Plan::only(method)
         } else if problem.preconditioner.is_some() {
-            // Nothing is known of it, not even that it stays the same.
+            // The user's preconditioner may be nonsymmetric, and may vary between applications.
             Plan::only(Method { solver: Algorithm::Fgmres, ..method })
         } else {
             let facts = Facts::of(problem, chooses)?;
@@ -137,24 +138,25 @@ impl<W: WideScalar> Planner<W> {
         Ok(self.symmetries.into_iter().zip(now).any(|(before, now)| before && !now))
     }
 
-    /// Whether it has ended the running stage.
+    /// Whether the planner has decided to abandon the running stage.
     pub fn has_decided(&self) -> bool {
         self.verdict.is_some()
     }
 
-    /// Learns from how a stage ended.
+    /// Drops the stages for definite matrices if `method` ended on finding indefiniteness.
     pub fn observe(&mut self, method: &Method, reason: Reason) {
         if reason == Reason::Indefinite && method.solver.needs_symmetry() && self.model.is_some() {
             self.plan.rule_out_definite();
         }
     }
 
-    /// Lets go of the gathered matrix, which the next solve may not need, or not with these values.
+    /// Frees the gathered matrix and its analysis: the next solve may not need it, or have new
+    /// values.
     pub fn end_solve(&mut self) {
         (self.analysed, self.spent) = (None, 0.0);
     }
 
-    /// Whether `stage`, which has left these `residuals` after `iteration`, should end. Collective.
+    /// Whether to abandon `stage` for the direct solver, given its `residuals` so far. Collective.
     pub fn review(
         &mut self,
         (problem, stage): (&Problem<W>, &Method),
@@ -208,7 +210,7 @@ impl<W: WideScalar> Planner<W> {
             .find(|(_, method)| self.model.is_some() && method.precond.kind.is_gathered())
     }
 
-    /// Infinite if it cannot be had. Collective.
+    /// The direct solver's forecast time, or infinity if it is unavailable. Collective.
     fn direct_seconds(&mut self, problem: &Problem<W>, deadline: Deadline) -> f64 {
         if self.direct.is_none()
             && let Some((_, method)) = self.direct_stage()
@@ -224,7 +226,7 @@ impl<W: WideScalar> Planner<W> {
         let (Some(a), Some(model), None) = (problem.source(), self.model, &self.analysed) else {
             return Ok(());
         };
-        // Cholesky may still give way to LDLT, whose analysis serves both.
+        // Cholesky may still fall back to LDLT, whose analysis serves both.
         let kind = if method.precond.kind == Kind::Lu { Kind::Lu } else { Kind::Ldlt };
         let options =
             tolerant(&Precond { kind, ..method.precond.clone() }, method, a, problem, deadline);
@@ -258,7 +260,8 @@ impl<W: WideScalar> Planner<W> {
         self.direct = Some(f64::INFINITY);
     }
 
-    /// Takes stages from the plan until one builds. One that runs out of time stays in it. Collective.
+    /// Takes stages from the plan until one builds. A stage that hits the time limit stays in the
+    /// plan. Collective.
     pub fn next_stage(&mut self, problem: &Problem<W>, deadline: Deadline) -> Result<Stage<W>> {
         loop {
             let (place, method) = self.choose(problem, deadline);
@@ -327,7 +330,7 @@ impl<W: WideScalar> Planner<W> {
     }
 }
 
-/// `auto` solves a singular system if `b` allows it, so no empty row is an error.
+/// Direct options under which an empty row is no error: `auto` solves consistent singular systems.
 fn tolerant<W: WideScalar>(
     precond: &Precond,
     method: &Method,
@@ -340,7 +343,7 @@ fn tolerant<W: WideScalar>(
     options
 }
 
-/// Whether a stage that fails to build in this way should give way to the next.
+/// Whether a set-up error of this kind allows falling back to the next stage.
 pub(super) fn is_recoverable(kind: ErrorKind) -> bool {
     matches!(kind, ErrorKind::Numerical | ErrorKind::Limit | ErrorKind::Overflow)
 }

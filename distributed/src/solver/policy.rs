@@ -1,9 +1,9 @@
 //! When to keep a preconditioner for new values, when to refresh it, and when to build it anew.
 //!
-//! The pace of a solve is its iterations for each digit gained. Whatever a solve takes beyond the
-//! pace of a new preconditioner is lost, and once the losses add up to the price of a new one, that
-//! is bought. For losses that grow steadily this is the best period, and otherwise it costs at most
-//! about twice the best. Prices are in iterations, from counts and never from a clock.
+//! The pace of a solve is its iterations per digit gained. Iterations beyond the pace of a fresh
+//! preconditioner count as lost, and it is renewed once the losses add up to the price of renewal.
+//! That period is optimal for steadily growing losses, and otherwise costs at most about twice the
+//! optimum. Prices are in iterations, from operation counts and never from a clock.
 
 use std::fmt;
 
@@ -20,24 +20,24 @@ pub enum Update {
     Rebuilt,
 }
 
-/// A solve that gains fewer digits says nothing of the pace.
+/// A solve that gains fewer digits than this is too short to measure the pace.
 const LEAST_DIGITS: f64 = 0.5;
 
-/// So many iterations of each solve are put down to chance.
+/// This many lost iterations per solve are ignored as noise.
 const NOISE: f64 = 0.25;
 
 /// A refresh that costs less than this share of a solve is always made.
 const NEGLIGIBLE: f64 = 0.05;
 
-/// A running solve is cut short once it has taken this many times the iterations that its digits
-/// should, and the price besides. Krylov methods do not keep an even pace.
+/// A running solve is interrupted for an update after this many times its expected iterations, plus
+/// the update's price. The margin allows for the uneven convergence of Krylov methods.
 const OVERDUE: f64 = 1.5;
 
-/// In iterations.
+/// The costs of updating the preconditioner, in iterations.
 #[derive(Clone, Copy)]
 pub(super) struct Prices {
     pub refresh: f64,
-    /// `None` if that would make no other preconditioner than a refresh.
+    /// `None` if a rebuild would give the same preconditioner as a refresh.
     pub rebuild: Option<f64>,
 }
 
@@ -47,9 +47,9 @@ struct Record {
     /// Whether the values have changed since.
     is_stale: bool,
     pace: Option<f64>,
-    /// Whether the first solve that it measured converged.
+    /// Whether the solve that first measured `pace` stayed within the iteration limit.
     has_sufficed: bool,
-    /// Iterations, to old values or to an old structure.
+    /// Iterations lost to the preconditioner's stale values or stale structure.
     lost: f64,
 }
 
@@ -57,24 +57,24 @@ struct Record {
 pub(super) struct Policy {
     values: Record,
     structure: Record,
-    /// Of the last solve.
+    /// The iteration count of the last solve.
     iterations: usize,
-    /// Only while the caller leaves the choice to the policy.
+    /// `None` unless the caller leaves the choice of update to the policy.
     prices: Option<Prices>,
     pub latest: Option<Update>,
-    /// Of each kind of update.
+    /// How often each [`Update`] was made, indexed by variant.
     counts: [usize; 3],
 }
 
 impl Policy {
-    /// Notes that a matrix was given. With `prices`, it may act from now on.
+    /// Records that a matrix was given. With `prices`, the policy chooses the updates from now on.
     pub fn age(&mut self, prices: Option<Prices>, is_new: bool) {
         self.values.is_stale |= is_new;
         self.structure.is_stale |= is_new;
         (self.prices, self.latest) = (prices, None);
     }
 
-    /// What the solves so far call for.
+    /// The update that the iterations lost so far would pay for.
     pub fn choose(&self, prices: Prices) -> Update {
         let is_due = self.values.lost >= prices.refresh
             || prices.refresh <= NEGLIGIBLE * self.iterations as f64;
@@ -86,7 +86,7 @@ impl Policy {
         }
     }
 
-    /// Notes what was done, by whoever chose it.
+    /// Records an update, whether the caller or the policy chose it.
     pub fn note(&mut self, update: Update) {
         if update != Update::Kept {
             self.values = Record::default();
@@ -95,18 +95,18 @@ impl Policy {
             self.structure = Record::default();
         }
         if self.prices.is_some() {
-            // What a solve does takes the place of what was done before it.
+            // An update made during a solve replaces the earlier one for this matrix in the counts.
             self.latest.replace(update).iter().for_each(|&old| self.counts[old as usize] -= 1);
             self.counts[update as usize] += 1;
         }
     }
 
-    /// Starts afresh, for another preconditioner.
+    /// Discards the records, after a switch to another preconditioner.
     pub fn forget(&mut self) {
         (self.values, self.structure) = Default::default();
     }
 
-    /// Notes that a refresh has failed, and may have left nothing to keep.
+    /// Makes a refresh due after a failed one, which may have left no usable preconditioner.
     pub fn require_refresh(&mut self) {
         self.values.lost = f64::INFINITY;
     }
@@ -124,11 +124,11 @@ impl Policy {
         let pace = iterations as f64 / digits;
         let [fresh, built] = [&mut self.values, &mut self.structure].map(|record| {
             if record.pace.is_none() && record.is_stale {
-                // Nothing says how well a new one would do, so it is tried.
+                // No pace was measured while it was fresh, so force an update to get one.
                 record.lost = f64::INFINITY;
             }
             record.has_sufficed |= record.pace.is_none() && !run_out;
-            // A better pace may be luck, so it counts by half.
+            // A better pace may be luck, so move only halfway to it.
             let known = record.pace.map_or(pace, |known| known.min((known + pace) / 2.0));
             *record.pace.insert(known)
         });
@@ -136,7 +136,7 @@ impl Policy {
         self.structure.lost += ((fresh.min(pace) - built) * digits - NOISE).max(0.0);
     }
 
-    /// What could still be done for a solve that fails, its price, and the pace that it would give.
+    /// The update that could still rescue a failing solve, its price, and its expected pace.
     fn remedy(&self) -> Option<(Update, f64, Option<f64>)> {
         let prices = self.prices?;
         match prices.rebuild {
@@ -150,12 +150,13 @@ impl Policy {
         }
     }
 
-    /// What to try if the solve fails, before any other method.
+    /// The update to try if the solve fails, before falling back to another method.
     pub fn next(&self) -> Option<Update> {
         self.remedy().map(|(update, ..)| update)
     }
 
-    /// Whether a solve that has gained so few `digits` should stop for [that](Self::next).
+    /// Whether a solve has gained so few `digits` that it should stop for the [next](Self::next)
+    /// update.
     pub fn is_overdue(&self, iterations: usize, digits: f64) -> bool {
         self.remedy().is_some_and(|(_, price, pace)| {
             let expected = pace.map_or(price, |pace| pace * (digits.max(0.0) + 1.0));

@@ -9,21 +9,21 @@ use crate::null_space::Basis;
 use crate::precond::Purpose;
 use crate::{Matrix, Partition};
 
-/// Refining factors in f32 may take so many iterations.
+/// Factors may be in f32 only if the iteration limit leaves this many steps to refine the solution.
 const ROOM_TO_REFINE: usize = 30;
 
 pub(super) struct Problem<W: WideScalar> {
     pub rows: Partition,
     pub a: Arc<dyn LinOp>,
-    /// The entries of `a`.
+    /// The entries of `a`, unless it is matrix-free.
     pub matrix: Option<Matrix<W>>,
-    /// What preconditioners are built from in place of those.
+    /// The matrix that preconditioners are built from in place of `matrix`: PETSc's Pmat.
     pub separate: Option<Matrix<W>>,
     pub null_space: Option<Arc<Basis>>,
-    /// The user's own.
+    /// A preconditioner supplied by the user.
     pub preconditioner: Option<Arc<dyn LinOp>>,
     pub vectors: Precision,
-    /// What it is solved for, if that is to precondition something else.
+    /// For a solver nested in a preconditioner, the purpose of that preconditioner.
     pub outer: Option<Purpose>,
 }
 
@@ -45,7 +45,7 @@ impl<W: WideScalar> Problem<W> {
         }
     }
 
-    /// On any rank. Collective.
+    /// Whether the deadline has passed on any rank. Collective.
     pub fn has_passed(&self, deadline: Deadline) -> bool {
         self.rows.context().comm().agree(deadline.check()).is_err()
     }

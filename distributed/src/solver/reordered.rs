@@ -1,4 +1,4 @@
-//! A solver's own order of the rows, which its caller does not see.
+//! A reordering of the rows inside the solver, invisible to the caller.
 
 use crate::context::strategy::Methods;
 use std::any::Any;
@@ -20,7 +20,7 @@ pub(super) struct Reordered<T: Scalar> {
     entries: Extraction,
     /// The caller's number of each of this rank's rows.
     order: Vec<u64>,
-    /// From the caller's order to the solver's, and the reverse.
+    /// Scatters from the caller's order to the solver's, and back.
     inward: VectorScatter,
     outward: Arc<VectorScatter>,
 }
@@ -40,7 +40,7 @@ impl<T: Scalar> Reordered<T> {
         } else if methods == Methods::PartitionIndependent {
             return Ok(None);
         }
-        // These preconditioners mean something in the caller's order, or choose one of their own.
+        // These preconditioners depend on the caller's order, or do their own ordering.
         let kind = method.precond.kind;
         let is_torn = a.hints.has_nodes_in_fields();
         ensure!(
@@ -77,7 +77,7 @@ impl<T: Scalar> Reordered<T> {
         Ok(permuted)
     }
 
-    /// One of the caller's operators, for vectors in the solver's order.
+    /// Wraps one of the caller's operators to act on vectors in the solver's order.
     pub fn operator<P>(&self, op: P) -> Permuted<P> {
         Permuted(self.outward.clone(), op)
     }

@@ -11,10 +11,10 @@ use crate::precond::{self, Built, Purpose};
 use crate::{Matrix, Method};
 
 pub(super) struct Stage<W: WideScalar> {
-    /// With nothing left to `auto`.
+    /// The method with every `auto` resolved.
     pub method: Method,
     pub preconditioner: Option<Built<W>>,
-    /// Those that the preconditioner stores, on all ranks.
+    /// The number of entries that the preconditioner stores, summed over the ranks.
     pub values: u64,
     pub engine: Engine,
 }

@@ -52,9 +52,9 @@ impl<T: Scalar> Operator<T> {
         Self { built: Some(built), ..operator }
     }
 
-    /// For one from [`Precond::build`]: brings it up to date with `a`, as
-    /// [`Solver::refresh`](crate::Solver::refresh) does. Clones, and solvers that were given it, keep
-    /// the old one, so then it is built anew. Collective.
+    /// Refreshes a preconditioner made by [`Precond::build`] from `a`, as
+    /// [`Solver::refresh`](crate::Solver::refresh) does. If clones or solvers share it, they keep
+    /// the old one and this one is rebuilt. Collective.
     pub fn refresh(&mut self, a: &Matrix<T>) -> Result<()> {
         let built = self
             .built
@@ -69,7 +69,7 @@ impl<T: Scalar> Operator<T> {
         let mut hinted = a.clone();
         hinted.hints.inherit(&built.hints);
         let a = &hinted;
-        // One handle is its own, and the other is in its scaling.
+        // Unshared, `bare` has two references: one in `built`, and one in the `Rescaled` wrapper.
         let is_alone = |bare| Arc::strong_count(bare) == 2 && Arc::strong_count(&self.op) == 1;
         let mut is_alone = [built.bare.as_ref().is_some_and(is_alone)];
         a.context().comm().all_reduce_in_place(&mut is_alone, ReduceOp::Min)?;
