@@ -62,7 +62,7 @@ impl<T: Scalar> NullSpace<T> {
         for (j, norm) in norms.into_iter().enumerate() {
             let copy = Step::assign(Column::new(0, 0), 1.0 / norm, Column::new(1, j));
             context.agree_on_kernel(next.block.write(copy, &[&basis.vectors]))?;
-            // Twice, since once loses orthogonality to cancellation.
+            // Orthogonalise twice, since one Gram-Schmidt pass loses orthogonality to cancellation.
             (0..2).try_for_each(|_| {
                 context.agree_on_kernel(basis.remove_first(j, &mut next.block))
             })?;
@@ -117,8 +117,9 @@ fn rigid_body_motions<W: WideScalar, const D: usize>(
 }
 
 impl Basis {
-    /// The motions of a body whose nodes have 2 or 3 `coordinates`, and as many of `rows` each. They
-    /// are of like sizes, and may depend on each other, as those of a straight bar do. Collective.
+    /// The rigid body modes from nodal `coordinates` in 2 or 3 dimensions, with one row per node
+    /// and axis. They have similar norms, but may be linearly dependent, as for a straight bar.
+    /// Collective.
     pub fn of_rigid_body<W: WideScalar>(
         rows: &Partition,
         coordinates: &Vector<f64>,
@@ -144,7 +145,8 @@ impl Basis {
             "node {} (counting from 0) has a coordinate that is not finite",
             bad.abs()
         );
-        // About the middle, since a far origin would make rotations look like translations.
+        // Rotate about the bounding box's centre: about a far origin, rotations resemble
+        // translations.
         let half =
             |axis: usize, sign: f64| bounds[2 * axis] / 2.0 + sign * bounds[2 * axis + 1] / 2.0;
         let radius = (0..axes).map(|axis| half(axis, 1.0)).fold(f64::MIN_POSITIVE, f64::max);
@@ -183,12 +185,12 @@ impl Basis {
     }
 }
 
-/// A preconditioner, or the identity, whose results are kept out of a null space.
+/// A preconditioner, or the identity, with a null space projected out of its results.
 pub(crate) struct Projected<'a> {
     pub preconditioner: Option<&'a dyn LinOp>,
     pub basis: &'a Basis,
-    /// Room for a copy, if what goes in is kept out too. That holds a Hermitian preconditioner
-    /// Hermitian, and would be wrong if the adjoint had another null space.
+    /// A buffer, if the input is projected too. That keeps a Hermitian preconditioner Hermitian,
+    /// but would be wrong if the adjoint had another null space.
     pub input: Option<&'a Mutex<Option<Block>>>,
 }
 

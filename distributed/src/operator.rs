@@ -76,7 +76,7 @@ impl<T: Scalar> Operator<T> {
         with_slices(&self.partition, ["x", "y"], (x, y), |x, y| self.apply(x, y))
     }
 
-    /// For a solver, which scales the vectors itself.
+    /// The operator without its `Rescaled` wrapper, for a solver, which scales vectors itself.
     pub(crate) fn into_bare(self) -> Arc<dyn LinOp> {
         self.built.and_then(|built| built.bare).map_or(self.op, |bare| bare)
     }
@@ -121,13 +121,13 @@ impl<T: Scalar> fmt::Debug for Operator<T> {
 
 type Apply<T> = dyn FnMut(&Vector<T>, &mut Vector<T>) -> Result<()> + Send;
 
-/// The closure, and the vectors that it is shown.
+/// The closure, and the `x` and `y` vectors that are passed to it.
 type State<T> = (Box<Apply<T>>, Option<[Vector<T>; 2]>);
 
 struct Closure<T: Scalar> {
     partition: Partition,
     state: Mutex<State<T>>,
-    /// The thread that is within the closure.
+    /// The thread now running the closure, to detect re-entry.
     caller: Mutex<Option<ThreadId>>,
 }
 
@@ -143,7 +143,8 @@ impl<T: Scalar> LinOp for Closure<T> {
         let [own_x, own_y] = match vectors {
             Some(vectors) if vectors[0].columns() == x.columns() => vectors,
             _ => {
-                // Both or neither, and alike on all ranks, which must call the closure together.
+                // Allocation succeeds or fails on all ranks alike, so they still call the closure
+                // together.
                 let fresh = || Vector::zeros_with_columns(&self.partition, x.columns());
                 vectors.insert([fresh()?, fresh()?])
             }

@@ -19,7 +19,7 @@ pub struct Partition(Arc<Shared>);
 
 struct Shared {
     context: Context,
-    /// Ascending, not empty, and with no two neighbours of one owner.
+    /// Non-empty runs in ascending order. Adjacent runs have different owners.
     runs: Vec<Run>,
     /// This rank's runs.
     own: Vec<Run>,
@@ -153,24 +153,25 @@ impl Partition {
         sizes
     }
 
-    /// How many of this rank's rows come before a row that is not one of them.
+    /// How many of this rank's rows come before `row`, which another rank owns.
     pub(crate) fn owned_below(&self, row: u64) -> usize {
         let next = self.0.own.get(self.0.own.partition_point(|run| run.start < row));
         next.map_or(self.local_len(), |run| run.local)
     }
 
-    /// Of the nodes of `size` rows, each of which goes with its first row. Not collective.
+    /// The partition of nodes of `size` rows. A node goes to the owner of its first row.
+    /// Not collective.
     pub(crate) fn of_nodes(&self, size: usize) -> Result<Self> {
         self.with_bounds(|row| row.div_ceil(size as u64))
     }
 
-    /// Of the rows, if this one is of nodes of `size` rows. Not collective.
+    /// The partition of rows, given this partition of nodes with `size` rows each. Not collective.
     pub(crate) fn of_unknowns(&self, size: usize) -> Result<Self> {
         self.with_bounds(|node| node * size as u64)
     }
 
-    /// Of an item for each of these ascending local rows, numbered in the order of the rows.
-    /// Collective.
+    /// The partition of a subset of the rows, given as ascending local `rows` and renumbered in
+    /// global order. Collective.
     pub(crate) fn of_members(&self, rows: &[u32]) -> Result<Self> {
         let (runs, comm) = (&self.0.runs, self.context().comm());
         let below = |local: usize| rows.partition_point(|&row| (row as usize) < local) as u64;

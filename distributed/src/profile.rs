@@ -15,7 +15,7 @@ use crate::comm::{PanicGuard, ReduceOp};
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct Profile {
-    /// One may happen within another: a preconditioner's products count under both.
+    /// Phases may nest: a preconditioner's products count under both phases.
     pub phases: Vec<Phase>,
     /// The most memory that any rank's whole process has held at once. `None` except on Linux.
     pub peak_resident_bytes: Option<u64>,
@@ -32,7 +32,8 @@ pub struct Phase {
     pub calls: u64,
     /// On a GPU, products and passes that return no sums count only until they are queued.
     pub seconds: f64,
-    /// The part of that in which a rank used one thread, or waited. The direct solvers all count as that.
+    /// The part of `seconds` in which a rank used one thread or waited. Direct solvers count in
+    /// full.
     pub serial_seconds: f64,
     /// The slowest rank's time over the mean.
     pub imbalance: f64,
@@ -42,11 +43,11 @@ pub struct Phase {
     pub total_memory_bytes: u64,
     /// The messages sent to single ranks, such as halos.
     pub messages: u64,
-    /// What they carried.
+    /// The bytes in those messages.
     pub message_bytes: u64,
     /// The collective calls among several ranks, such as all-reduces. MPI chooses their messages.
     pub collectives: u64,
-    /// The larger of the send and receive buffers of each.
+    /// The bytes in those collectives, counting the larger of each one's send and receive buffers.
     pub collective_bytes: u64,
 }
 
@@ -101,7 +102,8 @@ impl Context {
         })
     }
 
-    /// Starts collective work, which lasts until the result is dropped.
+    /// Starts profiling a collective phase and guards it against panics, until the result is
+    /// dropped.
     pub(crate) fn begin(&self, activity: Activity) -> (Event, PanicGuard) {
         (self.cpu().recorder().begin(activity, Cost::default), self.comm().guard())
     }

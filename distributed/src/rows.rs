@@ -21,7 +21,7 @@ impl<T: Scalar> Rows<T> {
         Self { offsets, columns, values }
     }
 
-    /// No rows yet, and room for so many.
+    /// An empty list with capacity for `rows` rows and `entries` entries.
     pub(crate) fn with_capacity(rows: usize, entries: usize) -> Result<Self> {
         let mut offsets = memory::with_capacity(rows + 1)?;
         offsets.push(0);

@@ -48,7 +48,7 @@ impl Context {
                 .all_reduce_in_place(bytemuck::cast_slice_mut(sums), self.sum_op())
                 .and(outcome);
         }
-        // A solve's few are on the stack, since a repeated one allocates nothing.
+        // Short lists stay on the stack, because a repeated solve must not allocate.
         let (mut few, mut many) = ([BinnedSum::default(); MAX_STEPS], Vec::new());
         let binned = few.get_mut(..sums.len()).unwrap_or_else(|| {
             many.resize(sums.len(), BinnedSum::default());

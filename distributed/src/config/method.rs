@@ -10,7 +10,7 @@ use strum::VariantArray;
 
 use super::{Precond, text};
 
-/// The most that a projected guess is made from.
+/// The largest number of earlier solutions that a projected guess may combine.
 pub(crate) const MOST_SOLUTIONS: usize = 30;
 
 /// A solver's configuration. It parses from a name such as `"cg"`, or [from TOML](Self::from_toml).
@@ -88,7 +88,7 @@ macro_rules! methods {
 
 impl Method {
     methods! {
-        /// Lets biloba choose, and change course if progress stalls.
+        /// Lets biloba choose, and fall back to another method if progress stalls.
         auto => Auto,
         /// Conjugate gradients, for Hermitian definite matrices.
         cg => Cg,
@@ -143,16 +143,16 @@ impl Method {
         Self { max_seconds: Some(limit.as_secs_f64()), ..self }
     }
 
-    /// Whether to solve in an order and a partition of biloba's own, chosen for locality. The
-    /// caller's vectors keep theirs. By default only `auto` does, if the rows are scattered.
+    /// Whether to reorder and repartition the system internally, for locality. The caller's vectors
+    /// keep their order. By default only `auto` reorders, and only if the rows are scattered.
     pub fn reorder(self, reorder: bool) -> Self {
         Self { reorder: Some(reorder), ..self }
     }
 
-    /// Starts each solve from the best combination of the last so many `solutions`,
-    /// in place of the `x` given. It suits systems that change smoothly, and applies to one
-    /// right-hand side at a time. Each solution, of at most 30, costs two vectors and a product. The
-    /// default is 0.
+    /// Starts each solve from the best combination of this many previous `solutions`, in place of
+    /// the `x` given. It suits systems that change smoothly, and applies only to solves with one
+    /// right-hand side. Each solution, of at most 30, costs two vectors and a product. The default
+    /// is 0.
     pub fn projected_guess(self, solutions: usize) -> Self {
         Self { projected_guess: Some(text::storable(solutions)), ..self }
     }
@@ -188,8 +188,8 @@ impl Method {
         &self.precond
     }
 
-    /// An error for a setting that is out of range or out of place, at any depth. Building checks
-    /// this too. Not collective.
+    /// An error if a setting is out of range or does not apply, also in nested configurations.
+    /// Building checks this too. Not collective.
     pub fn check(&self) -> Result<()> {
         const COMMON: &[&str] = &[
             "solver",

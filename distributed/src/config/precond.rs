@@ -50,7 +50,7 @@ pub(crate) enum Kind {
     Sequence,
 }
 
-// These matches name every kind, so that the compiler asks about a new one.
+// These matches have no wildcard, so that adding a kind is a compile error here.
 impl Kind {
     /// Whether what it computes depends on how the rows are divided among ranks and threads.
     pub(crate) fn depends_on_partition(self) -> bool {
@@ -62,7 +62,7 @@ impl Kind {
         }
     }
 
-    /// Whether it can be Hermitian and definite for such a matrix, so that `auto` may put CG around it.
+    /// Whether it can be Hermitian definite when the matrix is, so that `auto` may use it with CG.
     pub(crate) fn keeps_symmetry(self) -> bool {
         use Kind::*;
         match self {
@@ -89,13 +89,15 @@ macro_rules! preconditioners {
 
 impl Precond {
     preconditioners! {
-        /// Lets biloba choose, and change course if progress stalls or a direct solver would be quicker.
+        /// Lets biloba choose, and fall back if progress stalls or a direct solver would be
+        /// quicker.
         auto => Auto,
         /// No preconditioner.
         none => None,
         /// The inverse of the diagonal.
         jacobi => Jacobi,
-        /// The inverses of blocks on the diagonal, each as narrow as its conditioning allows.
+        /// The inverses of diagonal blocks, each in the lowest precision that its conditioning
+        /// allows.
         block_jacobi => BlockJacobi,
         /// Incomplete Cholesky with no fill, of each rank's own rows and columns.
         ic => Ic,
@@ -123,7 +125,7 @@ impl Precond {
         ams => Ams,
     }
 
-    /// Applies `local` to each rank's rows and those near them, as a matrix of their own.
+    /// Overlapping Schwarz, with one subdomain per rank and `local` as the subdomain solver.
     pub fn schwarz(local: Self) -> Self {
         let mut schwarz = Self::of(Kind::Schwarz);
         schwarz.settings.schwarz.local = Some(Box::new(local));
@@ -143,8 +145,8 @@ impl Precond {
         Self::of(Kind::Sum).parts(parts)
     }
 
-    /// Applies each of the `parts` to the residual that those before it leave. Under a method that
-    /// needs symmetry it then goes back.
+    /// Multiplicative composition: applies each of the `parts` to the residual left by those before
+    /// it. Under a method that needs symmetry, a backward sweep follows.
     pub fn sequence(parts: impl IntoIterator<Item = Self>) -> Self {
         Self::of(Kind::Sequence).parts(parts)
     }
@@ -224,8 +226,8 @@ impl Precond {
         self
     }
 
-    /// The share of two nodes' strongest couplings above which AMG takes the one between them for
-    /// strong. The default follows the [coarsening](Self::coarsening).
+    /// AMG's strength threshold: a connection is strong above this fraction of its two nodes'
+    /// strongest couplings. The default follows the [coarsening](Self::coarsening).
     pub fn threshold(mut self, threshold: f64) -> Self {
         self.settings.amg.threshold = Some(threshold);
         self
@@ -258,7 +260,7 @@ impl Precond {
         self
     }
 
-    /// What stands for a field split's Schur complement. By default it chooses, and its view says why.
+    /// How a field split approximates the Schur complement. By default it chooses: see its view.
     pub fn schur(mut self, schur: Schur) -> Self {
         self.settings.field_split.schur = Some(schur);
         self
@@ -290,13 +292,13 @@ impl Precond {
         self.settings.nested.parts.as_deref().unwrap_or_default()
     }
 
-    /// One of its parts, which is of the `default` kind if it was not given.
+    /// The configuration of part `number`, which is of the `default` kind if it was not given.
     pub(crate) fn part(&self, number: usize, default: Kind) -> Self {
         let part = self.given_parts().get(number).cloned().unwrap_or_else(|| Self::of(default));
         Self { precision: part.precision.or(self.precision), ..part }
     }
 
-    /// Unless it was told otherwise, and in its parts too.
+    /// Makes Schwarz additive, here and in the parts, unless `restricted` was set explicitly.
     pub(crate) fn make_schwarz_additive(&mut self) {
         if self.kind == Kind::Schwarz {
             self.settings.schwarz.restricted.get_or_insert(false);
@@ -304,14 +306,15 @@ impl Precond {
         self.settings.nested.parts.iter_mut().flatten().for_each(Self::make_schwarz_additive);
     }
 
-    /// Whether it, or one that it applies to its subdomains or as a part, `holds`.
+    /// Whether `holds` is true of this preconditioner, or of a subdomain solver or part nested in
+    /// it.
     pub(crate) fn any(&self, holds: &dyn Fn(&Self) -> bool) -> bool {
         let mut within =
             self.settings.schwarz.local.as_deref().into_iter().chain(self.given_parts());
         holds(self) || within.any(|part| part.any(holds))
     }
 
-    /// Whether [any](Self::any) is one of `kinds`.
+    /// Whether this preconditioner, or [one nested in it](Self::any), is of one of `kinds`.
     pub(crate) fn has(&self, kinds: &[Kind]) -> bool {
         self.any(&|part| kinds.contains(&part.kind))
     }

@@ -17,14 +17,14 @@ macro_rules! settings {
             }
         )+
 
-        /// Those of another kind than the preconditioner's own are kept, to be named in an error.
+        /// Holds the settings of every kind, so that a misplaced one can be named in an error.
         #[derive(Clone, Debug, Default, PartialEq)]
         pub(crate) struct Settings {
             $(pub $group: $Group,)+
         }
 
         impl Settings {
-            /// The key of one that is set, though `kind` does not have it.
+            /// The key of a setting that is set but does not apply to `kind`.
             pub fn misplaced(&self, kind: Kind) -> Option<&'static str> {
                 $($(
                     if self.$group.$key.is_some() && !$Group::belong_to(kind) {
@@ -41,7 +41,8 @@ macro_rules! settings {
             }
         })+
 
-        /// Unlike flattened groups, this lets an unknown key be reported with its line.
+        /// The flat serde form. With `#[serde(flatten)]`, an unknown key's error would lack its
+        /// line.
         #[derive(Default, Serialize, Deserialize)]
         #[serde(default, deny_unknown_fields, rename = "Precond")]
         #[serde(expecting = "a table, such as { type = \"amg\" }")]
@@ -119,7 +120,7 @@ settings! {
 }
 
 impl Precond {
-    /// An error for a setting that is out of range or out of place, at any depth.
+    /// An error if a setting is out of range or does not apply, also in nested configurations.
     pub(crate) fn check(&self) -> Result<()> {
         let (kind, settings, parts) = (self.kind, &self.settings, self.given_parts());
         if let Some(key) = settings.misplaced(kind) {

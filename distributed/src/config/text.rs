@@ -30,8 +30,8 @@ impl Method {
         toml::to_string(self).map_err(|cause| error!(InvalidInput, "{cause}"))
     }
 
-    /// An error unless it is valid, and the same on all ranks, which otherwise would not make the
-    /// same collective calls. Collective.
+    /// An error unless the configuration is valid and the same on all ranks. Ranks that differed
+    /// would make mismatched collective calls. Collective.
     pub(crate) fn check_on(&self, comm: &Communicator) -> Result<()> {
         comm.agree(self.check())?;
         let alike =

@@ -28,12 +28,12 @@ pub enum Smoother {
     /// A Chebyshev polynomial in the Jacobi-scaled matrix.
     #[default]
     Chebyshev,
-    /// Jacobi with the rows' sums of moduli, which needs no estimate of the spectrum to be safe.
+    /// l1-Jacobi: scales by each row's sum of moduli, so it needs no estimate of the spectrum.
     L1Jacobi,
     /// Gauss-Seidel within each thread's rows, and Jacobi between them. It runs on the host.
     GaussSeidel,
-    /// Damped Jacobi, by at least half of each row's sum of moduli. It is safe for the complex
-    /// spectrum of convection.
+    /// Damped Jacobi, which divides by at least half of each row's sum of moduli. It is safe for
+    /// the complex spectrum of convection.
     Jacobi,
 }
 
@@ -48,8 +48,8 @@ pub enum Smoother {
 pub enum Split {
     /// Each diagonal block on its own.
     Additive,
-    /// Each in turn, for what those before it leave. Under a method that needs symmetry it then goes
-    /// back.
+    /// Block Gauss-Seidel over the groups. Under a method that needs symmetry, a backward sweep
+    /// follows.
     Multiplicative,
     /// The inverse of `[A 0; 0 -S]`, which is definite for a Hermitian saddle point, as MINRES needs.
     /// Under such a method `S` keeps its sign if that is the sign of `A`.
@@ -72,8 +72,8 @@ impl Split {
     }
 }
 
-/// What stands for the Schur complement `D - C A⁻¹ B` of a system `[A B; C D]`. In TOML it is in lower
-/// case.
+/// The approximation of the Schur complement `D - C A⁻¹ B` of a system `[A B; C D]`. In TOML it is
+/// in lower case.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
 #[serde(rename_all = "kebab-case")]
 #[strum(serialize_all = "kebab-case")]
@@ -85,7 +85,7 @@ pub enum Schur {
     Selfp,
     /// The least-squares commutator, which solves twice with the matrix of [`Selfp`](Self::Selfp).
     Lsc,
-    /// A mean of the inverses of that matrix and of its diagonal, whose weight is measured. It suits
-    /// viscous, convective, transient and porous flow alike.
+    /// A weighted mean of the inverses of the `Selfp` matrix and of its diagonal, with the weight
+    /// fitted during set-up. It suits viscous, convective, transient and porous flow alike.
     Fitted,
 }

@@ -74,7 +74,7 @@ impl ContextBuilder {
         Self { profile, ..self }
     }
 
-    /// Forces the way that values travel between GPUs. If it is not there, building fails.
+    /// Forces the transport between GPUs. If it is unavailable, building fails.
     pub fn route(self, route: Route) -> Self {
         Self { route: Some(route), ..self }
     }
@@ -85,7 +85,7 @@ impl ContextBuilder {
         Self { reproducible, ..self }
     }
 
-    /// Runs the kernels that any processor has, for biloba's own tests.
+    /// Uses the portable kernels in place of the processor's SIMD ones, for biloba's own tests.
     #[cfg(feature = "internals")]
     pub fn portable(self, portable: bool) -> Self {
         Self { simd: portable.then_some(Simd::Portable), ..self }

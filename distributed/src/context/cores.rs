@@ -6,18 +6,19 @@ use biloba_core::Result;
 
 use crate::comm::{Communicator, ReduceOp, launcher};
 
-/// What the ranks on a node have between them.
+/// The threads and cores of all ranks on a node.
 #[derive(Clone)]
 pub(super) struct Node {
-    /// Their threads, but no more than their cores unless one rank alone has more.
+    /// The ranks' total threads, capped at the node's cores but never below this rank's own
+    /// threads.
     pub threads: usize,
-    /// Those that any of them may use.
+    /// The union of the ranks' affinity masks.
     pub cores: Vec<usize>,
 }
 
 impl Node {
-    /// Also gives this rank's threads: those `asked` for, or else its share of the cores. Collective
-    /// over the ranks of one node.
+    /// Surveys the node, and also returns this rank's thread count: `asked`, or else its share of
+    /// the cores. Collective over the ranks of one node.
     pub fn survey(node: &Communicator, asked: Option<usize>) -> Result<(usize, Self)> {
         let allowed = allowed_cores();
         let mut users: Vec<u32> = allowed.iter().map(|&allowed| allowed.into()).collect();
@@ -44,7 +45,7 @@ pub(super) fn allow(cores: &[usize]) {
     }
 }
 
-/// The ranks on a node: those that told us their cores, and all of them.
+/// Counts of the ranks on a node: those in the communicator, and all that were launched.
 #[derive(Clone, Copy)]
 struct Ranks {
     seen: usize,

@@ -30,7 +30,7 @@ struct Shared {
     cpu: Cpu,
     node: cores::Node,
     strategy: Strategy,
-    /// What all plain dots are reduced by. A complex one is two numbers.
+    /// The reduction operation for non-reproducible dots. A complex dot is sent as two reals.
     sum: Arc<OpManager<f64>>,
     subcontexts: subcontexts::Subcontexts,
     device: Device,
@@ -116,7 +116,7 @@ impl Context {
         &self.0.cpu
     }
 
-    /// Runs `work` where rayon keeps to this rank's threads. It must not call MPI.
+    /// Runs `work` with rayon confined to this rank's threads. `work` must not call MPI.
     pub(crate) fn install<R: Send>(&self, work: impl FnOnce() -> R + Send) -> R {
         let _guard = self.comm().guard();
         self.0.cpu.install(work)
@@ -135,13 +135,13 @@ impl Context {
         block.edit(|values| self.cpu().fill(values, 1, fill)).map(|()| block)
     }
 
-    /// An error on all ranks unless each has the `bytes` that it is about to take in ordinary lists.
-    /// Collective.
+    /// An error on all ranks unless each has `bytes` of memory free for allocations that would
+    /// otherwise go unchecked. Collective.
     pub(crate) fn expect_room(&self, bytes: usize) -> Result<()> {
         self.comm().agree(memory::expect_room(bytes))
     }
 
-    /// Spreads the failure of a kernel. The CPU's cannot fail, so there it sends nothing.
+    /// Reports one rank's kernel failure on all. CPU kernels cannot fail, so there nothing is sent.
     pub(crate) fn agree_on_kernel<R>(&self, local: Result<R>) -> Result<R> {
         let may_fail = !self.device().is_host() || faults::kernels_may_fail();
         if may_fail { self.comm().agree(local) } else { local }

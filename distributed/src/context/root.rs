@@ -8,7 +8,8 @@ use super::Context;
 
 pub(crate) const ROOT: usize = 0;
 
-/// MPI waits by spinning, which would keep the very cores that are lent.
+/// Idle ranks sleep this long between polls: MPI's busy wait would occupy the cores lent to the
+/// root.
 const NAP: Duration = Duration::from_micros(300);
 
 impl Context {

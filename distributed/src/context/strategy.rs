@@ -9,7 +9,7 @@ use biloba_core::{Result, Summation, ensure};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Strategy {
-    /// Of dots and norms, and of entries that are added at one place.
+    /// How dots, norms and duplicate entries are summed.
     pub summation: Summation,
     pub order: Order,
     pub aggregation: Aggregation,
@@ -35,10 +35,10 @@ impl Strategy {
     };
 }
 
-/// In which a product takes a row's entries, and a direct solver the rows that it gathers.
+/// The order in which a product sums a row's entries, and a direct solver numbers gathered rows.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Order {
-    /// One rank's after another's.
+    /// Grouped by owning rank.
     ByRank,
     /// By their global numbers.
     Global,
@@ -53,12 +53,12 @@ pub(crate) enum Aggregation {
     IndependentSet,
 }
 
-/// What limits on memory and forecasts of time go by, since they decide which method runs.
+/// The basis of memory limits and time forecasts. It matters because they decide which method runs.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Estimates {
-    /// Each rank's share, and the cores that there are.
+    /// Each rank's share of the matrix, and the actual core counts.
     OfLayout,
-    /// The whole matrix alone.
+    /// Only the global matrix, so that the choice is independent of the layout.
     OfMatrix,
 }
 
@@ -76,7 +76,7 @@ pub(crate) enum Methods {
 }
 
 impl Methods {
-    /// An error, with this advice, unless `method` may depend on the partition.
+    /// An error, with this advice, if the partition-dependent `method` is not allowed.
     pub fn admit_dependent(self, method: impl Display, advice: &str) -> Result<()> {
         ensure!(
             self == Self::Any,

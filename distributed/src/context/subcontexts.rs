@@ -1,4 +1,4 @@
-//! Contexts of some of a context's ranks.
+//! Cached contexts on subsets of a context's ranks.
 
 use std::sync::{Arc, Mutex};
 
@@ -8,7 +8,7 @@ use biloba_core::parallel::lock;
 use super::{Context, Shared};
 use crate::comm::Communicator;
 
-/// MPI may have room for only a few thousand communicators.
+/// Bounds the cache, since MPI may allow only a few thousand communicators.
 const MOST_KEPT: usize = 16;
 
 /// The sets of ranks that have a communicator, oldest first. All ranks have the same list.
@@ -36,7 +36,7 @@ impl Context {
         self.over((Communicator::solo(), Subcontexts::default()))
     }
 
-    /// That of these ranks, if this is one of them. The device must be the host. Collective.
+    /// The context of the ranks `members`, or `None` on other ranks. Host only. Collective.
     pub(crate) fn among(&self, members: &[usize]) -> Result<Option<Self>> {
         let (comm, mut kept) = (self.comm(), lock(&self.0.subcontexts.0));
         comm.settle()?;

@@ -12,7 +12,7 @@ use crate::config::{Algorithm, Kind};
 use crate::{Method, Partition, View};
 
 const DEFAULT_RESTART: usize = 30;
-/// Around a field split, a restart forgets the outliers of the Schur complement.
+/// Longer for a field split, where a restart loses the Schur complement's outlying eigenvalues.
 const SPLIT_RESTART: usize = 100;
 const DEFAULT_SHADOWS: usize = 4;
 

@@ -1,4 +1,4 @@
-//! A partition as the Krylov methods see it.
+//! The reductions over a partition's ranks that the Krylov methods need.
 
 use biloba_core::events::Activity;
 use biloba_core::recurrence::Register;
@@ -20,7 +20,7 @@ impl Reduction for Ranks {
         let _event = self.0.context().begin(Activity::Reduction);
         let comm = self.0.context().comm();
         let request = comm.start_all_reduce(std::mem::take(values), self.0.context().sum_op());
-        // Even if that failed, since the neighbours wait for this rank's part in the work.
+        // Run `work` even if the reduction failed to start: neighbours wait for this rank's halo.
         work();
         *values = request?.wait()?;
         Ok(())

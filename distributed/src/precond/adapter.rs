@@ -32,8 +32,8 @@ impl Adapter {
         Self { device: Arc::new(context.cpu().clone()), ..Self::new(context, kind) }
     }
 
-    /// Calls `apply(x, y)`, on copies if the vectors do not suit it. It is called even after a
-    /// failed copy, since other ranks may wait for it. Collective.
+    /// Calls `apply(x, y)`, on converted copies if the vectors' type or device does not match.
+    /// `apply` runs even after a failed copy, since other ranks may wait for it. Collective.
     pub fn apply(
         &self,
         x: &Block,

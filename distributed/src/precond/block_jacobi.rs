@@ -1,4 +1,4 @@
-//! Block Jacobi, with each inverse stored as narrow as it can bear.
+//! Block Jacobi, with each inverse stored in the lowest precision that its conditioning allows.
 //!
 //! H. Anzt, J. Dongarra, G. Flegar, N. J. Higham and E. S. Quintana-Ortí, "Adaptive precision in
 //! block-Jacobi preconditioning for iterative sparse linear system solvers", Concurrency and
@@ -25,7 +25,7 @@ pub(super) struct BlockJacobi {
     rounding: Rounding,
     /// The global rows of each block in which this rank has some. Every such rank inverts it.
     blocks: Vec<Range<u64>>,
-    /// The precision of each.
+    /// The storage precision of each block's inverse.
     precisions: Vec<Precision>,
     /// One block-diagonal matrix for each precision in use, and its entries on all ranks.
     parts: Vec<(Compact, u64)>,

@@ -8,12 +8,13 @@ use crate::matrix::{Compact, VectorScatter};
 pub(super) struct Components {
     count: usize,
     nodes: usize,
-    /// To an order in which a rank has all of one component, and then all of the next.
+    /// Reorders a rank's interleaved components so that each component is contiguous.
     scatter: VectorScatter,
 }
 
 impl Components {
-    /// For vectors divided by `rows`, in which each of the `nodes` has `count` in turn. Collective.
+    /// For vectors on `rows` with `count` interleaved components at each of the `nodes`.
+    /// Collective.
     pub fn new<W: WideScalar>(rows: &Partition, nodes: &Partition, count: usize) -> Result<Self> {
         let sorted = Partition::from_local_len(rows.context(), count * nodes.local_len())?;
         let size = count as u64;

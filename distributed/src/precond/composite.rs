@@ -14,9 +14,9 @@ use crate::{Matrix, View};
 
 pub(super) struct Composite<W: WideScalar> {
     parts: Vec<Part<W>>,
-    /// For the residual that each part of a sequence leaves to the next.
+    /// The matrix, for the residuals between the parts of a sequence. `None` for a sum.
     a: Option<Arc<dyn LinOp>>,
-    /// Whether a sequence returns to its first part, which makes it Hermitian.
+    /// Whether a sequence ends with a backward sweep, which makes it Hermitian.
     goes_back: bool,
     adapter: Adapter,
     scratch: Scratch,

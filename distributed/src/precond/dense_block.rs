@@ -4,13 +4,14 @@ use std::ops::Range;
 
 use biloba_core::{Precision, Result, Scalar, WideScalar, ensure, with_scalar};
 
-/// The most that rounding the inverse may move its product with the block, in the infinity norm.
+/// The largest change, in the infinity norm, that rounding the inverse may make to
+/// `inverse * block`.
 const TOLERATED: f64 = 0.01;
 
 #[derive(Clone, Copy)]
 pub(super) enum Rounding {
     To(Precision),
-    /// The narrowest precision that does no harm, or else this one.
+    /// The lowest precision whose rounding error is tolerated, or else this one.
     UpTo(Precision),
 }
 
@@ -61,7 +62,8 @@ impl<W: WideScalar> DenseBlock<W> {
         ensure!(regular, Numerical, "block Jacobi cannot invert {}: it is singular", place());
         let lower = || (0..n).flat_map(|i| (0..=i).map(move |j| (i * n + j, j * n + i)));
         if lower().all(|(at, mirror)| self.values[at] == self.values[mirror].conj()) {
-            // Otherwise the two halves might round apart, which CG would feel.
+            // Make the inverse exactly Hermitian for CG: its triangles might otherwise round
+            // differently.
             for (at, mirror) in lower() {
                 inverse[at] = inverse[at] * 0.5 + inverse[mirror].conj() * 0.5;
                 inverse[mirror] = inverse[at].conj();

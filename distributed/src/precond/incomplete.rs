@@ -71,8 +71,8 @@ impl<W: WideScalar> Preconditioner<W> for BlockFactors {
     }
 }
 
-/// A constraint whose unknowns all lie on other ranks is an empty row of its own rank's block. On such a
-/// rank, each zero on the diagonal takes what eliminating those unknowns would leave there. Collective.
+/// A constraint whose unknowns all lie on other ranks is an empty row of its rank's block. On such
+/// a rank, each zero pivot is replaced by the Schur complement of its ghost unknowns. Collective.
 fn with_pivots_from_other_ranks<W: WideScalar>(
     a: &Matrix<W>,
     kind: IncompleteKind,

@@ -6,7 +6,7 @@ use biloba_core::{Block, Diagonal, LinOp, Result, Scalar, WideScalar, ensure, er
 use super::{Kind, Precond, Preconditioner, Purpose};
 use crate::{Matrix, Partition, View};
 
-/// A diagonal entry of at most this share of its row's largest counts as zero, if it is absolute.
+/// In absolute Jacobi, a diagonal entry of at most this share of its row's largest counts as zero.
 const NEGLIGIBLE: f64 = 1e-8;
 
 pub(super) struct Jacobi {

@@ -41,7 +41,7 @@ use crate::{Matrix, Method, Precond, View};
 /// [for](Purpose), with any number of columns, on the matrix's device. Applying it again allocates
 /// nothing.
 pub(crate) trait Preconditioner<W: WideScalar>: LinOp {
-    /// Follows new values on the same pattern, with no symbolic work. Collective.
+    /// Updates it for new values on the same pattern, with no symbolic work. Collective.
     fn refresh(&mut self, a: &Matrix<W>) -> Result<()>;
 
     /// Whether it chose a precision below f64 by itself.
@@ -49,12 +49,12 @@ pub(crate) trait Preconditioner<W: WideScalar>: LinOp {
         false
     }
 
-    /// Builds it again from `a` in f64, which it must be [able to](Self::can_widen). Collective.
+    /// Rebuilds it from `a` in f64. Call it only if it [can widen](Self::can_widen). Collective.
     fn widen(&mut self, a: &Matrix<W>) -> Result<()> {
         self.refresh(a)
     }
 
-    /// What it found, if it is a complete factorisation.
+    /// The inertia and singularity found, if it is a complete factorisation.
     fn pivots(&self) -> Pivots {
         Pivots::default()
     }
@@ -72,14 +72,14 @@ pub(crate) struct Purpose {
     pub vectors: Precision,
     /// Whether the method needs it to be Hermitian and definite.
     pub symmetric: bool,
-    /// Whether a method goes on until the true residual is small, and so makes up for factors in f32.
+    /// Whether an outer method iterates on the true residual, and so corrects for factors in f32.
     pub refined: bool,
     /// Whether it is for a block of a field split, which will apply it far more often than a method would.
     pub is_in_split: bool,
     /// When to give up building it.
     pub deadline: Deadline,
-    /// What settles the `auto` of a nested configuration. The solver that asks for a preconditioner
-    /// supplies it, so that this layer need not know how solvers plan.
+    /// Resolves `auto` in a nested configuration. The solver supplies it, so that preconditioners
+    /// do not depend on the planner.
     pub resolve_auto: ResolveAuto,
 }
 
@@ -113,8 +113,8 @@ pub(crate) fn build<W: WideScalar>(
     a: &Matrix<W>,
     purpose: Purpose,
 ) -> Result<Option<Built<W>>> {
-    // By way of functions that are not generic, all set-up is compiled here, and not again in each
-    // application.
+    // Dispatching through a non-generic function compiles all set-up once, in this crate, and not
+    // again in each crate that uses it.
     #[inline(never)]
     fn either(config: &Precond, a: &dyn Any, purpose: Purpose) -> Result<Box<dyn Any>> {
         Ok(match a.downcast_ref::<Matrix<f64>>() {

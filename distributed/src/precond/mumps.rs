@@ -1,4 +1,4 @@
-//! A factorisation by MUMPS, which takes each rank's rows where they are.
+//! A factorisation by MUMPS, with distributed matrix input.
 //!
 //! Amestoy, Duff, L'Excellent and Koster, "A fully asynchronous multifrontal solver using distributed
 //! dynamic scheduling", SIAM J. Matrix Anal. Appl. 23(1), 2001.
@@ -34,7 +34,7 @@ pub(super) struct Mumps<W> {
     config: Precond,
     context: Context,
     is_symmetric: bool,
-    /// The rows of each rank.
+    /// The number of rows on each rank.
     sizes: Vec<usize>,
     state: Mutex<State<W>>,
     adapter: Adapter,
@@ -43,8 +43,8 @@ pub(super) struct Mumps<W> {
 struct State<W> {
     instance: MumpsInstance<W>,
     values: Vec<W>,
-    /// On the root: a vector rank by rank, the global number of each of its rows, and the same vector
-    /// by those.
+    /// On the root: a vector gathered in rank order, the global row of each of its entries
+    /// (`order`), and the vector in global order (`whole`).
     gathered: Vec<W>,
     order: Vec<u64>,
     whole: Vec<W>,
@@ -69,7 +69,7 @@ impl<W: WideScalar> Mumps<W> {
         let mut instance =
             MumpsInstance::new(context.comm(), n, [row_places, column_places], is_symmetric)?;
         instance.set(FIND_NULL_PIVOTS, 1);
-        // ScaLAPACK, which would take the last front, finds no null pivots.
+        // ScaLAPACK, which would otherwise factor the root front, cannot detect null pivots.
         instance.set(SEQUENTIAL_ROOT, a.hints.null_space.is_some().into());
         instance.set(
             MEGABYTES,

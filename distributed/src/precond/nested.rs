@@ -1,4 +1,5 @@
-//! What preconditioners that are made of others share: they refresh and widen by building anew.
+//! Common code of preconditioners made of others, which refresh and widen by rerunning their
+//! set-up.
 
 use biloba_core::{Block, LinOp, Precision, Result, WideScalar, error};
 
@@ -6,7 +7,8 @@ use super::{Precond, Preconditioner, Purpose};
 use crate::{Matrix, View};
 
 pub(super) trait Nested<W: WideScalar>: LinOp + Sized {
-    /// It refreshes the parts of `old` in place of building them. Collective.
+    /// Builds it, refreshing the parts of `old` where possible instead of rebuilding them.
+    /// Collective.
     fn new(old: Option<Self>, config: &Precond, a: &Matrix<W>, purpose: Purpose) -> Result<Self>;
 
     fn view(&self) -> View;
@@ -26,7 +28,7 @@ impl<N> Rebuilt<N> {
         N: Nested<W>,
     {
         let nested = Some(N::new(None, config, a, purpose)?);
-        // A time limit belongs to the solve in which it was built.
+        // The deadline belongs to the current solve, and must not limit later refreshes.
         let purpose = Purpose { deadline: Default::default(), ..purpose };
         Ok(Self { config: config.clone(), purpose, nested })
     }

@@ -10,7 +10,7 @@ pub(super) struct Part<W: WideScalar> {
     config: Precond,
     /// `None` is the identity.
     built: Option<Built<W>>,
-    /// A fingerprint of this rank's pattern, which may follow from the outer matrix's values.
+    /// A hash of this rank's pattern, which may change when the outer matrix's values do.
     pattern: u64,
 }
 
@@ -35,7 +35,8 @@ impl<W: WideScalar> Part<W> {
                 }
             }
         }
-        // No method makes up for the rounding of factors so far inside.
+        // The outer method cannot refine away the rounding of nested factors, so they default to
+        // f64.
         let purpose = Purpose { refined: false, ..purpose };
         Ok(Self { config: config.clone(), built: super::build(config, a, purpose)?, pattern })
     }

@@ -1,4 +1,5 @@
-//! A preconditioner for vectors of any size, though it computes in f32.
+//! Scales vectors to about 1 around a preconditioner, which may compute in the narrower range of
+//! f32.
 
 use std::sync::{Arc, Mutex};
 
@@ -37,7 +38,7 @@ impl LinOp for Rescaled {
         units.clear();
         for j in 0..x.columns() {
             let largest = Block::sum(Step::Largest { x: Column::new(0, j).into() }, &[x]);
-            // A NaN would make the result of the reduction depend on its order.
+            // `max` drops NaN, which would make the result of the reduction depend on its order.
             units.push(largest.as_ref().map_or(0.0, |largest| largest.re.max(0.0)));
             measured = measured.and(largest.map(drop));
         }

@@ -53,7 +53,8 @@ impl<W: WideScalar> Schwarz<W> {
         Ok(schwarz)
     }
 
-    /// Runs `work` on each subdomain's matrix, and spreads its error and its view. Collective.
+    /// Runs `work` on each subdomain's matrix, then shares any error and the view among ranks.
+    /// Collective.
     fn update(
         &mut self,
         a: &Matrix<W>,

@@ -34,7 +34,7 @@ impl Scratch {
         work(&mut blocks)
     }
 
-    /// The same, if there are `N`.
+    /// As `with_all`, with the `N` vectors as an array.
     pub fn with<const N: usize>(
         &self,
         like: &Block,

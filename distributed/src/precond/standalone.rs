@@ -13,6 +13,7 @@ pub(crate) struct Standalone<W: WideScalar> {
     pub config: Arc<Precond>,
     pub pattern: Arc<Structure>,
     pub hints: Arc<Hints>,
-    /// Without the scaling of its input, which solvers have done. `None` stands for the identity.
+    /// The preconditioner without `Rescaled`, for solvers, which scale its input. `None` is the
+    /// identity.
     pub bare: Option<Arc<dyn Preconditioner<W>>>,
 }

@@ -1,4 +1,4 @@
-//! The edges that are free to change, and their nodes, numbered so that they lie near each other.
+//! The free (non-Dirichlet) edges of a mesh, and their nodes, renumbered for locality.
 
 use biloba_core::sparse::RowSizes;
 use biloba_core::{Result, WideScalar, events};
@@ -7,17 +7,18 @@ use crate::matrix::{Edge, Edges, Subset};
 use crate::vector::Fetch;
 use crate::{Matrix, Partition};
 
-/// A row whose other entries are smaller beside its diagonal fixes its edge, exactly or by a penalty.
+/// An edge is fixed (Dirichlet or penalty) if its row's off-diagonal sum is below this times its
+/// diagonal.
 const FIXED: f64 = 1e-8;
 
 pub(super) struct Mesh {
-    /// For each local row, with the new numbers of its nodes. `None` if it is fixed.
+    /// The edge of each local row, with renumbered nodes. `None` for a fixed edge.
     pub edges: Vec<Option<Edge>>,
-    /// Those of free edges. Each goes with the first such edge that has it.
+    /// The nodes of free edges. Each belongs to the rank that owns its first free edge.
     pub nodes: Partition,
-    /// For each local node, whether a fixed edge has it too.
+    /// For each local node, whether it is also an end of a fixed edge.
     pub is_fixed: Vec<bool>,
-    /// Of each local row's diagonal entry.
+    /// The modulus of each local row's diagonal entry.
     pub moduli: Vec<f64>,
     pub axes: usize,
 }
@@ -34,7 +35,8 @@ impl Mesh {
         };
         let (moduli, is_free): (Vec<_>, Vec<_>) = (0..rows.height()).map(sizes).unzip();
 
-        // Each end of each edge talks to its node, which is kept on some rank for that purpose.
+        // A rendezvous: each node has a keeper rank, which takes the minimum of what its edges
+        // send.
         let keepers = Partition::uniform(a.context(), given.nodes)?;
         let ends: Vec<_> = given.list.iter().flat_map(|edge| edge.nodes).collect();
         let plan = Fetch::new(&keepers, &ends, "node")?;

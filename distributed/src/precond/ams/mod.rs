@@ -28,7 +28,7 @@ const DEFAULT_SWEEPS: usize = 1;
 pub(super) struct Ams<W: WideScalar> {
     edges: TwoLevel,
     vectors: VectorFields<W>,
-    /// `None` if nothing conducts.
+    /// `None` if no free node conducts, that is, if `A` has no mass term.
     gradients: Option<Gradients<W>>,
     adapter: Adapter,
     view: View,
@@ -40,8 +40,8 @@ struct VectorFields<W: WideScalar> {
     nodal: Part<W>,
 }
 
-/// Their correction is added to the rest, in the vectors' own precision. It is far larger than the
-/// rest, and a rounded matrix would not map it to nearly zero.
+/// The gradient-space correction, added in the vectors' own precision. It is far larger than the
+/// other corrections, and a rounded matrix would not map it to nearly zero.
 struct Gradients<W: WideScalar> {
     gradient: Rounded,
     divergence: Rounded,

@@ -1,4 +1,4 @@
-//! The two auxiliary spaces: how each is taken to the edges, and its matrix on the nodes.
+//! The two auxiliary spaces: each one's interpolation to the edges, and its nodal matrix.
 
 use biloba_core::{Result, WideScalar, events};
 
@@ -6,7 +6,7 @@ use super::mesh::Mesh;
 use crate::matrix::{Edge, Outline, Subset};
 use crate::{Matrix, Partition, Rows};
 
-/// What is left, in f64, of the curl of a gradient beside its terms.
+/// The relative rounding error of the curl of a gradient, in f64.
 const NOISE: f64 = 1e-12;
 
 pub(super) struct Space<W: WideScalar> {
@@ -14,7 +14,8 @@ pub(super) struct Space<W: WideScalar> {
     pub matrix: Matrix<W>,
 }
 
-/// The vector fields, and the gradients. `rounding` is that of the entries of `a`. Collective.
+/// The vector field and gradient spaces. `rounding` is the epsilon of the entries of `a`.
+/// Collective.
 pub(super) fn of<W: WideScalar>(
     a: &Matrix<W>,
     mesh: &Mesh,
@@ -46,8 +47,9 @@ pub(super) fn of<W: WideScalar>(
     ])
 }
 
-/// All components share one matrix: the sum of theirs, over the number of axes less one. Its curls
-/// then add up to the Laplacian. The matrices given lend their patterns. Collective.
+/// All components share one nodal matrix: the sum of their own, divided by `axes - 1` so that the
+/// curl terms add up to the Laplacian. Only the patterns of the three matrices are used.
+/// Collective.
 fn vector_fields<W: WideScalar>(
     a: &Matrix<W>,
     mesh: &Mesh,

@@ -13,7 +13,7 @@ use crate::context::ROOT;
 
 pub(crate) const DEFAULT_LIMIT_MB: usize = 2000;
 
-/// Smaller matrices are done before other ranks' cores could be borrowed.
+/// Up to this many entries, factoring is too quick to gain from borrowing other ranks' cores.
 pub(super) const MANY_ENTRIES: u64 = 50_000;
 
 const BYTES_PER_ENTRY: usize = 32;
@@ -36,7 +36,8 @@ impl<W: WideScalar> Analysed<W> {
             size[0]
         );
         let screen = |block: Square<'_, W>| options.screen::<W>(block.pattern, size);
-        // Without a look at each rank's own rows, a hopeless matrix is found only once it is gathered.
+        // Screening each rank's block depends on the partition, so reproducible runs screen after
+        // the gather.
         let is_late = context.strategy().estimates == Estimates::OfMatrix;
         context.comm().agree(match is_late {
             true => options.screen::<W>(&Pattern::new(0, vec![0], Vec::new())?, size),
@@ -45,7 +46,7 @@ impl<W: WideScalar> Analysed<W> {
         let gathered = Gathered::of(a)?;
         let analyse = |whole: Square<'_, W>| {
             is_late.then(|| screen(whole)).transpose()?;
-            // The libraries that order the graph allocate as they go.
+            // The ordering libraries allocate unchecked, so make sure of the memory first.
             memory::expect_room(BYTES_PER_ENTRY * whole.values.len())?;
             Analysis::new(whole, &options).map(Arc::new)
         };

@@ -23,7 +23,7 @@ pub(crate) struct GatheredFactors<W> {
     name: Kind,
     context: Context,
     options: DirectOptions,
-    /// The rows of each rank.
+    /// The number of rows on each rank.
     sizes: Vec<usize>,
     root: Mutex<Root<W>>,
     adapter: Adapter,
@@ -31,13 +31,14 @@ pub(crate) struct GatheredFactors<W> {
     findings: Option<Findings>,
 }
 
-/// Empty on the other ranks.
+/// The root's factors and buffers. Empty on the other ranks.
 struct Root<W> {
     analysis: Option<Arc<Analysis>>,
     factors: Option<Direct<W>>,
     b: Vec<W>,
     x: Vec<W>,
-    /// The global number of each gathered row, if the factors go by those.
+    /// The global number of each gathered row, if the factors use global numbering. Otherwise
+    /// empty.
     order: Vec<u64>,
 }
 
@@ -87,7 +88,7 @@ impl<W: WideScalar> GatheredFactors<W> {
     fn factor(&mut self, a: &Matrix<W>, whole: Option<&Gathered<W>>) -> Result<()> {
         let (options, root) =
             (&self.options, self.root.get_mut().unwrap_or_else(PoisonError::into_inner));
-        // The old factors go first, since the limit has no room for both.
+        // Free the old factors first: the memory limit does not allow for both.
         (root.factors, self.findings) = (None, None);
         let factor = |(whole, analysis): (&Gathered<W>, _)| {
             whole.with_square(|a| Direct::new(a, analysis, options))

@@ -14,11 +14,12 @@ use crate::precond::part::Part;
 use crate::precond::scratch::Scratch;
 use crate::{Matrix, Precond, Schur, View};
 
-/// The fitted weight is this many times that which is right for the smoothest pressures. Too small a
-/// weight leaves many small eigenvalues, and too large a one only a few large ones.
+/// The fitted weight is this many times the exact one for the smoothest pressures. Too small a
+/// weight leaves many small eigenvalues, and too large a weight only a few large ones.
 const OVERWEIGHT: f64 = 4.0;
 
-/// The user's matrix is kept if it is right within this factor for a smooth pressure.
+/// The user's matrix is used if its energy for a smooth pressure is within this factor of that of
+/// `S`.
 const CLOSE_ENOUGH: f64 = 3.0;
 
 pub(super) struct Approximation<W: WideScalar> {
@@ -28,17 +29,17 @@ pub(super) struct Approximation<W: WideScalar> {
     notes: Vec<String>,
 }
 
-/// What is made of the `part`.
+/// How the approximate inverse is formed from the preconditioner `part`.
 enum Form {
     Scaled(f64),
-    /// With `diag(A)⁻¹ A diag(A)⁻¹` for the inverse of `A`, the complement stands between two solves.
+    /// LSC: a product with `S` between two solves, with `diag(A)⁻¹ A diag(A)⁻¹` in place of `A⁻¹`.
     Commutator(Box<(Elimination, Rounded, Scratch)>),
-    /// Its weight, and the weighted inverse of the diagonal.
+    /// The weight of `part`, and the inverse diagonal times one minus that weight.
     Mean(f64, Block),
 }
 
 impl<W: WideScalar> Approximation<W> {
-    /// `config` is for the matrix that stands for the complement. Collective.
+    /// `config` is the preconditioner of the matrix that approximates the complement. Collective.
     pub fn new(
         old: Option<Self>,
         asked: Option<Schur>,
@@ -78,7 +79,8 @@ impl<W: WideScalar> Approximation<W> {
         Ok(Self { schur: Schur::Given, part, form, notes: Vec::new() })
     }
 
-    /// A fitted one also compares the given matrix with the complement. Collective.
+    /// Builds on `selfp`. `Fitted` also returns the energy ratio of the user's matrix to `S`.
+    /// Collective.
     fn assembled(
         old: Option<Part<W>>,
         schur: Schur,
@@ -103,7 +105,7 @@ impl<W: WideScalar> Approximation<W> {
                 let exact = system.energy(&smooth)?.modulus();
                 let share_of = |matrix: &Matrix<W>| Ok(matrix.energy(&smooth)?.modulus() / exact);
                 ratio = system.given.as_ref().map(share_of).transpose()?;
-                // If the energies are not numbers, this is 1.
+                // If the energy ratio is NaN, `min` gives 1.
                 let weight = (OVERWEIGHT * share_of(&selfp)?).min(1.0);
                 notes.push(format!("weight {weight:.1e}, and the rest for its diagonal"));
                 let invert = |&entry: &W| {

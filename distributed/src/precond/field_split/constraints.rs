@@ -6,14 +6,14 @@ use biloba_core::{Result, WideScalar, events};
 use crate::Matrix;
 use crate::comm::ReduceOp;
 
-/// A diagonal entry is small if the entries in the columns of far larger ones add up to this many times
-/// as much. In diffusion they never add up to more than it.
+/// A diagonal entry is small if its row's couplings to rows with `FAR_LARGER` diagonals add up to
+/// this many times its modulus. In diffusion they never exceed the diagonal.
 const OUTWEIGHED: f64 = 3.0;
 const FAR_LARGER: f64 = 10.0;
 
-/// For each local row, whether its diagonal entry is zero or has the rarer sign, or if there are no
-/// such rows, whether it is small. `None` unless some are, and fewer than half. Rows that couple to
-/// nothing are no constraints. Collective.
+/// Marks the local constraint rows: those whose diagonal is zero, has the rarer sign, or is small
+/// (tested unless exact zeros explain all the others). Decoupled rows are never marked. `None` if
+/// no row is marked, or at least half are. Collective.
 pub(crate) fn constraint_rows<W: WideScalar>(a: &Matrix<W>) -> Result<Option<Vec<bool>>> {
     let _step = events::step("constraints");
     let (comm, rows) = (a.context().comm(), a.own_rows()?.rows);

@@ -11,12 +11,12 @@ use crate::{Matrix, Precond, View};
 
 pub(super) struct DiagonalBlock<W: WideScalar> {
     part: Part<W>,
-    /// If the block is copies of one component's, which is all that `part` knows of.
+    /// Set if the block is uncoupled copies of one component's matrix, for which `part` is built.
     copies: Option<(Components, usize)>,
 }
 
 impl<W: WideScalar> DiagonalBlock<W> {
-    /// `a` is the whole matrix, and comes with its diagonal. Collective.
+    /// `a` is the whole matrix, and `diagonal` its local diagonal. Collective.
     pub fn new(
         old: Option<Self>,
         config: &Precond,

@@ -16,9 +16,10 @@ pub(super) struct Layout {
     /// The rows and the hints of each group.
     pub fields: Vec<Field>,
     groups: Vec<Vec<usize>>,
-    /// All fields, if the last one is a group that has the user's Schur complement.
+    /// The matrix's fields, if the user gave a Schur approximation and the last field is its own
+    /// group.
     pub with_schur: Option<Arc<Fields>>,
-    /// For each local row, whether it was taken for a constraint, if any was.
+    /// For each local row, whether it was detected as a constraint. `None` if no row was.
     pub constraints: Option<Vec<bool>>,
     /// What was chosen, and why.
     pub notes: Vec<String>,
@@ -112,7 +113,7 @@ impl Layout {
         }
     }
 
-    /// Of a group, for people.
+    /// The name of a group, for views and error messages.
     pub fn name(&self, group: usize) -> String {
         let rows = self.fields[group].rows.partition.global_len();
         match &self.groups[group][..] {

@@ -32,9 +32,9 @@ use crate::{Context, Matrix, View};
 pub(super) struct FieldSplit<W: WideScalar> {
     context: Context,
     groups: Vec<Group>,
-    /// Those of the layout, for a refresh.
+    /// The constraint rows that the layout found, kept for a refresh.
     constraints: Option<Vec<bool>>,
-    /// One for each group, but the last if that has a Schur complement.
+    /// One for each group, except that `complement` handles the last group of a Schur form.
     blocks: Vec<DiagonalBlock<W>>,
     complement: Option<Complement<W>>,
     /// The groups in the order in which they are solved for. One may come twice.
@@ -51,7 +51,8 @@ pub(super) struct FieldSplit<W: WideScalar> {
 struct Group {
     gather: Compact,
     scatter: Compact,
-    /// Its blocks in the columns of each other group, if some visit needs them.
+    /// The off-diagonal block that couples it to each other group, where the sweep needs that
+    /// block.
     couplings: Vec<Option<Rounded>>,
 }
 
@@ -64,7 +65,8 @@ impl<W: WideScalar> Nested<W> for FieldSplit<W> {
         let (old_blocks, old_complement) = old.unzip();
         let layout = Layout::new(constraints, config, a, purpose)?;
         let Layout { fields, split, .. } = &layout;
-        // Beside an exact solver of the blocks, the rounding of the couplings would be the only error.
+        // With an exact block solver, couplings in f32 would be the only error, so they stay in
+        // f64.
         let is_rough = matches!(config.part(0, Kind::Auto).kind, Kind::Auto | Kind::Amg);
         let default = if is_rough { Precision::F32 } else { Precision::F64 };
         let precision = purpose.at_most(config.precision.unwrap_or(default));
@@ -145,7 +147,8 @@ impl<W: WideScalar> Nested<W> for FieldSplit<W> {
 }
 
 impl<W: WideScalar> FieldSplit<W> {
-    /// It goes on after a failure, since other ranks wait for this one's messages.
+    /// Sweeps over the groups. It continues after an error, since other ranks wait for its
+    /// messages.
     fn visit_all(&self, x: &Block, y: &mut Block, vectors: &mut [Block]) -> Result<()> {
         let (mut outcome, (solutions, residuals)) =
             (Ok(()), vectors.split_at_mut(self.groups.len()));

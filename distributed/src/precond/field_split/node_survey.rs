@@ -9,20 +9,20 @@ use crate::comm::ReduceOp;
 use crate::matrix::Field;
 use crate::vector::values_at;
 
-/// Components that differ by less, beside their rows' sums of moduli, count as copies.
+/// Components that differ by less than this, relative to their rows' sums of moduli, are copies.
 const ALIKE: f64 = 1e-9;
 
-/// Of a row that cancels, the sum over its own component is below this share of its moduli.
+/// A row annihilates constants if its sum over its own component is below this share of its moduli.
 const CANCELLED: f64 = 0.01;
 
-/// About so many rows are looked at whole.
+/// Roughly how many rows are sampled in full. Of the others only the diagonal is compared.
 const SAMPLE: u64 = 4096;
 
 const OUTSIDE: u64 = u64::MAX;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) struct NodeSurvey {
-    /// The rows of a node.
+    /// The number of rows per node.
     pub size: usize,
     pub are_copies: bool,
 }
@@ -42,9 +42,9 @@ impl NodeSurvey {
         Ok(Self { size: 1, are_copies: false })
     }
 
-    /// Compares the components' diagonals, where any difference of boundary conditions shows, and at a
-    /// sample of nodes their products with one irregular vector. Also says whether in most rows a
-    /// constant in their own component gives zero. Collective.
+    /// Returns whether the components are copies, and whether most rows annihilate a constant in
+    /// their own component. Compares all diagonals, which reveal differing boundary conditions, and
+    /// the products with a random vector at a sample of nodes. Collective.
     fn test<W: WideScalar>(
         a: &Matrix<W>,
         diagonal: &[W],

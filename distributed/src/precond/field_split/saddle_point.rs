@@ -14,7 +14,7 @@ use crate::precond::Purpose;
 use crate::precond::adapter::Adapter;
 use crate::{Matrix, NullSpace, Vector};
 
-/// A sum that is smaller beside its terms is zero but for rounding, in a file or in f32.
+/// A sum below this fraction of its terms is zero, up to rounding in a text file or in f32.
 const CANCELLED: f64 = 1e-6;
 
 /// The product in `selfp` may have this many times the entries of the whole matrix.
@@ -23,18 +23,18 @@ const MOST_GROWTH: usize = 4;
 pub(super) struct SaddlePoint<'a, W: WideScalar> {
     whole: &'a Matrix<W>,
     fields: &'a [Field],
-    /// What stands for the inverse of `A`.
+    /// The preconditioner of `A`.
     first: &'a dyn LinOp,
     pub b: Matrix<W>,
     c: OnceCell<Matrix<W>>,
     d: Matrix<W>,
-    /// Of the diagonal of `A`, and zero where that is.
+    /// The inverse diagonal of `A`, with zero where the diagonal is zero.
     pub reciprocals: Vec<W>,
     /// The constants, if `B` and `D` map them to zero, as in an enclosed flow.
     pub constants: Option<Arc<Basis>>,
-    /// The user's approximation.
+    /// The user's approximation of the Schur complement.
     pub given: Option<Matrix<W>>,
-    /// That in which copies of blocks are stored.
+    /// The precision in which copies of blocks are stored.
     pub precision: Precision,
     pub purpose: Purpose,
 }
@@ -53,7 +53,8 @@ impl<'a, W: WideScalar> SaddlePoint<'a, W> {
         let pivots = upper.rows.iter().map(|&row| diagonal[row as usize]);
         let reciprocals =
             pivots.map(|it| if it.is_zero() { it } else { W::one().divide(it) }).collect();
-        // What is left of a row of `D` may be a slight compressibility, which fixes the mean pressure.
+        // `D` is tested more strictly: a small row sum may be a compressibility that fixes the mean
+        // pressure.
         let mut cancels =
             [rows_cancel(&b, CANCELLED)? & rows_cancel(&d, 500.0 * purpose.vectors.epsilon())?];
         comm.all_reduce_in_place(&mut cancels, ReduceOp::Min)?;
@@ -148,7 +149,7 @@ impl<'a, W: WideScalar> SaddlePoint<'a, W> {
         })
     }
 
-    /// `vᴴ S v`, as far as the preconditioner of `A` is its inverse. Collective.
+    /// `vᴴ S v`, with the preconditioner of `A` in place of its inverse. Collective.
     pub fn energy(&self, v: &Vector<W>) -> Result<W> {
         let [b, c, d] = self.blocks()?;
         let response = self.solve(self.first, b.times_once(v)?)?;

@@ -1,4 +1,4 @@
-//! The solve with the Schur complement: its approximation, or a method around that.
+//! The Schur complement solve: its approximate inverse alone, or preconditioning an inner method.
 
 use std::sync::{Arc, Mutex};
 
@@ -19,7 +19,7 @@ pub(super) struct Complement<W: WideScalar> {
     iteration: Option<Iteration>,
     /// The constants, if the complement maps them to zero.
     constants: Option<Arc<Basis>>,
-    /// Room to keep them out of a right-hand side too, for symmetry.
+    /// A buffer for projecting the constants out of the right-hand side too, for symmetry.
     projected: Option<Mutex<Option<Block>>>,
     /// Whether the result is negated, to have the sign of the first block's.
     is_negated: bool,
