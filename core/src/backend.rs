@@ -45,7 +45,8 @@ pub trait Backend: Debug + Send + Sync {
         work()
     }
 
-    /// What keeps a method's scalars on the device, if waiting for them would cost time.
+    /// Device-side storage for a Krylov method's scalars, if reading them back would stall the
+    /// device.
     fn recurrence(&self) -> Option<&dyn Recurrence> {
         None
     }
@@ -118,7 +119,7 @@ impl<'a> Product<'a> {
         Self { alpha: C64::ONE, x, beta: C64::ZERO, addends: &[], y }
     }
 
-    /// The same operands, for a shorter time.
+    /// Reborrows the operands.
     pub fn reborrow(&mut self) -> Product<'_> {
         Product { y: self.y, ..*self }
     }
@@ -136,7 +137,7 @@ pub struct FusedDot<'a> {
 }
 
 impl FusedDot<'_> {
-    /// The same request, for a shorter time.
+    /// Reborrows the request.
     pub fn reborrow(&mut self) -> FusedDot<'_> {
         FusedDot { sums: self.sums, ..*self }
     }
@@ -150,8 +151,8 @@ pub trait DeviceMatrix: Send + Sync {
     /// Computes the product, and the dot if one is asked for.
     fn multiply(&self, product: Product<'_>, dot: Option<FusedDot<'_>>) -> Result<()>;
 
-    /// Takes new values on the same pattern and in the same precision, where the old ones lay. If it
-    /// answers `false`, they do not suit the format that was chosen, and it must be loaded anew.
+    /// Overwrites the values in place, on the same pattern and in the same precision. Returns
+    /// `false` if they do not suit the chosen format, so that the matrix must be loaded anew.
     fn reload(&mut self, _matrix: CsrView<'_>) -> Result<bool> {
         Ok(false)
     }

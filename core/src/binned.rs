@@ -11,7 +11,7 @@ use bytemuck::{Pod, Zeroable};
 
 use crate::C64;
 
-/// How many terms are added up.
+/// The way in which terms are summed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Summation {
     /// In floating point, so that the result depends on their order.
@@ -20,10 +20,10 @@ pub enum Summation {
     Binned,
 }
 
-/// The bits of a bin.
+/// The number of bits in a bin.
 pub(crate) const WIDTH: i64 = 50;
 
-/// The bins that are kept.
+/// The number of bins that are kept.
 const KEPT: usize = 3;
 
 /// The unit of bin 0 is the least subnormal number, 2 to this power.
@@ -111,7 +111,8 @@ impl Bins {
             return;
         }
         self.raise(window_for(magnitude(term)));
-        // The rounders of the last window would overflow, so it borrows those of the one below.
+        // The last window's rounding constants would overflow, so scale the term into the window
+        // below.
         let (window, term) = match self.lowest {
             LAST_WINDOW => (LAST_WINDOW - 1, term * power_of_two(-WIDTH)),
             window => (window, term),
@@ -208,7 +209,7 @@ fn magnitude(value: f64) -> i64 {
     value.abs().to_bits() as i64
 }
 
-/// For the exponent of a normal number.
+/// 2 to the power `exponent`, which must be in the normal range.
 #[inline(always)]
 pub(crate) fn power_of_two(exponent: i64) -> f64 {
     f64::from_bits(((exponent + 1023) as u64) << 52)

@@ -35,10 +35,11 @@ impl Block {
         Ok(block)
     }
 
-    /// One column that stands for `values`, on a `device` that is the host.
+    /// A one-column view of `values`, on a `device` that is the host.
     ///
     /// # Safety
-    /// They are borrowed for as long as it lives: mutably, if it is ever used mutably.
+    /// `values` must stay borrowed while the block lives: mutably, if the block is ever used
+    /// mutably.
     #[allow(unsafe_code)]
     pub unsafe fn alias_of<T: Scalar>(device: &Device, values: *mut [T]) -> Self {
         assert!(device.is_host());
@@ -56,10 +57,10 @@ impl Block {
         }
     }
 
-    /// A block that stands for some of these columns.
+    /// A view of some of this block's columns.
     ///
     /// # Safety
-    /// `self` is borrowed for as long as it lives: mutably, if it is ever used mutably.
+    /// `self` must stay borrowed while the view lives: mutably, if the view is ever used mutably.
     #[allow(unsafe_code)]
     pub unsafe fn alias(&self, columns: Range<usize>) -> Self {
         assert!(columns.start <= columns.end && columns.end <= self.columns);
@@ -87,7 +88,8 @@ impl Block {
         }
     }
 
-    /// Whether it stands for memory that is not its own, and so must not be swapped with another.
+    /// Whether it is a view of memory that it does not own, and so must not be swapped with another
+    /// block.
     pub fn is_alias(&self) -> bool {
         self.is_alias
     }
@@ -127,7 +129,7 @@ impl Block {
     /// Takes the same values as columns of another length.
     ///
     /// # Panics
-    /// Unless there are as many.
+    /// Unless the total number of values stays the same.
     pub fn reshape(&mut self, rows: usize, columns: usize) {
         assert_eq!(rows * columns, self.rows * self.columns);
         (self.rows, self.columns) = (rows, columns);

@@ -14,7 +14,7 @@ const CACHE_LINE: usize = 64;
 #[derive(Debug)]
 pub struct Buffer {
     bytes: *mut [u8],
-    /// What holds them, unless they are another's.
+    /// The allocation behind `bytes`. Empty for an alias.
     _storage: Vec<u8>,
 }
 
@@ -35,7 +35,7 @@ impl Default for Buffer {
 impl Buffer {
     /// Zeroed room for `len` values of `bytes` bytes each.
     pub fn zeros(len: usize, bytes: usize) -> Result<Self> {
-        // Large arrays would all start at one offset in a page, and so fight for cache sets.
+        // Stagger large arrays: at the same page offset they would compete for cache sets.
         static ALLOCATED: AtomicUsize = AtomicUsize::new(0);
         let total = len.saturating_mul(bytes);
         let turn = if total < 1 << 16 { 0 } else { ALLOCATED.fetch_add(1, Ordering::Relaxed) };
@@ -53,10 +53,10 @@ impl Buffer {
         Ok(buffer)
     }
 
-    /// One that does not own its `bytes`.
+    /// A buffer that does not own its `bytes`.
     ///
     /// # Safety
-    /// They are borrowed for as long as it lives: mutably, if it is ever used mutably.
+    /// `bytes` must stay borrowed while the buffer lives: mutably, if it is ever used mutably.
     pub(crate) unsafe fn alias(bytes: *mut [u8]) -> Self {
         Self { bytes, _storage: Vec::new() }
     }

@@ -4,23 +4,23 @@ use std::time::{Duration, Instant};
 
 use crate::{Result, ensure};
 
-/// The default never comes. Clocks differ, so ranks must agree on its error like on any other.
+/// The default never expires. Clocks differ, so ranks must agree on the error from `check`.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Deadline(Option<Instant>);
 
 impl Deadline {
-    /// So many seconds from now, if any are given.
+    /// The deadline `seconds` from now. `None` never expires.
     pub fn after(seconds: Option<f64>) -> Self {
         let limit = seconds.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
         Self(limit.and_then(|limit| Instant::now().checked_add(limit)))
     }
 
-    /// Whether it has come.
+    /// Whether it has expired.
     pub fn has_passed(self) -> bool {
         self.0.is_some_and(|end| Instant::now() >= end)
     }
 
-    /// An error of kind `Limit` once it has come.
+    /// An error of kind `Limit` once it has expired.
     pub fn check(self) -> Result<()> {
         ensure!(!self.has_passed(), Limit, "the time limit was reached");
         Ok(())

@@ -1,8 +1,8 @@
-//! Keeps memory free for the allocations that cannot fail as errors: those within other libraries, and
-//! the lists that set-up makes between two large arrays.
+//! Keeps memory free for allocations that would abort instead of returning an error: those in other
+//! libraries, and the temporary lists of set-up.
 //!
-//! Unless a process is under a cap, Linux refuses only an absurd allocation. Under one, a large array
-//! is granted only if the largest so far would fit once more beside it.
+//! Without a resource limit, Linux refuses only absurd allocations. Under a limit, a large array is
+//! granted only if another as large as the largest so far would still fit.
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 
@@ -16,7 +16,7 @@ const THREAD_HEAP: usize = 64 << 20;
 
 static LARGEST: AtomicUsize = AtomicUsize::new(0);
 
-/// Whether enough is left, now that an array of so many `bytes` has been allocated.
+/// Whether enough headroom is left, now that an array of `bytes` has been allocated.
 pub(crate) fn remains_after(bytes: usize) -> bool {
     let remains =
         bytes < LEAST_CHECKED || has_room(bytes.saturating_sub(LARGEST.load(Ordering::Relaxed)));
@@ -26,15 +26,15 @@ pub(crate) fn remains_after(bytes: usize) -> bool {
     remains
 }
 
-/// Whether enough would be left after so many more `bytes`.
+/// Whether enough headroom would be left after allocating `bytes` more.
 pub(crate) fn has_room(bytes: usize) -> bool {
     let room = LARGEST.load(Ordering::Relaxed).saturating_add(bytes);
-    // The lists of a tiny problem come from heaps that exist.
+    // A tiny problem's lists fit in existing heaps, and need no new thread heap.
     let addresses = if room < 1 << 18 { 0 } else { THREAD_HEAP };
     could_map(room.saturating_add(LEAST_HEADROOM), addresses)
 }
 
-/// It asks the kernel, since `malloc` would change its strategy after freeing so large a block.
+/// Tests with `mmap`, since `malloc` would change its strategy after freeing so large a block.
 #[cfg(target_os = "linux")]
 #[allow(unsafe_code)]
 fn could_map(bytes: usize, more_addresses: usize) -> bool {

@@ -29,7 +29,7 @@ pub trait LinOp: Send + Sync {
 }
 
 impl FusedDot<'_> {
-    /// Serves the request with a sweep of its own.
+    /// Computes the dot in a separate sweep over `y`.
     pub fn add_unfused(self, y: &Block) -> Result<()> {
         if let Some((register, recurrence)) = self.register.zip(y.device().recurrence()) {
             let [with, product] = [0, 1].map(|block| Column::new(block, 0).into());

@@ -5,15 +5,16 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use rayon::ThreadPool;
 use rayon::prelude::*;
 
-/// Locks also after a panic: what biloba guards is scratch, or is never left half changed.
+/// Locks, ignoring poisoning: what biloba guards is scratch, or is never left half changed.
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// Runs `work` on `pool`, and waits without doing anything else.
 ///
-/// A worker of the application's own pool would take other tasks while it waited. One of those may want
-/// a lock that it holds, or make a collective call out of turn. So a plain thread waits in its place.
+/// A worker of the application's own pool would steal other tasks while it waited. Such a task may
+/// need a lock that the worker holds, or make a collective call out of order, so a plain thread
+/// waits instead.
 pub fn install<R: Send>(pool: &ThreadPool, work: impl FnOnce() -> R + Send) -> R {
     if rayon::current_thread_index().is_none() || pool.current_thread_index().is_some() {
         return pool.install(work);

@@ -18,7 +18,8 @@ pub const LOG: usize = 32;
 /// A complex f64 on the device, and what is done to it as it is read, in the order of the fields.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Register {
-    /// How many iterations ago it was written. Being relative, it lets all iterations launch alike.
+    /// How many iterations ago it was written. Relative ages give every iteration the same kernel
+    /// arguments.
     pub age: u8,
     /// Its number within that iteration.
     pub index: u8,
@@ -36,11 +37,12 @@ pub struct Register {
 #[derive(Clone, Copy, Debug)]
 #[allow(missing_docs, reason = "each variant names its fields")]
 pub enum Instruction {
-    /// `to = numerator / denominator`. It ends unless all three are finite.
+    /// `to = numerator / denominator`. Ends the recurrence unless all three are finite.
     Divide { to: Register, numerator: Register, denominator: Register },
-    /// It ends unless the value has the sign that the first one had.
+    /// Ends the recurrence unless the value has the same sign as in the first iteration.
     ExpectSign(Register),
-    /// Logs a residual norm, and ages all registers. It ends if that meets the target or is not finite.
+    /// Logs a residual norm and ages all registers. Ends the recurrence if the norm meets the
+    /// target or is not finite.
     EndIteration(Register),
 }
 
@@ -51,14 +53,14 @@ pub struct Binding {
     pub alpha: Option<Register>,
     /// What takes the place of the step's `beta`.
     pub beta: Option<Register>,
-    /// The step still runs if it was one of the last so many instructions that ended the recurrence.
+    /// The step still runs if the recurrence was ended by one of the last `checks` instructions.
     pub checks: u32,
 }
 
 /// How far a recurrence has come.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Log {
-    /// Those that it completed before any ending.
+    /// The iterations completed before the recurrence ended, or so far.
     pub iterations: usize,
     /// The norm after iteration `i`, from 0, is at `i % LOG`.
     pub residuals: [f64; LOG],
@@ -68,7 +70,7 @@ pub struct Log {
 
 /// A back end that can hold one recurrence at a time, for the thread that began it.
 pub trait Recurrence {
-    /// Starts one that aims at a residual norm of `target`, unless there already is one.
+    /// Starts a recurrence with a residual `target`. Returns `false` if one is already running.
     fn begin(&self, target: f64) -> Result<bool>;
 
     /// Runs a pass with a binding for each step. Its sums go to the registers from `first_sum` on.
@@ -80,6 +82,6 @@ pub trait Recurrence {
     /// Waits for all that was queued.
     fn read(&self) -> Result<Log>;
 
-    /// Lets kernels run again whatever the ending.
+    /// Releases the recurrence, so that kernels run again even if a test had ended it.
     fn end(&self) -> Result<()>;
 }

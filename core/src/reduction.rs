@@ -1,4 +1,4 @@
-//! All that a solver knows of other processes.
+//! The reductions through which a Krylov method communicates with other processes.
 
 use bytemuck::{Pod, Zeroable};
 
@@ -82,7 +82,7 @@ impl ScaledSquares {
         Ok(empty.with_bins(sum_scaled(power_of_two(-empty.unit()))?.re))
     }
 
-    /// The exponent of a number near the scale, by whose square a term moves by whole bins.
+    /// The exponent of a unit near `scale`, chosen so that rescaling shifts squares by whole bins.
     fn unit(self) -> i64 {
         let exponent = (self.scale.to_bits() >> 52) as i64 - 1023;
         exponent - exponent % (WIDTH / 2)

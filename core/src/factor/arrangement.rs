@@ -134,8 +134,8 @@ impl Arrangement {
         Ok(b)
     }
 
-    /// Makes the right-hand side for `B` from the block's `b`, divided by the number returned so
-    /// that it suits a narrow type. It must not be plain.
+    /// Permutes and scales the block's `b` into the right-hand side for `B`, divided by the
+    /// returned power of two so that it fits a narrow type. The arrangement must not be plain.
     pub fn enter<X: Scalar, Y: Scalar>(&self, b: &[X], arranged: &mut [Y]) -> f64 {
         let scaled = || {
             let rows = self.rows.iter().zip(&self.row_scales);
@@ -151,7 +151,7 @@ impl Arrangement {
         size
     }
 
-    /// Makes the block's solution from `factor` times that for `B`. It must not be plain.
+    /// Maps `factor` times the solution for `B` back to `x`. The arrangement must not be plain.
     pub fn leave<X: Scalar, Y: Scalar>(&self, arranged: &[Y], factor: f64, x: &mut [X]) {
         for ((&j, &scale), value) in self.columns.iter().zip(&self.column_scales).zip(arranged) {
             x[j as usize] = X::from_c64(value.to_c64() * (scale * factor));

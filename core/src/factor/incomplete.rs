@@ -32,14 +32,14 @@ const WIDEST_SPREAD: f64 = 1e8;
 /// Factors that magnify a vector `v` by this much on the way back from `A v` are unstable.
 const GREATEST_GROWTH: f64 = 1e10;
 
-/// Beyond this growth, or once it is shifted, IC must also pass the next test.
+/// Above this growth, or with any shift, IC must also pass the `GREATEST_OVERSHOOT` test.
 const SUSPECT_GROWTH: f64 = 30.0;
 
 /// A shift that only just keeps IC's pivots positive leaves `M⁻¹ A` with huge eigenvalues. Those of
 /// a useful factor stay below this.
 const GREATEST_OVERSHOOT: f64 = 4.0;
 
-/// The first shift after none. Each later one is twice the last.
+/// The first nonzero diagonal shift. Each later one is twice the last.
 const FIRST_SHIFT: f64 = 1e-3;
 const SHIFTS: i32 = 24;
 
@@ -93,7 +93,7 @@ pub struct Incomplete {
     options: IncompleteOptions,
     matched: bool,
     strips: Vec<DiagonalBlockFactors>,
-    /// The byte at which each strip starts in a vector, and then its length.
+    /// The byte offset of each strip in a vector, followed by the vector's length in bytes.
     cuts: Vec<usize>,
 }
 
@@ -118,7 +118,8 @@ impl Incomplete {
             let matched =
                 options.kind != IncompleteKind::Cholesky && options.matching.unwrap_or(survey.weak);
             let arrangements = match matched.then(|| Matching::of(a)).transpose()? {
-                // Rows that stay in place can still be divided among threads.
+                // A matching that moves rows needs a single strip. The identity still allows
+                // threads.
                 Some(matching) if blocks.len() == 1 || !matching.rows.is_sorted() => {
                     vec![Arrangement::matched(matching)]
                 }
@@ -284,7 +285,7 @@ impl IncompleteOptions {
     }
 }
 
-/// A lower bound on the eigenvalues of `M⁻¹ A`, from `z = M⁻¹ b`: it is `zᴴ A z / zᴴ M z`.
+/// A lower bound on the largest eigenvalue of `M⁻¹ A`: `zᴴ A z / zᴴ M z`, for `z = M⁻¹ b`.
 fn overshoot<W: WideScalar, X: Scalar>(a: &Split<W>, b: &[X], z: &[X]) -> f64 {
     let product = |i: usize| a.row(i).map(|(j, value)| value.to_c64() * z[j].to_c64()).sum::<C64>();
     let dot = |with: &dyn Fn(usize) -> C64| {

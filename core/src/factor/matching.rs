@@ -20,7 +20,8 @@ const WIDEST_SCALE: f64 = 300.0;
 pub(super) struct Matching {
     /// The row paired with each column.
     pub rows: Vec<u32>,
-    /// Of the rows and of the columns, unless they are of no use.
+    /// The row and column scales. `None` if the matrix is structurally singular or they could
+    /// overflow.
     pub scales: Option<[Vec<f64>; 2]>,
     /// A row that had to be paired with a zero, which proves the matrix singular.
     pub unmatched: Option<usize>,
@@ -44,7 +45,7 @@ impl Matching {
     }
 }
 
-/// No entry costs less than the duals of its row and column, and matched ones cost just that.
+/// Invariant: each cost is at least the sum of its row and column duals, with equality if matched.
 struct Search<'a> {
     pattern: &'a Pattern,
     /// Infinite for a stored zero.
@@ -80,7 +81,7 @@ impl<'a> Search<'a> {
         (self.costs[at] - self.row_duals[i] - self.column_duals[j]).max(0.0)
     }
 
-    /// Takes a free column at no cost if there is one, and the diagonal's for choice.
+    /// Matches row `i` to a free column of zero slack, preferring the diagonal, if there is one.
     fn match_tight_entry(&mut self, i: usize) -> bool {
         let columns = self.pattern.columns();
         let mut entries = self.pattern.find(i, i).into_iter().chain(self.pattern.span(i));
@@ -118,7 +119,8 @@ impl<'a> Search<'a> {
             (i, distance) = (self.row_of[j] as usize, length);
         }
         if end == FREE {
-            // No free column lies beyond these, now or later, so no search need enter them again.
+            // No free column can ever be reached through these columns, so exclude them from later
+            // searches.
             reached.into_iter().for_each(|j| self.paths[j].0 = 0.0);
             return false;
         }

@@ -21,7 +21,7 @@ pub struct Square<'a, W> {
 /// What one pass over some rows shows of their diagonal.
 #[derive(Clone, Copy)]
 pub(super) struct Survey {
-    /// Whether some entry of it is small beside the rest of its row.
+    /// Whether some diagonal entry is small relative to the rest of its row.
     pub weak: bool,
     pub least: f64,
     pub greatest: f64,
@@ -144,7 +144,7 @@ impl<W: WideScalar> Sparse<W> {
         Ok(Self { offsets, columns, values })
     }
 
-    /// Makes room for so many more entries.
+    /// Reserves capacity for `entries` more entries.
     pub fn reserve(&mut self, entries: usize) -> Result<()> {
         memory::reserve(&mut self.columns, entries).and(memory::reserve(&mut self.values, entries))
     }
@@ -194,7 +194,7 @@ fn transposed<W: WideScalar, I: Iterator<Item = (usize, W)>>(
     columns: &[u32],
     row: impl Fn(usize) -> I,
 ) -> Result<Sparse<W>> {
-    // Offsets are counted one place late, so that filling moves each to its own place.
+    // Counts are shifted by one extra slot, so that filling the rows leaves the final offsets.
     let mut offsets = memory::zeros::<usize>(len + 2)?;
     columns.iter().for_each(|&j| offsets[j as usize + 2] += 1);
     (1..offsets.len()).for_each(|j| offsets[j] += offsets[j - 1]);

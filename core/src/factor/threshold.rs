@@ -17,8 +17,8 @@ const LEAST_PIVOT: f64 = 1e-8;
 /// The least share of its row's size that such a pivot is raised to.
 const RAISED_PIVOT: f64 = 1e-6;
 
-/// The multiply-adds allowed for each value that may be stored, and for any row. Unbounded, the rows
-/// of a scattered matrix would fill up whole before most of their entries were dropped.
+/// The multiply-adds allowed per stored value, and the least allowed for any row. Without a bound,
+/// a scattered matrix's rows would become dense before most of their entries were dropped.
 const WORK_PER_VALUE: usize = 100;
 const LEAST_WORK: usize = 1000;
 

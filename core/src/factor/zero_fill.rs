@@ -14,8 +14,8 @@ const LEAST_PIVOT: f64 = 1e-11;
 /// Otherwise one dense row would make the work quadratic.
 const MUCH_LONGER: usize = 32;
 
-/// ILU(0), with `shift` times each row's largest entry added to the diagonal. `None` means that a
-/// pivot would not do.
+/// ILU(0), with `shift` times each row's largest entry added to the diagonal. `None` if a pivot is
+/// too small or not finite.
 pub(super) fn lu<W: WideScalar>(mut a: Split<W>, shift: f64) -> Result<Option<Split<W>>> {
     // The row being eliminated. What lands outside its pattern is never read.
     let mut row = memory::zeros::<W>(a.len())?;
@@ -43,8 +43,8 @@ pub(super) fn lu<W: WideScalar>(mut a: Split<W>, shift: f64) -> Result<Option<Sp
     Ok(Some(a))
 }
 
-/// IC(0) of the lower triangle, with the diagonal multiplied by `1 + shift`. `None` means that a
-/// pivot would not do.
+/// IC(0) of the lower triangle, with the diagonal multiplied by `1 + shift`. `None` if a pivot is
+/// too small, changes sign or is not finite.
 ///
 /// Manteuffel, "An incomplete factorization technique for positive definite linear systems",
 /// Math. Comp. 34(150), 1980.

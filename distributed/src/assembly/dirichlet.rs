@@ -7,15 +7,15 @@ use crate::{Ghosts, Partition, Vector, narrow};
 
 pub(super) struct Dirichlet<T: Scalar> {
     diagonal: T,
-    /// The positions of the entries in those rows.
+    /// The positions of all entries in the Dirichlet rows.
     cleared: Vec<u32>,
-    /// Each of this rank's, and the position of its diagonal entry.
+    /// Each local Dirichlet row, and the position of its diagonal entry.
     rows: Vec<(u32, u32)>,
-    /// The entries of the other rows in those columns, by row.
+    /// The entries of the other rows in Dirichlet columns, sorted by row.
     couplings: Vec<Coupling<T>>,
     /// Whether the latest assembly succeeded on all ranks.
     pub has_values: bool,
-    /// Fetches `x` at the rows, and then at the column of each coupling.
+    /// Fetches `x` at the Dirichlet rows, and then at the column of each coupling.
     ghosts: Ghosts,
     known: Vec<T>,
 }
@@ -23,7 +23,7 @@ pub(super) struct Dirichlet<T: Scalar> {
 struct Coupling<T> {
     row: u32,
     position: u32,
-    /// Of the latest matrix.
+    /// The entry's value in the latest matrix, before it was zeroed.
     value: T,
 }
 
@@ -67,7 +67,7 @@ impl<T: Scalar> Dirichlet<T> {
         Ok(Self { diagonal, cleared, rows, couplings, has_values: false, ghosts, known })
     }
 
-    /// Clears the rows and the columns of an assembled matrix, and keeps what the columns held.
+    /// Zeroes the Dirichlet rows and columns, and saves the column entries for `impose`.
     pub fn eliminate(&mut self, local: &mut [T], halo: &mut [T]) {
         let mut replace = |position: u32, value| match (position as usize).checked_sub(local.len())
         {

@@ -1,4 +1,4 @@
-//! Entries that are summed as they come, so that memory follows the matrix and not its elements.
+//! Sums entries as they are added, so that memory scales with the matrix and not with its elements.
 
 use biloba_core::sparse::{Accumulator, Csr};
 use biloba_core::{Result, Scalar, WideScalar, ensure, memory, parallel};
@@ -8,34 +8,34 @@ use crate::Partition;
 use crate::comm::ReduceOp;
 use crate::matrix::Numbering;
 
-/// The rows that are merged together. A mesh in a local order touches few bands between two merges.
+/// The number of rows merged together. A well-ordered mesh touches few bands between two merges.
 const BAND: usize = 512;
 
-/// Entries wait until there are so many, or until they are this share of those merged.
+/// Entries are buffered until there are this many, or 1 / `WAITING_SHARE` of those already merged.
 const LEAST_WAITING: usize = 1 << 15;
 const WAITING_SHARE: usize = 8;
 
-/// Each needs an accumulator as wide as the matrix.
+/// Merging uses few threads, since each needs an accumulator as wide as the matrix.
 const MOST_THREADS: usize = 4;
 
-/// Rows and columns are numbered from the rank's own on to the others that it has met.
+/// Rows and columns use local numbers: the owned ones first, then ghosts as they are encountered.
 #[derive(Debug)]
 pub(super) struct MergedRows<T: Scalar> {
     partition: Partition,
     rows: Numbering,
     columns: Numbering,
     bands: Vec<Band<T::Wide>>,
-    /// How many more entries may wait.
+    /// How many more entries may be buffered before the next merge.
     allowance: usize,
-    /// Whether all that it was given are.
+    /// Whether every value added so far is finite.
     is_finite: bool,
 }
 
 #[derive(Debug)]
 struct Band<W> {
-    /// Of `BAND` rows, once there are any.
+    /// The summed entries of the band's `BAND` rows. `None` before its first merge.
     merged: Option<Csr<W>>,
-    /// Each one's row within the band, column and value.
+    /// Buffered entries, as row within the band, column and value.
     waiting: Vec<(u32, u32, W)>,
 }
 
@@ -98,7 +98,7 @@ impl<T: Scalar> MergedRows<T> {
         merged.map_or((&[], &[]), |rows| rows.row(row % BAND))
     }
 
-    /// This rank's rows, with what other ranks had for them, and the numbers of their columns.
+    /// This rank's rows, including other ranks' contributions, and the numbering of their columns.
     /// Collective.
     pub fn finish(mut self) -> Result<(Csr<T>, Numbering)> {
         let partition = self.partition.clone();
@@ -159,7 +159,8 @@ impl<T: Scalar> MergedRows<T> {
 }
 
 impl<W: WideScalar> Band<W> {
-    /// Adds the waiting entries in the order in which they came. The arguments are room to work in.
+    /// Merges the buffered entries, in the order in which they were added. The arguments are
+    /// scratch.
     fn merge(
         &mut self,
         sum: &mut Accumulator<W>,
@@ -168,7 +169,8 @@ impl<W: WideScalar> Band<W> {
     ) -> Result<()> {
         let (waiting, mut ends) = (std::mem::take(&mut self.waiting), [0; BAND]);
         waiting.iter().for_each(|&(row, ..)| ends[row as usize] += 1);
-        // Until the entries are placed, a row's end is its next free place.
+        // A counting sort: `ends` starts at each row's first slot, and advances as entries are
+        // placed.
         ends.iter_mut().fold(0, |start, end| start + std::mem::replace(end, start));
         sorted.clear();
         memory::reserve(sorted, waiting.len())?;

@@ -24,14 +24,14 @@ use crate::{Matrix, Partition};
 pub struct Assembly<T: Scalar> {
     rows: Partition,
     columns: Partition,
-    /// After a mistake it keeps that error for the end, and takes no more entries.
+    /// The first error is kept for `finish` to report, and later entries are ignored.
     entries: Result<Entries<T>>,
 }
 
 #[derive(Debug)]
 enum Entries<T: Scalar> {
     Merged(MergedRows<T>),
-    /// In a reproducible context, where a running sum would depend on who adds what.
+    /// Unsummed, for a reproducible context: a running sum would depend on which rank adds what.
     Kept(Triplets<T>),
 }
 

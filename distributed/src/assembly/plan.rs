@@ -1,4 +1,4 @@
-//! Assembly on one pattern, again and again.
+//! Repeated assembly on a fixed pattern.
 
 use std::fmt;
 
@@ -34,7 +34,7 @@ pub struct AssemblyPlan<T: Scalar> {
     columns: Partition,
     matrices: Recycler<T>,
     entries: Scatter,
-    /// Only for elements.
+    /// The scatter of element vectors. `None` for a plan from indices.
     loads: Option<Scatter>,
     dirichlet: Option<Dirichlet<T>>,
 }

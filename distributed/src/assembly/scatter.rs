@@ -25,11 +25,11 @@ const FOREIGN: u32 = u32::MAX;
 pub(super) enum Source<'a, T> {
     /// Those of all elements, end to end.
     Values(&'a [T]),
-    /// It adds those of one element to zeros.
+    /// A callback that adds one element's values into a zeroed buffer.
     Elements(&'a (dyn Fn(usize, &mut [T]) + Sync)),
 }
 
-/// Where the values of each element start, and then their number.
+/// The offset of each element's values, followed by the total count.
 pub(super) enum Starts {
     Even { elements: usize, size: usize },
     Listed(Vec<usize>),
@@ -69,13 +69,13 @@ pub(super) struct Scatter {
     starts: Starts,
     /// One for each value.
     positions: Vec<u32>,
-    /// Of the local block, the halo block and what is sent.
+    /// The lengths of the local block, the halo block and the send buffer.
     sizes: [usize; 3],
     shares: Vec<Share>,
     neighbors: Neighbors,
     /// The position of each value that arrives.
     arrivals: Vec<u32>,
-    /// For what is sent and what arrives, and for sums that are wider than the blocks.
+    /// The send and receive buffers, and accumulators for sums wider than the blocks' type.
     room: Buffer,
 }
 
@@ -83,7 +83,7 @@ pub(super) struct Scatter {
 struct Share {
     parts: [Range<usize>; 3],
     elements: Vec<Range<usize>>,
-    /// For the values of one element.
+    /// Scratch for the values of one element.
     room: Buffer,
 }
 
@@ -199,7 +199,7 @@ impl Scatter {
         }
     }
 
-    /// Sums into `blocks`, or else into its own room, which it returns.
+    /// Sums into `blocks`, or else into its own accumulators, which it returns.
     fn sum<T: Scalar, S: Pod + Send>(
         &mut self,
         source: Source<'_, T>,
@@ -255,7 +255,7 @@ impl Share {
     fn new<T>(parts: [Range<usize>; 3], starts: &Starts, positions: &[u32]) -> Result<Self> {
         let (mut elements, mut largest) = (Vec::<Range<usize>>::new(), 0);
         let is_own = |&position: &u32| parts.iter().any(|part| part.contains(&(position as usize)));
-        // Single values are cheaper to pass over than to list around.
+        // For single values, skipping a short gap is cheaper than starting a new run.
         let gap = if matches!(starts, Starts::Even { size: 1, .. }) { 16 } else { 0 };
         for element in 0..starts.elements() {
             let positions = &positions[starts.span(element..element + 1)];

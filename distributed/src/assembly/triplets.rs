@@ -19,14 +19,15 @@ pub(crate) struct Entry<T> {
 #[derive(Debug)]
 struct Batch<T> {
     entries: Vec<Entry<T>>,
-    /// Local rows that include theirs, so that threads with other rows can skip the batch.
+    /// A range of local rows that covers the entries, so that other rows' threads can skip the
+    /// batch.
     rows: Range<usize>,
 }
 
 /// The batches that may have entries in one thread's local rows, and those rows.
 type Band<T> = (Vec<Arc<Batch<T>>>, Range<usize>);
 
-/// It suits files, which seldom repeat a place, and sums that must not depend on their order.
+/// Unsummed entries. This suits files, which seldom have duplicates, and reproducible sums.
 #[derive(Debug)]
 pub(crate) struct Triplets<T: Scalar> {
     rows: Partition,
@@ -167,7 +168,8 @@ fn compress<T: Scalar>(partition: &Partition, batches: Vec<Batch<T>>) -> Result<
                 let columns = free_columns.split_off_mut(..size).expect("the sizes add up");
                 let values = free_values.split_off_mut(..size).expect("the sizes add up");
                 scope.spawn(move |_| {
-                    // Until the entries are placed, a row's end is its next free place.
+                    // A counting sort: `ends` starts at each row's first slot, and advances as
+                    // entries are placed.
                     ends.iter_mut().fold(first, |start, end| start + std::mem::replace(end, start));
                     for batch in batches {
                         batch.for_each_in(partition, &rows, |row, entry| {

@@ -25,7 +25,7 @@ impl Communicator {
         self.share_error(first[0] as usize, error)
     }
 
-    /// The `error` of rank `first`, unless that is past the last.
+    /// Broadcasts the `error` of rank `first`. `first == size` means that no rank failed.
     pub(super) fn share_error(&self, first: usize, error: Option<&Error>) -> Result<()> {
         if first == self.size() {
             return Ok(());

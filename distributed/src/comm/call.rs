@@ -140,7 +140,7 @@ impl<'a> Call<'a> {
         }
     }
 
-    /// Whether the ranks' arguments are meant to differ, so that one alone may well be wrong.
+    /// Whether the arguments differ by rank, so that validation may fail on one rank only.
     #[inline(always)]
     pub fn may_fail_alone(&self) -> bool {
         let scales =
@@ -216,7 +216,8 @@ impl<'a> Call<'a> {
         Ok(Bound { call: self, send: send.map(|send| &send[..sent]), recv: &mut recv[..received] })
     }
 
-    /// How many bytes of `buffer` take part: all or none.
+    /// Checks the length of `buffer`, and returns the bytes that take part: all, or none if
+    /// ignored.
     #[inline(always)]
     fn fit(&self, name: &str, side: Side, buffer: &[u8]) -> Result<usize> {
         if let Side::Ignored = side {
@@ -239,7 +240,7 @@ impl<'a> Bound<'a> {
         self.call
     }
 
-    /// Counts it for the profile, as it is about to involve other ranks.
+    /// Records the call in the profile. Call it only when other ranks are involved.
     #[inline(always)]
     pub fn counted(self) -> Self {
         let bytes = self.recv.len().max(self.send.map_or(0, <[u8]>::len));
@@ -251,7 +252,7 @@ impl<'a> Bound<'a> {
         self
     }
 
-    /// Any collective on one rank.
+    /// Carries out a collective on a one-rank communicator.
     #[inline(always)]
     pub fn run_alone(self) {
         if let Some(send) = self.send {

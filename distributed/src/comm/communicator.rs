@@ -159,7 +159,7 @@ impl Drop for Communicator {
     }
 }
 
-/// It holds whether there are other ranks.
+/// Aborts the job if dropped during a panic. The flag is whether there are other ranks.
 #[must_use]
 pub(crate) struct PanicGuard(bool);
 

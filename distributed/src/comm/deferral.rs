@@ -1,8 +1,9 @@
-//! Agreements that ride on the next call, so that work of many small steps needs few collectives.
+//! Defers error agreement to the next collective, so that many small steps need few reductions.
 //!
-//! Within [`deferring`](Communicator::deferring), a rank whose step has succeeded just goes on. One whose
-//! step has failed at once joins a [sparse exchange](super::sparse). The others come to that same exchange
-//! before they next wait for anyone: their next call either is one, or is preceded by an empty one.
+//! Within [`deferring`](Communicator::deferring), a rank whose step succeeds continues without
+//! communicating. A rank whose step fails enters a [sparse exchange](super::sparse) at once. The
+//! others join that exchange before they next block: their next call either is a sparse exchange,
+//! or is preceded by an empty one.
 
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -21,9 +22,10 @@ pub(super) struct Deferral {
 
 #[derive(Default)]
 struct State {
-    /// Whether a step has been passed that may have failed on another rank.
+    /// Whether an agreement has been skipped, so that another rank may have failed unnoticed.
     is_pending: bool,
-    /// Ranks learn of it at different steps, so all later calls fail too, until the work has unwound.
+    /// A deferred error. Ranks learn of it at different steps, so all calls fail until the work
+    /// unwinds.
     failure: Option<Error>,
 }
 
@@ -62,7 +64,7 @@ impl Communicator {
         result
     }
 
-    /// An error if a step has failed on any rank, whose agreement was deferred. Collective.
+    /// Completes any deferred agreement, and returns the error of any rank. Collective.
     #[inline]
     pub(crate) fn settle(&self) -> Result<()> {
         let is_due = |state: &State| state.is_pending || state.failure.is_some();
@@ -72,7 +74,8 @@ impl Communicator {
         Ok(())
     }
 
-    /// Runs an `exchange`, which settles all that is pending. It also says whether its error is late.
+    /// Runs an `exchange`, which settles pending agreements. Its flag says if its error was
+    /// deferred.
     pub(super) fn settling<R>(&self, exchange: impl FnOnce() -> (Result<R>, bool)) -> Result<R> {
         if !self.deferral.is_open() {
             return exchange().0;

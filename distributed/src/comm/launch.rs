@@ -14,8 +14,8 @@ pub fn launched() -> bool {
     launcher().is_present()
 }
 
-/// An error if a launcher started several processes, and this one is alone all the same. Each would
-/// solve the whole problem, and write the same files.
+/// An error if a launcher started several processes but the world has one rank. Each process would
+/// then solve the whole problem, and write the same files.
 pub(super) fn expect_launched_size(size: usize) -> Result<()> {
     let Some(sign) = launcher().sign_of_others().filter(|_| size == 1) else { return Ok(()) };
     let cause = match cfg!(feature = "mpi") {

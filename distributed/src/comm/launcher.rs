@@ -9,7 +9,7 @@ const SIZE: [&str; 4] = ["OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "MV2_COMM_WORLD_SIZ
 /// Of a step of `srun`. `SLURM_NTASKS` is also set for a batch script, which is one process.
 const SLURM_SIZE: &str = "SLURM_STEP_NUM_TASKS";
 
-/// Where those that leave the size out put the rank: PMIx, PMI, Hydra with `PMI_PORT`, and PALS.
+/// The rank variables of launchers that give no size: PMIx, PMI, Hydra with `PMI_PORT`, and PALS.
 const RANK: [&str; 4] = ["PMIX_RANK", "PMI_RANK", "PMI_ID", "PALS_RANKID"];
 
 /// Where Open MPI's, Hydra and PALS put the number of ranks on this node.
@@ -28,14 +28,14 @@ const LOCAL_RANK: [&str; 6] = [
 /// A source of variables.
 pub(crate) struct Launcher<F>(F);
 
-/// This process's own.
+/// The launcher as seen in this process's environment.
 pub(crate) fn launcher() -> Launcher<impl Fn(&str) -> Option<String>> {
     Launcher(|name: &str| env::var(name).ok())
 }
 
 impl<F: Fn(&str) -> Option<String>> Launcher<F> {
     fn number(&self, name: &str) -> Option<usize> {
-        // What is typed into the shell of `srun --pty` runs once, whatever the step's size.
+        // A command typed into the shell of `srun --pty` runs once, whatever the step's size.
         let is_typed = name.starts_with("SLURM") && self.0("SLURM_PTY_PORT").is_some();
         self.0(name).filter(|_| !is_typed)?.trim().parse().ok()
     }
@@ -44,7 +44,8 @@ impl<F: Fn(&str) -> Option<String>> Launcher<F> {
         names.iter().find_map(|&name| Some((name, self.number(name)?)))
     }
 
-    /// Whether there is one. A lone task of `srun` may have no way to start MPI, and needs none.
+    /// Whether a launcher started this process. A single `srun` task does not count: it may lack
+    /// MPI.
     pub fn is_present(&self) -> bool {
         let mut names = SIZE.iter().chain(&RANK).filter(|&&name| name != SLURM_SIZE);
         names.any(|name| self.0(name).is_some()) || self.sign_of_others().is_some()
@@ -64,7 +65,7 @@ impl<F: Fn(&str) -> Option<String>> Launcher<F> {
         Some(format!("{name}={value}"))
     }
 
-    /// How many ranks it put on this node.
+    /// How many ranks the launcher put on this node.
     pub fn ranks_on_node(&self) -> Option<usize> {
         self.first(&ON_NODE).map(|(_, ranks)| ranks).or_else(|| self.tasks_on_node())
     }
@@ -72,7 +73,8 @@ impl<F: Fn(&str) -> Option<String>> Launcher<F> {
     /// This rank's number among all of the job's on its node, whatever their communicators.
     #[cfg_attr(not(feature = "cuda"), allow(dead_code))]
     pub fn local_rank(&self) -> Option<usize> {
-        // A batch script has a local number of Slurm's too, which all processes that it starts inherit.
+        // Slurm sets `SLURM_LOCALID` for a batch script too, and all its child processes inherit
+        // it.
         let is_task = |&(name, _): &(&str, usize)| {
             name != "SLURM_LOCALID" || self.number(SLURM_SIZE).is_some()
         };

@@ -19,7 +19,7 @@ struct Queue {
     messages: BTreeMap<u64, Vec<u8>>,
 }
 
-/// The right to one message, which may be yet to come.
+/// A pending receive: it reserves one message, which may not have been sent yet.
 pub(super) struct Claim {
     mailbox: Mailbox,
     rank: usize,

@@ -12,7 +12,7 @@
 //! # Ok::<(), biloba_core::Error>(())
 //! ```
 
-// What describes a message has no reader when there is no one to send it to.
+// Without MPI, much of the description of a message is never read.
 #![cfg_attr(not(feature = "mpi"), allow(dead_code, unused_variables))]
 
 /// Returns the value of the body if the communicator has several ranks, with `$link` bound to

@@ -109,7 +109,7 @@ impl Communicator {
         self.run(pattern, send.len(), Some(send), recv)
     }
 
-    /// Too few `counts` are left for the call to report.
+    /// This rank's count, or 0 if `counts` is too short, which the call itself then reports.
     pub(super) fn own_count(&self, counts: &[usize]) -> usize {
         counts.get(self.rank()).copied().unwrap_or(0)
     }

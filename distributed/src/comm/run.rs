@@ -1,4 +1,4 @@
-//! The way of a blocking call, from typed buffers to whoever carries it out.
+//! The path of a blocking call, from typed buffers to MPI, the mailbox or the one-rank case.
 
 use biloba_core::Result;
 use bytemuck::cast_slice;

@@ -12,7 +12,7 @@ use super::{Communicator, MpiType, OpManager};
 /// Lists travel in parts of at most this size, so that a rank with no room for one can still drain it.
 const PART_BYTES: usize = 1 << 20;
 
-/// A few figures that are reduced over the ranks at no cost, by an exchange that is made anyway.
+/// A sum and some maxima that are piggybacked on the reduction that ends an exchange.
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 #[repr(C)]
 pub(crate) struct Summary {
@@ -27,7 +27,8 @@ struct Ballot {
     summary: Summary,
     /// The first rank that has an error, or else the number of ranks.
     first_failed: u32,
-    /// Whether one has left the others' path for it.
+    /// Whether the error was deferred, so that its rank joined from an earlier step than the
+    /// others.
     is_late: u32,
 }
 
@@ -48,11 +49,11 @@ static COUNT: LazyLock<OpManager<Ballot>> = LazyLock::new(|| {
 
 /// Where arriving bytes go.
 pub(super) trait Inbox {
-    /// Room for so many more from a rank.
+    /// A buffer for `bytes` more bytes from rank `from`.
     fn room(&mut self, from: usize, bytes: usize) -> &mut [u8];
 }
 
-/// A list for each rank. Once one has found no room, all that follows is dropped.
+/// A list for each rank. After an allocation fails, later messages are drained and dropped.
 struct Lists<T> {
     lists: Vec<Vec<T>>,
     outcome: Result<()>,
@@ -104,7 +105,8 @@ impl Communicator {
         self.vote(own, None)
     }
 
-    /// An exchange in which this rank sends nothing. It may have an error, which may be late.
+    /// An exchange in which this rank sends no lists, only an optional error and whether it was
+    /// deferred.
     pub(super) fn vote(&self, own: Summary, error: Option<(&Error, bool)>) -> Result<Summary> {
         self.round(
             &[],
@@ -153,7 +155,7 @@ impl Communicator {
                 Some(request) => super::Request::test(request),
                 none => none.insert(self.start_all_reduce(vec![own], &*COUNT)?).test(),
             };
-            // A comparison would block, and this rank must go on receiving until all have joined.
+            // Checked mode would block, and this rank must keep receiving until all have joined.
             super::checked::unchecked(|| link.exchange_sparse(messages, inbox, &mut consensus))?;
             Ok(request.expect("the consensus was reached").wait()?[0])
         });

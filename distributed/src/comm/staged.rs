@@ -1,8 +1,9 @@
 //! Means, pre-multiplied sums and wide sums over several ranks.
 //!
-//! In general the values become terms, MPI sums those, and the sums become values. Large blocking
-//! calls on half types keep half on the wire instead: each rank collects one block of everyone's
-//! values, adds them wide, and passes the result on. That is faster for a plain sum too.
+//! In general the values are converted to terms, MPI sums the terms, and the sums are converted
+//! back. Large blocking calls on 16-bit types send 16-bit values instead: each rank collects one
+//! block of every rank's values, sums them wide, and passes on the result. That is faster for a
+//! plain sum too.
 
 use std::cell::Cell;
 
@@ -22,7 +23,8 @@ const LARGE_BLOCK: usize = 4 << 10;
 const CACHED_BYTES: usize = 512 << 10;
 
 thread_local! {
-    /// The room of the last such sum. Fresh pages would cost about as much as the sum itself.
+    /// The scratch of the last 16-bit sum, reused because fresh pages cost as much as the sum
+    /// itself.
     static KEPT: Cell<Scratch> = Cell::default();
 }
 

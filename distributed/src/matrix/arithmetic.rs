@@ -42,14 +42,15 @@ impl<T: Scalar> Matrix<T> {
         let factor = |factors: &Option<Vec<T>>, at: usize| {
             factors.as_ref().map_or(T::Wide::one(), |factors| factors[at].widen())
         };
-        // The factors meet first, so that equal ones on both sides keep symmetry bit for bit.
+        // Multiply the two factors first, so that equal scalings keep symmetry bit for bit.
         let scaled = self.try_map(|row, slot, at| {
             self.rounded(at, factor(&left, row) * factor(&right, slot) * self.value(at).widen())
         })?;
         Ok(if right.is_some() { scaled.without_null_space() } else { scaled })
     }
 
-    /// Adds `terms(local row)`, whose columns differ. The pattern grows if it must. Collective.
+    /// Adds `terms(local row)`, whose columns are distinct. The pattern grows if needed.
+    /// Collective.
     pub(crate) fn plus<I: IntoIterator<Item = (u64, T::Wide)>>(
         &self,
         terms: impl Fn(usize) -> I,

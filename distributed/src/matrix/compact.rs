@@ -1,4 +1,4 @@
-//! Matrices that are kept for products alone, and operators that are reached through them.
+//! Matrices kept only for products, and the vector scatters built from them.
 
 use std::sync::{Arc, Mutex};
 
@@ -17,7 +17,7 @@ pub(crate) struct Compact {
 }
 
 impl Compact {
-    /// `precision` holds the values exactly. Collective.
+    /// `precision` must hold the values exactly. Collective.
     pub fn new<W: WideScalar>(a: &Matrix<W>, precision: Precision) -> Result<Self> {
         let multiplier = Mutex::new(a.multiplier_in(precision)?);
         Ok(Self { structure: a.structure.clone(), multiplier, precision })
@@ -95,7 +95,7 @@ impl VectorScatter {
         })
     }
 
-    /// Calls `work` with `y`, and with blocks like `x` and `y` in the other rows. Collective.
+    /// Calls `work` with `y`, and with buffers like `x` and `y` on the target rows. Collective.
     pub fn with_buffers<R>(
         &self,
         x: &Block,

@@ -44,7 +44,8 @@ macro_rules! indices {
                 match self { $(Self::$variant(all) => all[at] as i128),+ }
             }
 
-            /// Appends those in `span`, less `first`, and says whether they ascend.
+            /// Appends the indices in `span`, minus `first`, and returns whether they strictly
+            /// ascend.
             #[inline]
             fn shift_into(self, span: std::ops::Range<usize>, first: u64, into: &mut Vec<u32>) -> bool {
                 match self {
@@ -133,7 +134,7 @@ impl<'a, T: Scalar> Csr<'a, T> {
             |at| column(at).and_then(|global| Some((global, columns.to_local(global)? as u64)));
         for row in 0..rows.local_len() {
             let [start, end] = [row, row + 1].map(|row| (self.offsets.get(row) - base) as usize);
-            // Most rows ascend within one run of this rank's columns.
+            // Fast path: most rows are sorted, and lie within one run of this rank's columns.
             let done = slots.columns.len();
             if start < end
                 && let Some(((first, first_slot), (last, last_slot))) = own(start).zip(own(end - 1))

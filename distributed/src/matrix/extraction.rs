@@ -12,7 +12,7 @@ use crate::{Partition, Rows};
 /// The number of a column that is left out.
 const DROPPED: u64 = u64::MAX;
 
-/// The most that the lists of an extraction take at once.
+/// Peak bytes per source entry while an extraction is set up.
 const BYTES_PER_ENTRY: usize = 80;
 
 impl<T: Scalar> Matrix<T> {
@@ -78,7 +78,8 @@ impl Extraction {
                 let labelled = source.row(row).map(|(slot, at)| [label(slot), first + at as u64]);
                 list.extend(labelled.filter(|&[label, _]| label != DROPPED));
             })?;
-        // In a matrix whose values are the entries' numbers, each ends where its value belongs.
+        // Build a matrix whose values are the source entries' numbers, to learn where each one
+        // lands.
         let mut numbered = Rows::default();
         for span in offsets.windows(2) {
             let entries = lists[span[0]..span[1]].iter();

@@ -41,8 +41,9 @@ use crate::{Context, Partition, Rows, narrow};
 /// A sparse matrix whose rows are divided among ranks. Clones are cheap handles.
 ///
 /// Build one with an [`Assembly`](crate::Assembly) or an [`AssemblyPlan`](crate::AssemblyPlan), or
-/// from [`Rows`] or [`Csr`] arrays. It never changes: operations return a new one, which shares what it can. A rank keeps its rows as plain CSR, and the first
-/// product adds a compact copy for the device.
+/// from [`Rows`] or [`Csr`] arrays. It is immutable: operations return a new matrix, which shares
+/// what it can. A rank keeps its rows as plain CSR, and the first product adds a compact copy for
+/// the device.
 #[derive(Clone)]
 #[must_use = "a matrix never changes: its operations return a new one"]
 pub struct Matrix<T: Scalar> {
@@ -56,7 +57,7 @@ struct Values<T: Scalar> {
     structure: Arc<Structure>,
     local: Vec<T>,
     halo: Vec<T>,
-    /// Starts with a copy of `local`, once a GPU has needed one for a refresh.
+    /// A GPU copy of `local`, made when a refresh first needs it.
     on_device: OnceLock<Block>,
     multiplier: Mutex<Option<Multiplier>>,
     adjoint: OnceLock<Matrix<T>>,
@@ -150,7 +151,7 @@ impl<T: Scalar> Matrix<T> {
         })
     }
 
-    /// All of it but the values.
+    /// The sparsity pattern, partitions and halo plan.
     pub(crate) fn structure(&self) -> &Arc<Structure> {
         &self.structure
     }
@@ -174,7 +175,7 @@ impl<T: Scalar> Matrix<T> {
         self.structure.is_like(&other.structure)
     }
 
-    /// Calls `work` on this rank's rows, in its own columns. They must be divided alike.
+    /// Calls `work` on this rank's diagonal block. Rows and columns must share a partition.
     pub(crate) fn with_local_square<R>(&self, work: impl FnOnce(Square<'_, T>) -> R) -> R {
         let (pattern, rows) = (&self.structure.local, self.row_partition());
         work(Square { pattern, values: &self.values.local, global_row: &|i| rows.to_global(i) })

@@ -75,7 +75,7 @@ impl<T: Scalar> Matrix<T> {
         })
     }
 
-    /// New products, with the values rounded to `precision`. Collective.
+    /// A new multiplier, with the values rounded to `precision`. Collective.
     pub(crate) fn multiplier_in(&self, precision: Precision) -> Result<Multiplier> {
         self.values.load(None, precision)
     }
@@ -89,7 +89,7 @@ impl<T: Scalar> Values<T> {
         Multiplier::load(old, structure, [local, CsrView::new(&structure.halo, halo)], precision)
     }
 
-    /// The local block's values on a GPU, which they are put on if they are to replace `old` ones.
+    /// The GPU copy of the local block, if any. It is uploaded if `old` is being reloaded.
     /// Collective.
     fn copy_for(&self, old: &Option<Multiplier>) -> Result<Option<&Block>> {
         match old.is_some() && !self.structure.rows.context().device().is_host() {
@@ -115,7 +115,8 @@ impl<T: Scalar> Values<T> {
             Some(multiplier) => work(multiplier),
             empty => {
                 let loaded = self.load(None, T::KIND.precision)?;
-                // It is kept, so all ranks must have it or none.
+                // The multiplier is cached, so settle deferred errors: all ranks must have it, or
+                // none.
                 self.structure.context().comm().settle()?;
                 work(empty.insert(loaded))
             }
@@ -124,7 +125,7 @@ impl<T: Scalar> Values<T> {
 }
 
 impl<W: WideScalar> Matrix<W> {
-    /// `A x` for one column, from the plain rows, where one product would not repay a format.
+    /// `A x` for one column, straight from CSR, where converting to a device format would not pay.
     /// Collective.
     pub(crate) fn times_once(&self, x: &Vector<W>) -> Result<Vector<W>> {
         let (rows, x) =
@@ -139,13 +140,13 @@ impl<W: WideScalar> Matrix<W> {
         Vector::from_local(self.row_partition(), &(0..rows.height()).map(sum).collect::<Vec<_>>())
     }
 
-    /// `vᴴ A v`, likewise. Collective.
+    /// `vᴴ A v`, straight from CSR. Collective.
     pub(crate) fn energy(&self, v: &Vector<W>) -> Result<W> {
         v.conj_dot(&self.times_once(v)?)
     }
 
-    /// The products of `diag(left) A diag(right)`, stored in `precision`. `right` covers the ghost
-    /// columns too. They take the place of `old` ones on this pattern. Collective.
+    /// A multiplier for `diag(left) A diag(right)`, stored in `precision`. `right` covers the ghost
+    /// columns too. It reuses `old`, which has this pattern. Collective.
     pub(crate) fn scaled_multiplier(
         &self,
         old: Option<Multiplier>,

@@ -8,7 +8,8 @@ use biloba_core::{Result, Scalar, memory};
 use super::{Matrix, Structure, Values};
 use crate::comm::ReduceOp;
 
-/// The one being made, the solver's, and an older one that its preconditioner may hold.
+/// Enough for the matrix being assembled, the solver's, and an older one held by its
+/// preconditioner.
 const MOST_KEPT: usize = 3;
 
 pub(crate) struct Recycler<T: Scalar> {

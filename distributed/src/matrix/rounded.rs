@@ -1,4 +1,4 @@
-//! A matrix that is kept for products alone, in any precision whatever its units.
+//! A matrix kept only for products, scaled by a power of two so that it fits any precision.
 
 use std::sync::Mutex;
 
@@ -31,7 +31,7 @@ impl Rounded {
             .multiply(Product { alpha: product.alpha * self.unit, ..product }, None)
     }
 
-    /// `y -= A x`, likewise.
+    /// `y -= A x`, with the same contract as `multiply`.
     pub fn subtract(&self, x: &Block, y: &mut Block) -> Result<()> {
         self.multiply(Product { alpha: -C64::ONE, beta: C64::ONE, ..Product::new(x, y) })
     }

@@ -14,7 +14,7 @@ const LEFT_OUT: u32 = u32::MAX;
 #[derive(Clone)]
 pub(crate) struct Subset {
     pub partition: Partition,
-    /// This rank's, by their local numbers in the whole.
+    /// This rank's members, by their local numbers in the whole partition.
     pub rows: Vec<u32>,
 }
 

@@ -43,7 +43,7 @@ impl<T: Scalar> Matrix<T> {
         };
         let (stored, block) = context.comm().agree(copies())?;
         let matrix = self.with_stored(stored);
-        // With no halo block between them, they are already in the order of the local block.
+        // Without a halo block, the given values are already in the local block's order.
         if self.structure.halo_rows.is_empty() {
             matrix.values.on_device.get_or_init(|| block);
         }

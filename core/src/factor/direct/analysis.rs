@@ -9,14 +9,14 @@ use super::scaling::{Axis, Scales};
 use super::tree::{Counts, Tree};
 use crate::{Pattern, Precision, Result, WideScalar, error, memory};
 
-/// Where this share of the entries have a mirror image, moving rows would cost more fill than
-/// pivoting does.
+/// At this structural symmetry or above, LU skips the matching: permuting rows would cause more
+/// fill than pivoting does.
 const NEARLY_SYMMETRIC: f64 = 0.9;
 
-/// The rows of the least sample from which the fill of a large matrix is foretold.
+/// The number of rows in the smallest sample from which a large matrix's fill is estimated.
 const FIRST_SAMPLE: usize = 1 << 13;
 
-/// An order and its fronts. Cholesky and LDLT can use each other's.
+/// A fill-reducing order and its assembly tree. Cholesky and LDLT can share one.
 pub struct Analysis {
     pub(super) tree: Tree,
     pub(super) matched: Option<Matched>,
@@ -33,8 +33,8 @@ pub(super) struct Matched {
 }
 
 impl Analysis {
-    /// Of a matrix with at least one row, on the threads of the current pool. Factors past the limit
-    /// are an error.
+    /// Analyses a matrix with at least one row, on the threads of the current pool. It is an error
+    /// if the factors would exceed the memory limit.
     pub fn new<W: WideScalar>(a: Square<'_, W>, options: &DirectOptions) -> Result<Self> {
         let weak = a.survey(0..a.len())?.weak;
         if options.kind == DirectKind::Cholesky {
@@ -73,7 +73,7 @@ impl Analysis {
         Ok(Self { tree, matched: None, size, counts, is_dissected })
     }
 
-    /// Of the numeric phase.
+    /// The cost of the numeric phase.
     pub fn cost(&self, options: &DirectOptions) -> Cost {
         options.cost(self.size, self.counts)
     }
@@ -90,7 +90,7 @@ impl Analysis {
     }
 }
 
-/// An error that names a row if the zeros alone make the matrix singular.
+/// A matching, or an error that names a row if the matrix is structurally singular.
 pub(super) fn perfect_matching<W: WideScalar>(a: Square<'_, W>) -> Result<Matching> {
     let matching = Matching::of(a)?;
     match matching.unmatched.map(|row| a.place(row)) {
@@ -106,11 +106,11 @@ fn least(values: f64) -> Counts {
 }
 
 impl DirectOptions {
-    /// Refuses a matrix of so many `rows` and `entries` that is plainly too large, from a block on its
-    /// diagonal.
+    /// Rejects a matrix of this global size whose factors clearly exceed the memory limit, judging
+    /// by one diagonal `block`.
     ///
-    /// Fill grows faster than a matrix does, so that of a leading part, scaled up, is about the
-    /// least to expect. Small parts are tried first, since ordering a huge matrix takes long.
+    /// Fill grows faster than the matrix, so the fill of a leading submatrix, scaled up, is roughly
+    /// a lower bound. Small samples are tried first, since ordering a huge matrix is slow.
     pub fn screen<W: WideScalar>(&self, block: &Pattern, [rows, entries]: [u64; 2]) -> Result<()> {
         let size = Size { rows: rows as f64, entries: entries.max(rows) as f64, scalar: W::KIND };
         let cost =
@@ -129,7 +129,7 @@ impl DirectOptions {
             let share = block.offsets()[len].max(len) as f64 / size.entries;
             let expected = cost(elimination.entries / share);
             self.afford(expected, "more than")?;
-            // A larger sample could not grow so much.
+            // Even with the fill growth of a 3D mesh, a larger sample would stay within the limit.
             if expected.peak_bytes < share.cbrt() * self.limit() {
                 break;
             }

@@ -16,10 +16,10 @@ use super::graph::Graph;
 use super::ordering::minimum_degree;
 use crate::{Deadline, Result};
 
-/// Parts of at most so many vertices are left to minimum degree.
+/// Subgraphs of at most this many vertices are ordered by minimum degree.
 const LEAF: usize = 500;
 
-/// Coarsening ends at so many vertices.
+/// Coarsening stops at this many vertices.
 const COARSEST: i32 = 100;
 
 /// One side may have this much more than half of the weight.
@@ -28,7 +28,7 @@ const IMBALANCE: f64 = 0.2;
 /// Bisections of the coarsest graph, of which the best is kept.
 const TRIALS: u64 = 6;
 
-/// Of refinement on each level. More cost more time than their smaller separators save.
+/// Refinement passes on each level. More would cost more time than their smaller separators save.
 const PASSES: u32 = 2;
 
 pub(super) fn order(graph: &Graph, deadline: Deadline) -> Result<Vec<u32>> {
@@ -95,7 +95,7 @@ fn first_separator(graph: &Weighted) -> Vec<u8> {
     labels
 }
 
-/// Pairs of vertices become one. Also gives what each vertex became. `None` if it is small enough.
+/// Contracts matched pairs, and also returns each vertex's coarse vertex. `None` if small enough.
 fn coarsened(graph: &Weighted) -> Option<(Weighted, Vec<i32>)> {
     if graph.nvtxs <= COARSEST {
         return None;
@@ -109,7 +109,7 @@ fn coarsened(graph: &Weighted) -> Option<(Weighted, Vec<i32>)> {
         vwgt: vec![0; n],
         adjwgt: vec![0; room + 1],
     };
-    // No branch depends on a neighbour, since none could be foreseen.
+    // Branch-free, since a branch on each neighbour would be mispredicted.
     let (mut sums, mut len) = (vec![0; n], 0);
     for (vertex, pair) in pairs.iter().enumerate() {
         let start = len;

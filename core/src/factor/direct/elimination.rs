@@ -7,20 +7,20 @@
 
 use super::graph::{Graph, NONE, inverse};
 
-/// All by place in the order, in which each subtree is a run that ends with its root.
+/// Indexed by position in a postorder, in which each subtree is contiguous and ends with its root.
 pub(super) struct Elimination {
     /// The vertex at each place.
     pub order: Vec<u32>,
     pub parents: Vec<u32>,
     /// The rows of the factor below a vertex's own.
     pub below: Vec<u32>,
-    /// Of a Cholesky factor.
+    /// The entries and flops of a Cholesky factorisation in this order.
     pub entries: f64,
     pub flops: f64,
 }
 
 impl Elimination {
-    /// For an order that has the same fill as `given`.
+    /// Postorders the elimination tree of `given`, which leaves its fill unchanged.
     pub fn of(graph: &Graph, given: &[u32]) -> Self {
         let tree = tree(graph, given);
         let (places, n) = (postorder(&tree), graph.len());
@@ -40,7 +40,7 @@ impl Elimination {
     }
 }
 
-/// Of eliminating `width` columns of a symmetric front that has `below` more.
+/// The flops of eliminating `width` columns of a symmetric front with `below` more rows.
 pub(super) fn front_flops(width: f64, below: f64) -> f64 {
     width * (below * (below + width) + width * width / 3.0)
 }
@@ -79,8 +79,8 @@ fn postorder(parents: &[u32]) -> Vec<u32> {
     places
 }
 
-/// A row is in the columns on the paths from its earlier neighbours up to itself. It is added at each
-/// neighbour, taken off where two paths meet, and summed up the tree.
+/// Column counts. A row appears in the columns on the tree paths from its earlier neighbours to
+/// itself, so add it at each neighbour, subtract it where two paths meet, and sum up the tree.
 fn counts(graph: &Graph, order: &[u32], parents: &[u32]) -> Vec<u32> {
     let (n, places) = (order.len(), inverse(order));
     let (mut sums, mut latest) = (vec![0i64; n], vec![NONE; n]);

@@ -23,7 +23,7 @@ pub(super) trait Factors: Send {
 #[derive(Clone, Copy)]
 pub(super) struct Census {
     pub values: usize,
-    /// Of the eigenvalues of a Hermitian `D`, without those of null pivots.
+    /// The number of negative eigenvalues of a Hermitian `D`, not counting null pivots.
     pub negative: usize,
     pub null: usize,
     /// The place of the first null pivot's row.
@@ -104,13 +104,13 @@ impl<T: Entry> Factors for Supernodes<T> {
 }
 
 impl<T: Entry> Supernode<T> {
-    /// How many values away the cache is asked for more: whole columns, and a few kilobytes.
+    /// The prefetch distance in values: a few kilobytes, rounded up to whole columns.
     #[inline(always)]
     fn lookahead(&self) -> usize {
         (4096 / size_of::<T>()).next_multiple_of(self.panel.height)
     }
 
-    /// Takes its columns of `L D` out of `b`.
+    /// Forward substitution in `b` with this supernode's columns of `L D`.
     #[inline(always)]
     fn forward(&self, isa: impl Isa, symmetry: Symmetry, b: &mut [T::Wide], work: &mut [T::Wide]) {
         let (rows, work) = (&self.places[0], &mut work[..self.panel.height]);
@@ -140,7 +140,7 @@ impl<T: Entry> Supernode<T> {
         work.iter().zip(rows).for_each(|(&value, &row)| b[row as usize] = value);
     }
 
-    /// Sets `x` in its pivots' columns.
+    /// Back substitution, which sets `x` in this supernode's pivot columns.
     #[inline(always)]
     fn backward(
         &self,

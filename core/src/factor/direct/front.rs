@@ -14,11 +14,12 @@ use crate::{Result, parallel};
 /// A front of fewer rows is left to one thread.
 const LEAST_SHARED: usize = 400;
 
-/// A front, or the contribution to its parent that is left of one.
+/// A frontal matrix or, after elimination, its contribution block for the parent.
 pub(super) struct Front<T> {
     /// The place in the order of each row, and of each column unless it is symmetric.
     places: [Vec<u32>; 2],
-    /// How many rows at its start nothing more will be added to. In a contribution they are delayed.
+    /// The number of fully summed leading rows. In a contribution block these are the delayed
+    /// pivots.
     summed: usize,
     panels: Vec<Panel<T>>,
 }
@@ -28,7 +29,7 @@ pub(super) struct Supernode<T> {
     pub places: [Vec<u32>; 2],
     pub panel: Panel<T>,
     pub pivots: Vec<Pivot<T>>,
-    /// Those pivots that stand for zero.
+    /// The indices of the null pivots.
     pub null: Vec<usize>,
 }
 
@@ -86,8 +87,8 @@ impl<T: Entry> Front<T> {
         Ok(Self { places, summed, panels })
     }
 
-    /// Takes all pivots that it can, and becomes its contribution. `proceed` is asked after each
-    /// panel.
+    /// Eliminates all acceptable pivots, leaving the contribution block in `self`. `proceed` is
+    /// called after each panel, and may abort with an error.
     pub fn eliminate(
         &mut self,
         rules: Rules,
@@ -137,7 +138,7 @@ impl<T: Entry> Front<T> {
         self.places[0].first().copied().filter(|_| self.summed > 0)
     }
 
-    /// What a root has left is negligible, and becomes the identity. `None` if it is not finite.
+    /// Turns the negligible remainder of a root front into null pivots. `None` if it is not finite.
     pub fn into_null_pivots(self) -> Option<Supernode<T>> {
         let mut panel = self.panels.into_iter().next()?;
         let is_finite = (0..panel.width).flat_map(|j| panel.column(0, j)).all(|x| x.is_finite());
@@ -147,7 +148,7 @@ impl<T: Entry> Front<T> {
     }
 }
 
-/// Also gives the columns that are delayed. The eliminated ones leave `places`.
+/// Factors a panel, and also returns its delayed columns. The eliminated ones leave `places`.
 fn factor<T: Entry>(
     mut panel: Panel<T>,
     places: &mut [Vec<u32>; 2],

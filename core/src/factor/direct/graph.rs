@@ -1,4 +1,4 @@
-//! The graph of a pattern plus its transpose, in which rows that are alike are one vertex.
+//! The graph of `A + Aᵀ`, compressed so that rows with the same pattern are one vertex.
 
 use crate::{Pattern, Result, memory};
 
@@ -113,7 +113,7 @@ pub(super) struct Lists {
 impl Lists {
     /// From pairs of a key and an item. Each list keeps their order.
     pub fn grouped(keys: usize, pairs: impl Iterator<Item = (u32, u32)> + Clone) -> Result<Self> {
-        // Offsets are counted one place late, so that filling moves each to its own place.
+        // Counts are shifted by one extra slot, so that filling the lists leaves the final offsets.
         let mut offsets = memory::zeros::<usize>(keys + 2)?;
         pairs.clone().for_each(|(key, _)| offsets[key as usize + 2] += 1);
         (1..offsets.len()).for_each(|key| offsets[key] += offsets[key - 1]);

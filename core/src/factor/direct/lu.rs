@@ -95,7 +95,7 @@ impl<T: Entry> Pivoting for Lu<'_, T> {
 }
 
 impl<T: Entry> Lu<'_, T> {
-    /// The diagonal for choice, since that keeps the pattern symmetric.
+    /// Threshold pivoting that prefers the diagonal, since that keeps the pattern symmetric.
     #[inline(always)]
     fn pivot_row(&self, j: usize) -> Option<usize> {
         let column = &self.lower[j * self.height..][..self.height];

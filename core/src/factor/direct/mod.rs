@@ -61,17 +61,17 @@ impl From<[u64; 3]> for Inertia {
 /// What a [`Direct`] did and found.
 #[derive(Clone, Copy, Debug, Default, serde::Serialize, serde::Deserialize)]
 pub struct Findings {
-    /// The values stored.
+    /// The number of values stored.
     pub values: usize,
-    /// Whether they are in f32.
+    /// Whether the factors are in f32.
     pub is_narrow: bool,
-    /// Whether they are, although f64 would fit in the limit.
+    /// Whether the factors are in f32 although f64 would fit in the memory limit.
     pub could_be_wider: bool,
     /// Whether the order is that of nested dissection, and not of minimum degree.
     pub is_dissected: bool,
     /// What was added to the scaled diagonal to keep Cholesky's pivots positive.
     pub shift: f64,
-    /// Only of a Hermitian matrix.
+    /// `None` unless the matrix is factored as Hermitian.
     pub inertia: Option<Inertia>,
     /// Whether the matrix is singular in this precision.
     pub is_singular: bool,
@@ -144,7 +144,7 @@ impl<W: WideScalar> Direct<W> {
         self.findings
     }
 
-    /// The share of an error that the second of two steps of refinement leaves.
+    /// The factor by which the second of two refinement steps reduces a test error.
     fn contraction(&mut self, a: Square<'_, W>) -> f64 {
         let scales = self.scales.columns.clone();
         let mut error: Vec<_> = (0..a.len()).map(|j| W::from_real(probe(j) * scales[j])).collect();
@@ -156,7 +156,8 @@ impl<W: WideScalar> Direct<W> {
             self.solve(&image, &mut correction);
             error.iter_mut().zip(&correction).for_each(|(error, &part)| *error -= part);
             share = size(&error) / before;
-            // Even a direction that the vector hardly had would have left more.
+            // Stop early: even a slow mode, at 1/sqrt(n) of the test vector, would have left more
+            // error.
             if share * (a.len() as f64).sqrt() < 0.1 {
                 break;
             }
@@ -222,7 +223,7 @@ impl<'a, W: WideScalar> Task<'a, W> {
         self.options.cost_in(Precision::F64, size, counts).peak_bytes <= self.options.limit()
     }
 
-    /// The factors in a precision that is settled.
+    /// Factors in the final `precision`, with no fallback to another.
     fn finish(&self, precision: Precision) -> Result<Direct<W>> {
         let DirectOptions { kind, singular, tolerant, .. } = *self.options;
         let mut outcome = self.factor(precision, 0.0);
@@ -253,7 +254,7 @@ impl<'a, W: WideScalar> Task<'a, W> {
             Scaled::new((a.pattern, a.values), self.transposed.as_ref(), axes, symmetry);
         (scaled.sign, scaled.shift) = (sign, shift);
         let cost = options.cost_in(precision, analysis.size, analysis.counts);
-        // Fronts are many and small, and none of them would show that memory is about to run out.
+        // Check the peak up front: each front is too small to trigger the allocation check.
         crate::memory::expect_room(cost.peak_bytes as usize)?;
         let most_bytes = cost.bytes + (options.limit() - cost.peak_bytes).max(0.0);
         let limits =
@@ -301,7 +302,7 @@ impl<'a, W: WideScalar> Task<'a, W> {
         let (definite, epsilon) = (self.options.kind == DirectKind::Cholesky, precision.epsilon());
         let negligible = match precision {
             _ if self.options.singular && definite => epsilon.powf(0.6),
-            // The rounding errors of all rows meet in the last pivot.
+            // The rounding errors of all rows accumulate in the last pivot.
             Precision::F64 if !definite => 32.0 * epsilon * (self.a.len() as f64).sqrt(),
             _ => 4.0 * epsilon,
         };

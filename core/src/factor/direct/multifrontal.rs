@@ -50,7 +50,7 @@ pub(super) fn factor<T: Entry>(
     Ok(failures.into_iter().flatten().min().map_or_else(|| Ok(supernodes.collect()), Err))
 }
 
-/// The largest that are small enough, and the leaves that are not.
+/// The threads' initial tasks: maximal subtrees under the work limit, and any leaves above it.
 fn subtrees(tree: &Tree, threads: usize) -> Vec<RangeInclusive<usize>> {
     let mut flops: Vec<_> = (0..tree.len()).map(|front| tree.flops(front)).collect();
     let most = SUBTREE_SHARE * flops.iter().sum::<f64>() / threads as f64;

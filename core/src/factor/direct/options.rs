@@ -3,7 +3,8 @@
 use super::tree::Counts;
 use crate::{Deadline, Precision, Result, ScalarKind, ensure};
 
-/// Factors in f32 take more solves, which this much work, in all and for each value, makes up for.
+/// f32 factors need extra refinement solves, which pay off above these flops: in all, and per
+/// value.
 const NARROW_FLOPS: [f64; 2] = [1e9, 250.0];
 
 /// Which complete factorisation.
@@ -30,7 +31,7 @@ pub struct DirectOptions {
     pub limit_mb: usize,
     /// Whether the matrix is known to be singular.
     pub singular: bool,
-    /// Whether LU and LDLT take a matrix that its zeros alone make singular.
+    /// Whether LU and LDLT accept a structurally singular matrix.
     pub tolerant: bool,
     /// When to give up.
     pub deadline: Deadline,
@@ -39,13 +40,13 @@ pub struct DirectOptions {
 /// What a factorisation is expected to take.
 #[derive(Clone, Copy, Debug)]
 pub struct Cost {
-    /// Real operations.
+    /// The number of real floating-point operations.
     pub flops: f64,
-    /// Those of the factors.
+    /// The size of the factors.
     pub bytes: f64,
-    /// At the peak, with the fronts and the copies of the matrix.
+    /// The peak memory, including the fronts and the copies of the matrix.
     pub peak_bytes: f64,
-    /// The one that is tried first.
+    /// The precision that is tried first.
     pub precision: Precision,
 }
 

@@ -12,8 +12,8 @@ use crate::{Deadline, Pattern, Result, error, events, memory};
 /// Dissection takes as long for each end of an edge as about this many flops of a factorisation.
 const DISSECTION_FLOPS: f64 = 10_000.0;
 
-/// The cheaper order, and whether that is dissection. It is tried if minimum degree leaves much work,
-/// or more than `most_entries`.
+/// The cheaper order, and whether it is nested dissection. Dissection is tried only if minimum
+/// degree leaves many flops, or more than `most_entries` entries.
 pub(super) fn choose(
     graph: &Graph,
     most_entries: f64,
@@ -29,7 +29,8 @@ pub(super) fn choose(
     let by_degree = || minimum_degree(&part).map(complete);
     let dissected = || dissection::order(&part, deadline).map(complete);
     let effort = DISSECTION_FLOPS * part.neighbors.len() as f64;
-    // The widest level is about the first separator, whose front alone may settle that both are due.
+    // The widest level approximates the top separator. If its front alone justifies dissection,
+    // compute both orders concurrently.
     let (by_degree, dissected) = if widest.powi(3) > effort {
         let (by_degree, dissected) = rayon::join(by_degree, dissected);
         (by_degree?, Some(dissected?))
@@ -46,9 +47,9 @@ pub(super) fn choose(
 
 /// What a breadth-first search finds.
 struct Levels {
-    /// The vertices in its order, which keeps later work in the cache.
+    /// The other vertices in breadth-first order, which keeps later work in the cache.
     sparse: Vec<u32>,
-    /// Those with so many neighbours that they belong last, such as a constraint on a mean.
+    /// Vertices of very high degree, such as a constraint on a mean, which are ordered last.
     dense: Vec<u32>,
     /// The most rows in a level.
     widest: f64,

@@ -12,8 +12,8 @@ use crate::cpu::field::Field;
 use crate::memory::{self, cast};
 use crate::{Precision, Result, Scalar};
 
-/// Wide enough for products to run at full speed. It does not follow the threads, so that the bits
-/// of the factors do not either.
+/// The panel width, enough for matrix products at full speed. It is independent of the thread
+/// count, so that the factors are too, bit for bit.
 const WIDEST: usize = 192;
 
 /// A type that factors are computed in.
@@ -25,7 +25,7 @@ impl<T: Field + ComplexField> Entry for T {}
 pub(super) enum Symmetry {
     Hermitian,
     Symmetric,
-    /// It is stored too, transposed.
+    /// The upper triangle is independent, and is stored transposed.
     General,
 }
 
@@ -60,8 +60,8 @@ pub(super) fn cut(columns: Range<usize>) -> impl Iterator<Item = Range<usize>> {
 
 impl<T: Entry> Panel<T> {
     pub fn zeros(width: usize, height: usize, symmetry: Symmetry) -> Result<Self> {
-        // Written out, since a fresh page that is read before it is written faults twice, and the
-        // second fault stops all threads.
+        // Zeroed explicitly: a fresh page that is read before it is written faults twice, and the
+        // second fault stalls all threads.
         let mut triangles = [Vec::new(), Vec::new()];
         for values in &mut triangles[..symmetry.triangles()] {
             *values = memory::with_capacity(width * height)?;

@@ -5,10 +5,10 @@ use std::ops::Range;
 
 use super::panel::{Pivot, Symmetry};
 
-/// Runs of so many columns are eliminated one by one.
+/// The recursion stops at this many columns, which are eliminated one by one.
 const NARROW: usize = 8;
 
-/// Sizes are those of the scaled matrix.
+/// The pivoting rules. Magnitudes refer to the scaled matrix.
 #[derive(Clone, Copy)]
 pub(super) struct Rules {
     pub symmetry: Symmetry,
@@ -24,7 +24,7 @@ pub(super) struct Rules {
 /// What became of a panel. Columns without a pivot have moved to its end, and are delayed.
 pub(super) struct Eliminated<T> {
     pub pivots: Vec<Pivot<T>>,
-    /// The places among them of those that stand for zero.
+    /// The indices of the null pivots.
     pub null: Vec<usize>,
 }
 
@@ -38,7 +38,7 @@ pub(super) trait Pivoting {
     /// Brings `columns` up to date with the `pivots`.
     fn update(&mut self, pivots: Range<usize>, columns: Range<usize>);
 
-    /// Takes every pivot that can be had among `width` columns.
+    /// Eliminates every acceptable pivot among `width` columns.
     fn eliminate_all(&mut self, width: usize) {
         self.eliminate(0..width);
         let mut before = 0;

@@ -9,7 +9,7 @@ use crate::{Pattern, Result, Scalar, WideScalar, memory};
 /// Mirrored entries may differ by about this much after scaling, as rounding leaves them.
 const ASYMMETRY: f64 = 1e-6;
 
-/// Each pass halves the logarithm of what is left to do.
+/// Each balancing pass roughly halves the logarithm of the remaining imbalance.
 const MOST_PASSES: usize = 12;
 
 /// What the rows and the columns are multiplied by.
@@ -20,7 +20,8 @@ pub(super) struct Scales {
 }
 
 impl Scales {
-    /// For a unit diagonal. A row that has none gets a largest entry of 1 among those that do.
+    /// Scales to a unit diagonal. A row with a zero diagonal gets a largest entry of 1 in the
+    /// columns that have a diagonal.
     pub fn of_diagonal<W: WideScalar>(a: Square<'_, W>) -> Result<Self> {
         let inverse = |size: f64| if size.recip().is_normal() { size.recip() } else { 0.0 };
         let own = memory::collect((0..a.len()).map(|i| inverse(a.get(i, i).modulus().sqrt())))?;
@@ -96,7 +97,7 @@ fn largest_in_row<W: WideScalar>(a: Square<'_, W>, i: usize, scales: &[f64]) -> 
 /// The rows or the columns of a matrix, in the order of elimination.
 #[derive(Clone, Copy)]
 pub(super) struct Axis<'a> {
-    /// The one at each place, and the reverse.
+    /// The original index at each position of the order, and the inverse permutation.
     pub order: &'a [u32],
     pub places: &'a [u32],
     pub scales: &'a [f64],

@@ -11,8 +11,8 @@ use super::graph::{Graph, Lists, NONE, inverse};
 use super::panel::cut;
 use crate::Result;
 
-/// In flops: what a front costs whatever its size, what the square of its contribution's rows costs
-/// to pass on, and what a stored zero costs in the solves.
+/// In flops: the fixed overhead of a front, the assembly cost per entry of a contribution block,
+/// and the cost of a stored zero in the solves.
 const FRONT_COST: f64 = 30_000.0;
 const ASSEMBLY_COST: f64 = 30.0;
 const ZERO_COST: f64 = 200.0;
@@ -31,7 +31,7 @@ pub(super) struct Tree {
     pub below: Lists,
 }
 
-/// Of one triangle, if no pivot is delayed.
+/// The cost of one triangle of the factors, if no pivot is delayed.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Counts {
     pub flops: f64,

@@ -5,7 +5,7 @@ use biloba_cuda::Alarm;
 
 use crate::comm::Communicator;
 
-/// An empty MPI message to each rank, which is looked for and never received.
+/// An empty MPI message to each rank, which is probed for but never received.
 pub(super) struct MessageAlarm(Communicator);
 
 impl MessageAlarm {
@@ -22,7 +22,7 @@ impl Alarm for MessageAlarm {
             // If MPI has failed too, there is no one left to tell.
             let _ = comm.start_send(Vec::<u8>::new(), rank, 0);
         }
-        // Were it freed, MPI might hand the messages to a later communicator.
+        // Leak the communicator: once freed, MPI might deliver the messages to a later one.
         std::mem::forget(comm.clone());
     }
 

@@ -157,7 +157,8 @@ impl GpuCommunicator {
             return self.comm.agree(queued.and_then(|()| self.finish())).map(|()| Route::Nccl);
         }
 
-        // A pre-multiplied sum that rounds no less than a plain one can take the plain one's route.
+        // If scaling first costs no accuracy, a pre-multiplied sum becomes a scaling and a plain
+        // sum.
         let scaled = match (pattern, item.element) {
             (
                 Pattern::Reduce(to, Operation::BuiltIn(ReduceOp::PreMulSum(factor))),
@@ -200,7 +201,7 @@ impl GpuCommunicator {
                 .expect("NCCL has it"),
             None,
         )?;
-        // SAFETY: so many registers lie there.
+        // SAFETY: `count` registers lie at `start`.
         unsafe { nccl.run(NcclCall::AllReduce(&sum), start, start, count * size_of::<C64>()) }
     }
 

@@ -59,12 +59,14 @@ impl GpuCommunicator {
             );
             // SAFETY: `part` keeps each message inside its buffer.
             let sent = unsafe { nccl.exchange(Stream::Transfer, sends, receives) };
-            // Only now, so that the transfer does not wait for room on a GPU that is full.
+            // Queue the overlapped kernels after the transfer, so that it does not wait behind
+            // them.
             let outcome = ordered
                 .and(sent)
                 .and(overlap())
                 .and(queue.order(Stream::Transfer, Stream::Compute));
-            // It is the wait that tells the others if this GPU has failed.
+            // After an error, the wait raises the alarm that tells the other ranks of this GPU's
+            // failure.
             return outcome.inspect_err(|_| _ = queue.wait(Stream::Compute));
         }
         if let Err(error) = ordered.and(overlap()).and(queue.wait(Stream::Transfer)) {

@@ -89,7 +89,7 @@ impl GpuCommunicator {
         &self.gpu.queue().card().name
     }
 
-    /// The route of halos, and of every collective that it has. Not collective.
+    /// The route of halos, and of every collective that this route supports. Not collective.
     pub fn route(&self) -> Route {
         self.offer.first()
     }
@@ -105,7 +105,8 @@ impl fmt::Debug for GpuCommunicator {
     }
 }
 
-/// Also frees the communicators of these ranks that all of them have dropped. Collective.
+/// Creates an NCCL communicator, after freeing earlier ones that all ranks have dropped.
+/// Collective.
 fn join_nccl(comm: &Communicator, gpu: &Gpu) -> Result<Arc<Nccl>> {
     let mine = Nccl::dropped(comm.size());
     let named = comm.broadcast_vec(mine.iter().flat_map(|id| id.0).collect(), 0)?;

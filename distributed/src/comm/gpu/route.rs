@@ -8,8 +8,8 @@ use crate::comm::Route;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Awareness {
     None,
-    /// Open MPI before 5 tells only how it was built. A transport without CUDA would then crash, so it
-    /// takes the user's word too.
+    /// Open MPI before 5 reports only build-time support, and a transport without CUDA would crash.
+    /// So the route is used only if the user forces it.
     AsBuilt,
     /// Open MPI reduces on the host, through pageable copies, which the staged route does faster.
     Transfers,

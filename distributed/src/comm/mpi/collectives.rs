@@ -146,7 +146,8 @@ impl Poster<'_> {
         let by = self.link.ops.handles(self.permit, item, op)?;
         let (of, op, len) = (by.datatype, by.op, send.unwrap_or(recv).len());
         if matches!(to, Target::Prefix { .. }) && recv.len() < len {
-            // MPI leaves rank 0's buffer undefined, so it may write there.
+            // MPI may write to rank 0's receive buffer in an exclusive scan, so give it a spare
+            // one.
             self.transfers.spare = Scratch::new(len)?;
             // SAFETY: the transfers keep the spare buffer, and nothing else touches it.
             recv = unsafe { &mut *ptr::from_mut(self.transfers.spare.bytes()) };

@@ -49,7 +49,8 @@ impl InFlight<'_> {
         if posted.is_empty() {
             return Ok(());
         }
-        // This thread had a permit, so only finalisation, which ends all transfers, denies one.
+        // This thread held a permit before, so this fails only after finalisation, which ends all
+        // transfers.
         let _permit = Permit::wait(Some(&self.link.busy))?;
         // One by one, because `MPI_Waitall` may leave the others pending when one fails.
         let mut result = Ok(());

@@ -1,6 +1,7 @@
 //! An instance of MUMPS, which makes MPI calls of its own.
 //!
-//! Ending one is collective, so on several ranks it lasts until its communicator is freed.
+//! Destroying an instance is collective, so on several ranks it lives until its communicator is
+//! freed.
 
 use std::ffi::c_void;
 use std::marker::PhantomData;
@@ -59,7 +60,7 @@ pub(crate) struct MumpsInstance<W> {
     handle: Handle,
     comm: Communicator,
     n: i32,
-    /// Counting from 1.
+    /// The row and column indices of the local entries, counting from 1.
     places: [Vec<i32>; 2],
     scalar: PhantomData<W>,
 }
@@ -103,14 +104,14 @@ impl<W: WideScalar> MumpsInstance<W> {
     /// Sets `ICNTL(index)`.
     pub fn set(&mut self, index: i32, value: i32) {
         assert!((1..=40).contains(&index));
-        // SAFETY: the instance is alive, and every version has so many controls.
+        // SAFETY: the instance is alive, and every version of MUMPS has at least 40 controls.
         unsafe { biloba_mumps_set_icntl(self.handle.0.as_ptr(), index, value) }
     }
 
     /// `INFOG(index)`, which is the same on all ranks.
     pub fn get(&self, index: i32) -> i32 {
         assert!((1..=40).contains(&index));
-        // SAFETY: the instance is alive, and every version has so many results.
+        // SAFETY: the instance is alive, and every version of MUMPS has at least 40 results.
         unsafe { biloba_mumps_infog(self.handle.0.as_ptr(), index) }
     }
 
@@ -172,7 +173,7 @@ impl<W> Drop for MumpsInstance<W> {
     fn drop(&mut self) {
         match &self.comm.link {
             Some(link) => lock(&DROPPED).push((link.id(), self.handle)),
-            // Once MPI is finalised it cannot be ended.
+            // After MPI is finalised the instance cannot be destroyed, and is leaked.
             None => Permit::wait(None).iter().for_each(|permit| self.handle.end(permit)),
         }
     }

@@ -37,7 +37,7 @@ impl<'a> Permit<'a> {
         Self::attempt(object).or_else(|_| Self::after_probes(object))
     }
 
-    /// Tries again, for as long as it may be a probe that is in the way.
+    /// Retries while the refusal may be caused by one of biloba's own probes.
     #[cold]
     fn after_probes(object: Option<&'a AtomicBool>) -> Result<Self> {
         loop {
@@ -51,8 +51,8 @@ impl<'a> Permit<'a> {
         }
     }
 
-    /// Runs a brief `probe` that the application did not ask for, unless MPI is busy. So its calls on other
-    /// threads wait for this one, and are not refused.
+    /// Runs a brief internal `probe`, unless MPI is busy. The application's calls on other threads
+    /// wait for it, instead of being refused.
     #[cfg(feature = "cuda")]
     pub(super) fn probing<R>(object: &'a AtomicBool, probe: impl FnOnce() -> R) -> Option<R> {
         PROBES[0].fetch_add(1, Ordering::SeqCst);

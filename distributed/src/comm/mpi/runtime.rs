@@ -48,7 +48,8 @@ pub(in crate::comm) fn start() -> Result<Process> {
     if let Some(runtime) = RUNTIME.get() {
         return Ok(runtime.process);
     }
-    // A refusal is not kept, since another thread may be allowed what this one is not.
+    // A failure is not cached, since another thread may be allowed to call MPI when this one is
+    // not.
     let _starting = lock(&STARTING);
     let runtime = match RUNTIME.get() {
         Some(runtime) => runtime,
@@ -71,7 +72,7 @@ impl Runtime {
             if initialized == 0 {
                 let wanted = ffi::RSMPI_THREAD_SERIALIZED;
                 call!(MPI_Init_thread(ptr::null_mut(), ptr::null_mut(), wanted, &mut level))?;
-                // One caller at a time also keeps `finalize` from cutting into a call.
+                // Cap the level: serialised calls also keep `finalize` from interrupting one.
                 level = level.min(wanted);
             } else {
                 call!(MPI_Query_thread(&mut level))?;

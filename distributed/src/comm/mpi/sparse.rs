@@ -16,7 +16,8 @@ use super::runtime::call;
 use super::transfers::{Role, Transfers, received_bytes};
 use crate::comm::sparse::Inbox;
 
-/// Exchanges take turns with these, since a rank may begin the next while another still receives.
+/// Exchanges alternate between these tags, since a rank may begin the next while another still
+/// receives.
 pub(super) const TAGS: [c_int; 2] = [32765, 32766];
 
 impl Link {
@@ -57,13 +58,13 @@ impl Link {
             }
         };
         let outcome = run();
-        // This thread had a permit if anything was sent, so only finalisation denies one.
+        // This thread held a permit if anything was sent, so this fails only after finalisation.
         outcome.and(
             super::permit::Permit::wait(Some(&self.busy)).and_then(|permit| sends.wait(&permit)),
         )
     }
 
-    /// Says whether there was a message.
+    /// Receives one message from any rank, if one is waiting, and returns whether it did.
     fn receive_from_any(&self, tag: c_int, inbox: &mut dyn Inbox) -> Result<bool> {
         let (_permit, mut found, mut status) = (self.permit()?, 0, MaybeUninit::uninit());
         // SAFETY: the permit allows the calls, and keeps other threads from the message. A probe that finds

@@ -30,7 +30,7 @@ struct Transfer {
 /// The MPI requests of one call, and what they use besides its buffers.
 #[derive(Default)]
 pub(super) struct Transfers {
-    /// Apart from the rest, so that the usual call allocates nothing.
+    /// Stored inline, so that a call with one request allocates nothing.
     first: Option<Transfer>,
     rest: Vec<Transfer>,
     failure: Option<Error>,
@@ -117,7 +117,7 @@ fn is_truncation(code: c_int) -> bool {
 /// The caller has a permit, and `status` is that of a receive or a probe.
 pub(super) unsafe fn received_bytes(status: *const ffi::MPI_Status) -> Result<usize> {
     let mut bytes = 0;
-    // SAFETY: the caller sees to it.
+    // SAFETY: the caller has a permit, and passes a valid status.
     unsafe { call!(MPI_Get_count(status, ffi::RSMPI_UINT8_T, &mut bytes))? };
     Ok(bytes as usize)
 }
@@ -128,7 +128,7 @@ static ABANDONED: Mutex<Vec<(Transfers, Box<dyn Send>)>> = Mutex::new(Vec::new()
 /// Lets `transfers` finish by themselves, keeps `used` until then, and frees earlier ones that
 /// have finished.
 pub(super) fn abandon(transfers: Transfers, used: Box<dyn Send>) {
-    // Off the list, since MPI may call an operation that drops a request.
+    // Take the list out of its lock, since MPI may call an operation that drops a request.
     let mut waiting = mem::take(&mut *lock(&ABANDONED));
     waiting.push((transfers, used));
     if let Ok(permit) = Permit::new() {

@@ -46,13 +46,13 @@ struct Entry {
 pub(in crate::comm) struct Exposed {
     link: Arc<Link>,
     data: Win,
-    /// Holds nothing. Its lock on a rank makes an update there atomic while `data` is shared.
+    /// An empty window, whose exclusive lock makes an update atomic while `data` has a shared lock.
     guard: Win,
 }
 
 impl Exposed {
-    /// `link` is a duplicate of `parent`, on which news of a failure cannot be taken for one of
-    /// the messages of the failed call.
+    /// `link` is a duplicate of `parent`. Errors are agreed on `parent`, so that those messages
+    /// cannot be matched by the failed call on `link`.
     pub fn new(parent: &Communicator, link: Arc<Link>, bytes: usize) -> Result<Self> {
         let node = parent.split_by_node()?;
         let one_node = node.size() == parent.size();
@@ -72,7 +72,8 @@ impl Exposed {
     }
 
     pub fn end(&self) -> Result<()> {
-        // To give up because another thread is inside MPI would keep the lock for ever.
+        // Wait for the permit: failing because another thread is inside MPI would never release the
+        // lock.
         let permit = Permit::wait(Some(&self.link.busy))?;
         self.set_open(None).map_or(Ok(()), |scope| self.data.unlock(&permit, scope))
     }
@@ -140,7 +141,8 @@ impl Exposed {
             return modify();
         }
         if scope == Scope::All {
-            // Waiting for this lock with the guard in hand would block those who have it.
+            // Acquire the data lock first: waiting for it while holding `guard` would block its
+            // holders.
             self.data.await_lock(&permit, rank)?;
         }
         self.guard.lock(&permit, alone)?;
@@ -208,7 +210,7 @@ impl Win {
         }
     }
 
-    /// MPI may put off taking a lock until a transfer needs it.
+    /// Forces the lock with a one-byte read, since MPI may defer it until a transfer needs it.
     fn await_lock(self, permit: &Permit, rank: usize) -> Result<()> {
         self.get(permit, rank, 0, &mut [0])
     }

@@ -81,7 +81,7 @@ pub fn on_ranks(counts: &[usize], body: impl Fn(&Communicator)) {
 /// collective.
 ///
 /// This is for tests that start MPI themselves, or expect a failure. The result is `None` in a
-/// process that is passing by on its way to a later launch of the same test.
+/// rank that belongs to a later launch of the same test, and so skips this one.
 ///
 /// # Panics
 /// If the launcher cannot be run, or the feature `mpi` is off.

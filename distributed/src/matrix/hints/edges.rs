@@ -26,7 +26,7 @@ pub(crate) struct Edge {
 }
 
 impl Edges {
-    /// For the rows that were the `old` ones of this `order`. Collective.
+    /// The edges after a reordering, in which local row `i` is row `order[i]` of `old`. Collective.
     pub(super) fn permuted(&self, old: &Partition, order: &[u64]) -> Result<Self> {
         Ok(Self { list: values_at(old, &self.list, 1, order)?, ..*self })
     }

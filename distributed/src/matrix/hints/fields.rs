@@ -24,7 +24,7 @@ pub(crate) struct Fields {
 #[derive(Clone)]
 pub(crate) struct Field {
     pub rows: Arc<Subset>,
-    /// Those of its diagonal block.
+    /// The hints of the field's diagonal block.
     pub hints: Hints,
 }
 
@@ -100,7 +100,8 @@ impl Fields {
         Ok(fields)
     }
 
-    /// For the `new` rows, which were the `old` ones of this `order`. Collective.
+    /// The fields after a reordering, in which local row `i` of `new` is row `order[i]` of `old`.
+    /// Collective.
     pub(super) fn permuted(&self, [old, new]: [&Partition; 2], order: &[u64]) -> Result<Self> {
         let mut places = vec![[0; 2]; old.local_len()];
         for (field, number) in self.list.iter().zip(0..) {

@@ -14,7 +14,7 @@ use crate::comm::Communicator;
 use crate::null_space::Basis;
 use crate::{NullSpace, Partition, Vector};
 
-/// It follows a matrix through changes of precision and of values.
+/// Hints stay with a matrix through changes of precision and of values.
 #[derive(Clone, Default)]
 pub(crate) struct Hints {
     pub block_size: Option<usize>,
@@ -46,8 +46,8 @@ impl Hints {
         Ok(Self { null_space, near_null_space, fields, ..self.clone() })
     }
 
-    /// For the matrix whose local rows were the `old` ones of this `order`, which keeps mesh nodes
-    /// whole. `permutation` moves vectors in that way. Collective.
+    /// The hints after a reordering that keeps mesh nodes whole, in which local row `i` is row
+    /// `order[i]` of `old`. `permutation` applies that reordering to vectors. Collective.
     pub fn permuted(&self, old: &Partition, order: &[u64], permutation: &Compact) -> Result<Self> {
         let (rows, context) = (permutation.rows(), permutation.rows().context());
         let permute = |old: &Block| {
@@ -67,7 +67,7 @@ impl Hints {
         Ok(Self { block_size: self.block_size, null_space, near_null_space, fields, edges })
     }
 
-    /// Takes those of `other` that follow from the mesh, where it has none of its own.
+    /// Fills missing hints from `other`, except the null space, which depends on the values.
     pub fn inherit(&mut self, other: &Self) {
         self.block_size = self.block_size.or(other.block_size);
         self.near_null_space = self.near_null_space.take().or(other.near_null_space.clone());
@@ -75,14 +75,14 @@ impl Hints {
         self.edges = self.edges.take().or(other.edges.clone());
     }
 
-    /// Whether a field has nodes of several rows, which another order would tear apart.
+    /// Whether a field has a block size, so that reordering could split its nodes.
     pub fn has_nodes_in_fields(&self) -> bool {
         let mut fields = self.fields.iter().flat_map(|fields| &fields.list);
         fields.any(|field| field.hints.block_size.is_some())
     }
 
-    /// An error unless all ranks gave hints of the same sizes, by which collective calls are
-    /// chosen. Collective.
+    /// An error unless all ranks gave hints of the same sizes, since the sizes decide which
+    /// collective calls follow. Collective.
     fn expect_same(&self, comm: &Communicator) -> Result<()> {
         let count = |basis: &Option<Arc<Basis>>| basis.as_ref().map_or(0, |b| b.vectors.columns());
         let fields = self.fields.as_ref().map_or(&[][..], |fields| &fields.list);

@@ -23,7 +23,7 @@ pub(super) fn reversed(offsets: &[usize], neighbors: &[u32]) -> Vec<u32> {
     let len = offsets.len() - 1;
     let (mut seen, mut order) = (vec![false; len], Vec::with_capacity(len));
     for node in 0..len {
-        // If edges go one way, the search from the far end may not come back to `node`.
+        // In a directed graph, the search from the far end may not reach `node`.
         while !seen[node] {
             let start = order.len();
             search(node as u32, &mut seen, &mut order, false);

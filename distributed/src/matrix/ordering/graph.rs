@@ -8,21 +8,22 @@ use super::Structure;
 use crate::comm::ReduceOp;
 use crate::{Assembly, Matrix};
 
-/// A partitioner needs about so many nodes for each rank, also of a field that it is to balance.
+/// The fewest nodes per rank that a partitioner needs, overall and in each field that it balances.
 pub(super) const LEAST_NODES_PER_RANK: u64 = 32;
 
-/// Each costs a partitioner time, and cuts.
+/// Each balance constraint makes the partitioner slower and its edge cut larger.
 const MOST_CONSTRAINTS: usize = 4;
 
 /// The weights add up to about this at most, so that no partitioner's integers overflow.
 const MOST_WEIGHT: u64 = 1 << 29;
 
 pub(super) struct Graph {
-    /// It is symmetric.
+    /// The adjacency pattern, which is symmetric.
     pub structure: Arc<Structure>,
     /// For each local node, a positive number in proportion to its entries.
     pub weights: Vec<u64>,
-    /// The weights under each constraint are to be balanced apart. Those are the large fields.
+    /// The number of balance constraints: one for each large field, whose weight is balanced
+    /// separately.
     #[cfg_attr(not(feature = "mpi"), allow(dead_code))]
     pub constraints: usize,
     #[cfg_attr(not(feature = "mpi"), allow(dead_code))]
@@ -52,7 +53,7 @@ impl Graph {
         let weights =
             entries.into_iter().map(|entries| (1 + entries).min(heaviest).div_ceil(unit)).collect();
 
-        // Each node of several rows has its share of every field anyway.
+        // With a block size, each node holds every field, so fields need no separate balancing.
         let fields = a.hints.fields.as_deref().filter(|_| size == 1);
         let is_large = |&(_, field): &(usize, &crate::matrix::Field)| {
             field.rows.partition.global_len() >= LEAST_NODES_PER_RANK * ranks

@@ -11,8 +11,8 @@ const UNSEEN: u64 = u64::MAX;
 /// More seeds are sown after this many levels, so that a long thin graph takes few messages.
 const PATIENCE: usize = 4096;
 
-/// Each local node's neighbours, as slots. In a scattered graph every array that a node touches is
-/// a cache miss, and these two stand for five of the matrix's.
+/// Each local node's neighbours, as slots. In a scattered graph every array lookup is a cache miss,
+/// and this form needs two arrays where the matrix needs five.
 struct Adjacency {
     offsets: Vec<usize>,
     slots: Vec<usize>,
@@ -30,8 +30,8 @@ impl Adjacency {
         Ok(Self { offsets, slots })
     }
 
-    /// Each neighbour of the `nodes`, with its node's key. The lists are all found, and then all
-    /// asked for, before any is read, so that their misses overlap.
+    /// Each neighbour of the `nodes`, with its node's key. All lists are prefetched before any is
+    /// read, so that their cache misses overlap.
     fn neighbors(&self, nodes: &[(usize, u64)]) -> impl Iterator<Item = (usize, u64)> {
         let span = |&(node, key): &(usize, u64)| (self.offsets[node]..self.offsets[node + 1], key);
         let spans: Vec<_> = nodes.iter().map(span).collect();
@@ -86,14 +86,14 @@ pub(super) fn owners(Graph { structure: graph, weights, .. }: &Graph) -> Result<
     Ok(keys.iter().map(|key| cuts[1..].partition_point(|cut| cut <= key)).collect())
 }
 
-/// A key for each local node: the number of the seed that reached it, and in the low half its
-/// distance from that. `root` is seed 0. Whenever the search runs dry, twice as many seeds are sown
-/// as before, so that many components take few rounds. Collective.
+/// A key for each local node: the seed that reached it in the high 32 bits, and its distance from
+/// that seed in the low. `root` is seed 0. Each time the frontier empties the number of new seeds
+/// doubles, so that many components take few rounds. Collective.
 fn search(graph: &Structure, adjacency: &Adjacency, root: u64) -> Result<Vec<u64>> {
     let (context, comm) = (graph.rows.context(), graph.rows.context().comm());
     let len = graph.local.height();
     let mut keys = vec![UNSEEN; len];
-    // For each slot. It is small enough to stay in cache, which the keys are not.
+    // One flag per slot, small enough to stay in cache, unlike `keys`.
     let mut seen = vec![false; len + graph.ghosts.len()];
     let mut arrivals: Vec<_> =
         graph.rows.to_local(root).map(|node| (node, 0)).into_iter().collect();

@@ -69,8 +69,8 @@ fn partition(graph: &Graph, gathered: Vec<Vec<i32>>) -> Result<Vec<i32>> {
     Ok(parts)
 }
 
-/// METIS seeds and draws from C's `rand`. It also traps two signals, and puts their handlers back
-/// without their flags. Both belong to the application.
+/// Runs `work` and restores the process state that METIS changes: it reseeds C's `rand`, and traps
+/// two signals, whose handlers it puts back without their flags.
 #[allow(unsafe_code)]
 fn keeping_process_state<R>(work: impl FnOnce() -> R) -> R {
     use std::ffi::{c_char, c_uint};

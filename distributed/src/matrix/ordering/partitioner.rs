@@ -20,7 +20,7 @@ pub enum Partitioner {
     Auto,
     /// METIS, on rank 0, which needs about 32 bytes for each edge of the whole graph.
     Metis,
-    /// PT-Scotch, on all ranks. It needs the feature `ptscotch`, and does not balance fields apart.
+    /// PT-Scotch, on all ranks. It needs the feature `ptscotch`, and does not balance each field.
     PtScotch,
 }
 
