@@ -44,6 +44,7 @@
 //! | `mpi` | off | Several ranks. Without it a program is one rank, on all cores. |
 //! | `cuda` | off | NVIDIA GPUs. Building needs no CUDA toolkit. |
 //! | `mumps` | off | [`Precond::mumps`], by linking to an installed MUMPS. It implies `mpi`. |
+//! | `ptscotch` | off | [`Partitioner::PtScotch`], by linking to an installed PT-Scotch. It implies `mpi`. |
 //! | `cli` | on | The `biloba` program. Libraries turn it off. |
 //! | `testing` | off | `comm::testing`, which runs your tests on MPI ranks. |
 //!

@@ -14,10 +14,15 @@ use crate::kernels::products::Family;
 use crate::kernels::{passes, products};
 use crate::support::seeded;
 
-/// Both instruction sets, on one thread and on several.
+/// Each instruction set, on one thread and on several.
 static CPUS: LazyLock<Vec<Device>> = LazyLock::new(|| {
     let cpu = |threads, simd| Arc::new(Cpu::new(threads, simd).unwrap()) as Device;
-    vec![cpu(1, Simd::best()), cpu(3, Simd::best()), cpu(2, Simd::Portable)]
+    vec![
+        cpu(1, Simd::best()),
+        cpu(3, Simd::best()),
+        cpu(1, Simd::best().without_avx512()),
+        cpu(2, Simd::Portable),
+    ]
 });
 
 proptest! {
@@ -58,6 +63,10 @@ fn each_structure_gets_its_format_in_every_precision() {
         (Family::Uneven, false, "CSR"),
     ];
     for (family, symmetric, format) in expectations {
-        products::gets_format(&CPUS[0], family, symmetric, format);
+        products::gets_format(&CPUS[2], family, symmetric, format);
     }
+    let has_avx512 = Simd::best() != Simd::best().without_avx512();
+    let format =
+        if has_avx512 { "segments with 8-bit columns" } else { "slices with 16-bit columns" };
+    products::gets_format(&CPUS[0], Family::Lines, false, format);
 }

@@ -1,11 +1,11 @@
 //! What a device must do for vectors, matrices and solvers to run on it.
 
-use crate::Summation;
 use std::any::Any;
 use std::fmt::Debug;
 use std::ops::Range;
 use std::sync::Arc;
 
+use crate::Summation;
 use crate::memory::Buffer;
 use crate::recurrence::{Recurrence, Register};
 use crate::sparse::{Beyond, DeviceFactor};

@@ -1,9 +1,9 @@
 //! One process's share of a vector.
 
-use crate::Summation;
 use std::ops::Range;
 use std::slice;
 
+use crate::Summation;
 use crate::memory::{Buffer, cast, cast_mut};
 use crate::{
     BinnedSum, C64, Column, Device, Memory, Pass, Result, Scalar, ScalarKind, ScaledSquares, Step,

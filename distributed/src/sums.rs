@@ -1,8 +1,8 @@
 //! Sums over the ranks, and over a few terms, which are reproducible if the context is.
 
-use biloba_core::Summation;
 use std::sync::LazyLock;
 
+use biloba_core::Summation;
 use biloba_core::{
     BinnedSum, Block, C64, Column, MAX_STEPS, Pass, Result, Scalar, ScaledSquares, Step, WideScalar,
 };

@@ -37,7 +37,7 @@ pub struct MethodOptions {
     /// Give up after S seconds of solving
     #[arg(long, value_name = "S", value_parser = seconds)]
     max_seconds: Option<Duration>,
-    /// Iterations between restarts of gmres, fgmres or gcr [default: 30]
+    /// Iterations between restarts of gmres, fgmres or gcr [default: 30, and 100 around a field split]
     #[arg(long, value_name = "N")]
     restart: Option<usize>,
     /// Solve in an order and a partition chosen for locality [default: under auto, if the rows are

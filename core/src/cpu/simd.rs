@@ -23,6 +23,9 @@ pub enum Simd {
     /// AVX2, FMA and F16C.
     #[cfg(target_arch = "x86_64")]
     Avx2(Avx2),
+    /// Those, and AVX-512 with VBMI2 for the one format that gains from it.
+    #[cfg(target_arch = "x86_64")]
+    Avx512(Avx512),
 }
 
 impl Simd {
@@ -34,9 +37,24 @@ impl Simd {
             && is_x86_feature_detected!("fma")
             && is_x86_feature_detected!("f16c")
         {
-            return Self::Avx2(Avx2(()));
+            let has_avx512 = is_x86_feature_detected!("avx512f")
+                && is_x86_feature_detected!("avx512bw")
+                && is_x86_feature_detected!("avx512vl")
+                && is_x86_feature_detected!("avx512vbmi2")
+                && is_x86_feature_detected!("popcnt");
+            return if has_avx512 { Self::Avx512(Avx512(Avx2(()))) } else { Self::Avx2(Avx2(())) };
         }
         Self::Portable
+    }
+
+    /// The same set without AVX-512.
+    #[must_use]
+    pub fn without_avx512(self) -> Self {
+        #[cfg(target_arch = "x86_64")]
+        if let Self::Avx512(Avx512(avx2)) = self {
+            return Self::Avx2(avx2);
+        }
+        self
     }
 
     /// Whether its kernels fuse multiply-adds of their own accord.
@@ -57,7 +75,8 @@ macro_rules! vectorize {
                 )
             }
             #[cfg(target_arch = "x86_64")]
-            $crate::cpu::Simd::Avx2($isa) => $isa.enter(
+            $crate::cpu::Simd::Avx2($isa)
+            | $crate::cpu::Simd::Avx512($crate::cpu::simd::Avx512($isa)) => $isa.enter(
                 #[inline(always)]
                 || $body,
             ),
@@ -191,6 +210,24 @@ impl<I: Isa> Isa for Fused<I> {
 #[cfg(target_arch = "x86_64")]
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Avx2(());
+
+/// Proof that it also has AVX-512 F, BW, VL and VBMI2, and POPCNT.
+#[cfg(target_arch = "x86_64")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Avx512(pub(crate) Avx2);
+
+#[cfg(target_arch = "x86_64")]
+impl Avx512 {
+    #[inline(always)]
+    pub(crate) fn enter<R>(self, kernel: impl FnOnce() -> R) -> R {
+        #[target_feature(enable = "avx512f,avx512bw,avx512vl,avx512vbmi2,popcnt")]
+        fn enabled<R>(kernel: impl FnOnce() -> R) -> R {
+            kernel()
+        }
+        // SAFETY: `self` proves that the features are present.
+        unsafe { enabled(kernel) }
+    }
+}
 
 #[cfg(target_arch = "x86_64")]
 mod avx2 {

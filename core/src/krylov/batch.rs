@@ -9,7 +9,7 @@ use super::engine::Source;
 use super::per_column::BATCH;
 use super::progress::Progress;
 use super::workspace::Workspace;
-use super::{Cause, Columns, Engine, Reason, Report, Stop, System, Watch};
+use super::{Cause, Columns, Engine, Monitor, Reason, Report, Stop, System};
 use crate::{Block, C64, Column, Operand, Result, ScalarKind, ScaledSquares, Step, ensure};
 
 /// A round must reduce the true residual by this factor, or no restart follows.
@@ -43,7 +43,7 @@ pub(super) struct Batch<'a> {
     pub(super) engine: &'a mut Engine,
     pub(super) system: System<'a>,
     pub(super) stop: Stop,
-    pub(super) watch: Watch<'a>,
+    pub(super) monitor: Monitor<'a>,
     pub(super) b: &'a Block,
     pub(super) x: &'a mut Block,
     pub(super) first: usize,
@@ -150,7 +150,7 @@ impl Batch<'_> {
         let interrupted = self.engine.correct(
             self.system,
             self.stop,
-            self.watch,
+            self.monitor,
             source,
             [correction, residual],
             progress,

@@ -26,7 +26,7 @@ pub struct System<'a> {
 
 /// A monitor, called with each iteration's number and estimated relative residual. It may end the
 /// solve, and must answer the same on every rank.
-pub type Watch<'a> = &'a mut dyn FnMut(usize, f64) -> Option<Reason>;
+pub type Monitor<'a> = &'a mut dyn FnMut(usize, f64) -> Option<Reason>;
 
 /// Where the residuals of a batch are, from column `first` of a `block` on.
 pub(super) struct Source<'a> {
@@ -72,7 +72,7 @@ impl Engine {
         &mut self,
         system: System<'_>,
         stop: Stop,
-        watch: Watch<'_>,
+        monitor: Monitor<'_>,
         b: &Block,
         x: &mut Block,
     ) -> Result<Report> {
@@ -85,7 +85,7 @@ impl Engine {
             self.work.reset(width);
             let blocks = Blocks::take(&mut self.work, x.kind())?;
             let columns = width.min(b.columns() - first);
-            Batch { engine: self, system, stop, watch, b, x, first, columns, blocks }
+            Batch { engine: self, system, stop, monitor, b, x, first, columns, blocks }
                 .solve(&mut report)?;
         }
         Ok(report)
@@ -154,7 +154,7 @@ impl Engine {
         &mut self,
         system: System<'_>,
         stop: Stop,
-        watch: Watch<'_>,
+        monitor: Monitor<'_>,
         source: Source<'_>,
         [correction, residual]: [usize; 2],
         progress: &mut [Progress; BATCH],
@@ -183,7 +183,7 @@ impl Engine {
             kind,
             max_iterations,
             progress,
-            watch,
+            monitor,
             interrupted: None,
             chosen: None,
             has_user_monitor: *has_user_monitor,

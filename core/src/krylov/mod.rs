@@ -38,7 +38,7 @@ pub use cg::Cg;
 pub use cgs::Cgs;
 pub use chebyshev::Chebyshev;
 pub use convergence::Stop;
-pub use engine::{Engine, System, Watch};
+pub use engine::{Engine, Monitor, System};
 pub use fcg::FlexibleCg;
 pub use fgmres::Fgmres;
 pub use gcr::Gcr;

@@ -107,7 +107,7 @@ impl Space<'_> {
             worst = larger_modulus(worst, residual[j].re * progress.to_relative);
         }
         if iteration > 0 {
-            self.interrupted = self.interrupted.or((self.watch)(iteration, worst));
+            self.interrupted = self.interrupted.or((self.monitor)(iteration, worst));
         }
         let (progress, limit) = (*self.progress, self.max_iterations);
         self.expect_finite(&[residual]);

@@ -9,7 +9,7 @@ use super::lookahead::Lookahead;
 use super::per_column::BATCH;
 use super::progress::Progress;
 use super::workspace::Workspace;
-use super::{Columns, PerColumn, Reason, Watch};
+use super::{Columns, Monitor, PerColumn, Reason};
 use crate::recurrence::Binding;
 use crate::{
     BinnedSum, C64, Column, LinOp, MAX_STEPS, Operand, Pass, Precision, Result, ScalarKind, Step,
@@ -71,7 +71,7 @@ pub struct Space<'a> {
     pub(super) kind: ScalarKind,
     pub(super) max_iterations: usize,
     pub(super) progress: &'a mut [Progress; BATCH],
-    pub(super) watch: Watch<'a>,
+    pub(super) monitor: Monitor<'a>,
     /// Why the monitor ended the solve.
     pub(super) interrupted: Option<Reason>,
     /// The columns that updates act on, if not those that are running.

@@ -1,11 +1,11 @@
 //! A solver's vectors, and its link to the other ranks.
 
-use crate::Summation;
 use std::sync::Arc;
 
 use super::message::Message;
 use super::per_column::BATCH;
 use super::{Columns, PerColumn, Term};
+use crate::Summation;
 use crate::{
     Block, Column, Device, Error, Pass, Reduction, Result, Scalar, ScalarKind, ScaledSquares, Step,
     memory,

@@ -20,6 +20,9 @@ use crate::{Result, Scalar, memory, parallel};
 /// Fewer rows than this do not repay a thread and its accumulator.
 const LEAST_ROWS_PER_THREAD: usize = 1024;
 
+/// Unless they are so long that they have this many entries.
+const LEAST_ENTRIES_PER_THREAD: usize = 16384;
+
 /// A row's columns and values.
 pub type Row<'a, V> = (&'a [u32], &'a [V]);
 
@@ -48,7 +51,7 @@ impl<V: Copy + Send + Sync> Csr<V> {
         entries: usize,
         fill: impl Fn(Range<usize>, &mut Self) -> Result<()> + Sync,
     ) -> Result<Self> {
-        let ranges = strips(rows);
+        let ranges = strips_with_entries(rows, entries);
         let part = |range: &Range<usize>| {
             let share = if range.start == 0 { 1 } else { ranges.len() };
             let mut part = Self::with_capacity(rows / share, entries / share)?;
@@ -111,7 +114,13 @@ impl<V: Copy + Send + Sync> Csr<V> {
 
 /// `0..rows` in one range for each of rayon's threads that is worth using.
 pub fn strips(rows: usize) -> Vec<Range<usize>> {
-    let count = (rows / LEAST_ROWS_PER_THREAD).clamp(1, rayon::current_num_threads());
+    strips_with_entries(rows, 0)
+}
+
+/// As [`strips`], for rows that may be few but long.
+pub fn strips_with_entries(rows: usize, entries: usize) -> Vec<Range<usize>> {
+    let worthwhile = (rows / LEAST_ROWS_PER_THREAD).max(entries / LEAST_ENTRIES_PER_THREAD);
+    let count = worthwhile.min(rows).clamp(1, rayon::current_num_threads());
     (0..count).map(|strip| rows * strip / count..rows * (strip + 1) / count).collect()
 }
 

@@ -90,8 +90,9 @@ impl<'a, V: Copy + Send + Sync> Patched<'a, V> {
         rows.iter().zip(first..).all(is_next).then(values)
     }
 
+    /// Whether a row was replaced or added.
     #[inline(always)]
-    fn is_patched(&self, row: usize) -> bool {
+    pub fn is_patched(&self, row: usize) -> bool {
         self.directory[row / 32].0 >> (row % 32) & 1 == 1
     }
 

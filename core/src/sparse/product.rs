@@ -6,7 +6,7 @@
 use std::ops::Range;
 
 use super::accumulator::{SPARE_COLUMNS, Terms};
-use super::{Accumulator, Csr, Patched, strips};
+use super::{Accumulator, Csr, Patched, strips, strips_with_entries};
 use crate::memory::prefetch;
 use crate::{Pattern, Result, WideScalar, ensure, memory, parallel};
 
@@ -121,7 +121,7 @@ impl<'a, W: WideScalar> SparseProduct<'a, W> {
             (rows, front(&mut rest[0], own_len), front(&mut rest[1], beyond_len))
         };
         parallel::try_map(
-            strips(own.height()).into_iter().map(cut),
+            strips_with_entries(own.height(), self.second.0.entries()).into_iter().map(cut),
             |(rows, mut own_values, mut beyond_values)| {
                 let ([mut partial, mut sum], mut next) = (self.accumulators()?, listed(rows.start));
                 for row in rows {

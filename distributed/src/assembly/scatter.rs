@@ -4,9 +4,9 @@
 //! of other rows. Each thread owns a part of all three, and goes through the elements that touch its
 //! parts. So no two threads write to one place, and every sum runs in the order of the elements.
 
-use biloba_core::Summation;
 use std::ops::Range;
 
+use biloba_core::Summation;
 use biloba_core::memory::{self, Buffer, cast, cast_mut};
 use biloba_core::{BinnedSum, Result, Scalar, ensure, parallel};
 use bytemuck::Pod;

@@ -3,10 +3,11 @@
 use std::str::FromStr;
 use std::sync::Arc;
 
-use super::strategy::Strategy;
 use biloba_core::cpu::{Arithmetic, Cpu, Simd};
 use biloba_core::events::Recorder;
 use biloba_core::{Device, Error, Result, ensure, error, parse_name};
+
+use super::strategy::Strategy;
 #[cfg(feature = "cuda")]
 use biloba_cuda::Choice;
 

@@ -1,6 +1,5 @@
 //! The product of a distributed matrix on a device, with its halo exchange overlapped.
 
-use crate::context::strategy::Order;
 use std::slice;
 
 use biloba_core::cpu::BoundaryRows;
@@ -13,6 +12,7 @@ use biloba_core::{
 use super::structure::Structure;
 use crate::Context;
 use crate::comm::Neighbors;
+use crate::context::strategy::Order;
 
 /// How many shapes of vector keep their buffers. A solve uses two: its own type, and the wide one.
 const KEPT_SHAPES: usize = 4;

@@ -1,7 +1,11 @@
 //! What can be read off a matrix: its diagonal, norms and symmetry.
 
+use std::ops::Range;
+
 use biloba_core::Summation;
-use biloba_core::{Block, Pattern, Result, Scalar, ScaledSquares, ensure, memory};
+use biloba_core::{
+    Block, Pattern, Result, Scalar, ScaledSquares, ensure, memory, parallel, sparse,
+};
 
 use super::Matrix;
 use crate::comm::{ReduceOp, Summary};
@@ -148,12 +152,19 @@ impl<T: Scalar> Matrix<T> {
         const LEAST_HUBS: u64 = 16;
         let structure = &*self.structure;
         let long = (10 * self.entries() / self.shape().0.max(1)).max(64) as usize;
-        let own = structure.local.offsets().windows(2).filter(|ends| ends[1] - ends[0] > long);
+        let in_strip =
+            |rows: Range<usize>| rows.filter(|&row| structure.local.span(row).len() > long).count();
+        let own = self
+            .context()
+            .install(|| parallel::map(sparse::strips(structure.local.height()), in_strip));
         let by_halo = structure.halo_rows.iter().enumerate().filter(|&(listed, &row)| {
             let own = structure.local.span(row as usize).len();
             own <= long && own + structure.halo.span(listed).len() > long
         });
-        let hubs = Summary { sum: (own.count() + by_halo.count()) as u64, ..Summary::default() };
+        let hubs = Summary {
+            sum: (own.iter().sum::<usize>() + by_halo.count()) as u64,
+            ..Summary::default()
+        };
         Ok(self.context().comm().summarize(hubs)?.sum >= LEAST_HUBS)
     }
 

@@ -113,6 +113,11 @@ impl Structure {
         self.neighbors.sources_by_volume()
     }
 
+    /// The global columns of a local row that other ranks own.
+    pub(crate) fn ghosts_of(&self, row: usize) -> impl Iterator<Item = u64> {
+        self.halo.columns()[self.halo_span(row)].iter().map(|&ghost| self.ghosts[ghost as usize])
+    }
+
     /// The positions of a local row's entries in the halo block.
     pub(super) fn halo_span(&self, row: usize) -> Range<usize> {
         // Only the unlisted rows can move a row from its own place, and in a scattered matrix, whose

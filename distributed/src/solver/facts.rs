@@ -1,6 +1,5 @@
 //! What `auto` looks at. All of it costs about as much as two products.
 
-use crate::context::strategy::Methods;
 use std::ops::Range;
 
 use biloba_core::krylov::random;
@@ -9,6 +8,7 @@ use biloba_core::{Result, WideScalar, events, parallel, sparse};
 
 use super::problem::Problem;
 use crate::comm::ReduceOp;
+use crate::context::strategy::Methods;
 use crate::precond::constraint_rows;
 use crate::{Matrix, Norm, Vector};
 

@@ -1,11 +1,11 @@
 //! The stages that `auto` may run, from the cheapest to the strongest.
 
-use crate::context::strategy::Methods;
 use biloba_core::Precision;
 
 use super::facts::{Coupling, Diagonal, Facts};
 use crate::config::Kind;
 use crate::config::{Algorithm, Method};
+use crate::context::strategy::Methods;
 use crate::{Precond, Split};
 
 /// Up to this many rows, a direct factorisation is about as cheap as any other set-up.

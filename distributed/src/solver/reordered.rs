@@ -1,6 +1,5 @@
 //! A reordering of the rows inside the solver, invisible to the caller.
 
-use crate::context::strategy::Methods;
 use std::any::Any;
 use std::sync::Arc;
 
@@ -10,6 +9,7 @@ use biloba_core::{Block, LinOp, Product, Result, Scalar, ensure};
 use crate::comm::ReduceOp;
 use crate::config::Kind;
 use crate::config::{Algorithm, Method};
+use crate::context::strategy::Methods;
 use crate::matrix::{Compact, Extraction, VectorScatter};
 use crate::{Matrix, Operator, Partition};
 

@@ -18,6 +18,8 @@ pub enum Family {
     Nodes { size: usize, missing: usize },
     /// A few entries in each row, near the diagonal.
     Mesh,
+    /// A few entries in each row, on each of three lines of a mesh. Some rows are empty, and a few long.
+    Lines,
     /// A few entries in each row, anywhere among 200,000 columns.
     Wide,
     /// Short rows, empty ones, and one in a hundred long.
@@ -83,6 +85,11 @@ impl Case {
                         .collect()
                 }
                 Family::Mesh => (0..4 + noise.below(4)).map(|_| near(noise, i)).collect(),
+                Family::Lines if i % 700 == 333 => (0..600).collect(),
+                Family::Lines if i % 400 >= 380 => Vec::new(),
+                Family::Lines => {
+                    (0..9).map(|k| (i + k % 3 * 90 + noise.below(12)).wrapping_sub(100)).collect()
+                }
                 Family::Wide => {
                     (0..3 + noise.below(3)).map(|_| noise.below(self.width())).collect()
                 }
@@ -149,8 +156,13 @@ impl Case {
 
 pub fn any_case() -> impl Strategy<Value = Case> {
     let nodes = (2..8usize, 0..2usize).prop_map(|(size, missing)| Family::Nodes { size, missing });
-    let others =
-        prop::sample::select(vec![Family::Stencil, Family::Mesh, Family::Wide, Family::Uneven]);
+    let others = prop::sample::select(vec![
+        Family::Stencil,
+        Family::Mesh,
+        Family::Lines,
+        Family::Wide,
+        Family::Uneven,
+    ]);
     let rows = prop_oneof![3 => 0..20usize, 3 => 100..1100usize, 1 => 6000..7000usize];
     let switches = any::<[bool; 7]>();
     (prop_oneof![1 => nodes, 2 => others], rows, any_precision(), switches, 1..3usize, any::<u64>())

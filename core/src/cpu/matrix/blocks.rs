@@ -1,6 +1,7 @@
 //! Dense square blocks, for meshes with several unknowns at each node: one index for each block.
 //!
 //! A symmetric matrix keeps only the lower one of each pair of blocks, and uses it twice.
+#![allow(unsafe_code)]
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -21,6 +22,7 @@ const NODES: usize = 16;
 pub(super) struct Blocks {
     size: usize,
     first_row: usize,
+    width: usize,
     covered: Range<usize>,
     index: Arc<Index>,
     /// Each block's values by row, and a spare block: the kernel reads a register for each row.
@@ -44,6 +46,7 @@ impl Blocks {
             let mut this = Self {
                 size: layout.size,
                 first_row: strip.rows.first,
+                width: strip.rows.width(),
                 covered: layout.rows.clone(),
                 index: index.clone(),
                 values: Buffer::zeros(blocks, layout.size * layout.size * size_of::<W>())?,
@@ -78,21 +81,31 @@ impl Blocks {
         let node_at =
             |row: usize| row.saturating_sub(self.covered.start).div_ceil(B).min(spans.len());
         let nodes = node_at(rows.start)..node_at(rows.end);
-        for (node, Span { mirrored, .. }) in nodes.clone().zip(&spans[nodes]) {
-            let (span, top) = (self.index.span(node), self.covered.start + node * B);
-            let (values, columns) = (&values[span.start * B * B..], &columns[span]);
+        assert!(x.len() == self.width && output.y.len() >= self.covered.end);
+        for (node, &Span { start, ref mirrored, len }) in nodes.clone().zip(&spans[nodes]) {
+            let top = self.covered.start + node * B;
+            let columns = &columns[start..][..len as usize];
+            let values = values[start * B * B..][..(columns.len() + 1) * B * B].as_ptr();
             let mirrored = mirrored.start as usize..mirrored.end as usize;
-            let blocks = |part: Range<usize>| {
-                let values = values[part.start * B * B..].windows(B * B + N - B).step_by(B * B);
-                columns[part].iter().map(|&left| left as usize).zip(values)
-            };
             let mut sums = [[X::zero(); N]; B];
+            // SAFETY: `at` is below `len`, and a spare block follows the last. The layout keeps only
+            // blocks that start `N` columns or more before the pattern's width, which `x` has.
+            let mut add = |at: usize| unsafe {
+                let left = *columns.get_unchecked(at) as usize;
+                let values = std::slice::from_raw_parts(values.add(at * B * B), 2 * B * B);
+                (left, add_block(isa, values, &*x.as_ptr().add(left).cast(), &mut sums))
+            };
+            for at in 0..mirrored.start {
+                add(at);
+            }
             if !mirrored.is_empty() {
                 let own: [X; B] = *segment(x, self.first_row + top);
                 let own = own.map(|value| [output.alpha * value; N]);
-                for (left, block) in blocks(mirrored.clone()) {
-                    let block = add_block(isa, block, segment(x, left), &mut sums);
-                    let y = segment_mut::<X, B>(output.y, left - self.first_row);
+                let y = output.y.as_mut_ptr().wrapping_sub(self.first_row);
+                for at in mirrored.clone() {
+                    let (left, block) = add(at);
+                    // SAFETY: a mirrored block's columns are the rows of an earlier node of the strip.
+                    let y = unsafe { &mut *y.wrapping_add(left).cast::<[X; B]>() };
                     let mut lanes = [X::zero(); N];
                     lanes[..B].copy_from_slice(y);
                     for i in 0..B {
@@ -101,10 +114,8 @@ impl Blocks {
                     *y = *segment(&lanes, 0);
                 }
             }
-            for plain in [0..mirrored.start, mirrored.end..columns.len()] {
-                for (left, block) in blocks(plain) {
-                    add_block(isa, block, segment(x, left), &mut sums);
-                }
+            for at in mirrored.end..columns.len() {
+                add(at);
             }
             let sums: [X; B] = std::array::from_fn(|i| {
                 sums[i][1..B].iter().fold(sums[i][0], |sum, &term| sum + term)
@@ -211,11 +222,6 @@ fn add_block<V: Stored<X>, X: Field, const B: usize, const N: usize>(
 #[inline(always)]
 fn segment<T, const B: usize>(values: &[T], start: usize) -> &[T; B] {
     values[start..start + B].try_into().expect("the length is B")
-}
-
-#[inline(always)]
-fn segment_mut<T, const B: usize>(values: &mut [T], start: usize) -> &mut [T; B] {
-    (&mut values[start..start + B]).try_into().expect("the length is B")
 }
 
 impl Format for Blocks {

@@ -9,6 +9,10 @@ mod halo;
 mod in_order;
 mod multiply;
 mod plan;
+#[cfg(target_arch = "x86_64")]
+mod segment_layout;
+#[cfg(target_arch = "x86_64")]
+mod segmented;
 mod slice_layout;
 mod sliced;
 mod sparse_rows;
@@ -166,6 +170,10 @@ impl Part {
         let format: Box<dyn Format> = match layout {
             Layout::Blocks(layout) => Box::new(Blocks::new(strip, layout, &mut remainder)?),
             Layout::Diagonals(layout) => Box::new(Diagonals::new(strip, layout, &mut remainder)?),
+            #[cfg(target_arch = "x86_64")]
+            Layout::Segmented(layout) => {
+                Box::new(segmented::Segmented::new(strip, layout.clone())?)
+            }
             Layout::Sliced(layout) => Box::new(Sliced::new(strip, layout.clone())?),
             Layout::Csr => Box::new(Csr::new(strip)?),
             Layout::InOrder => Box::new(InOrder::new(strip)?),

@@ -6,9 +6,11 @@ use std::sync::Arc;
 
 use super::block_layout::BlockLayout;
 use super::diagonals::DiagonalLayout;
+#[cfg(target_arch = "x86_64")]
+use super::segment_layout::SegmentLayout;
 use super::slice_layout::SliceLayout;
 use super::{StripPattern, WINDOW};
-use crate::cpu::Cpu;
+use crate::cpu::{Cpu, Simd};
 use crate::{Pattern, Result, parallel};
 
 /// Fewer entries than this do not repay waking a thread.
@@ -22,6 +24,7 @@ pub(super) struct Plan {
 #[derive(Clone, Copy, PartialEq)]
 struct Conditions {
     threads: usize,
+    simd: Simd,
     complex: bool,
     in_order: bool,
     fuses_in_software: bool,
@@ -30,6 +33,8 @@ struct Conditions {
 pub(super) enum Layout {
     Blocks(BlockLayout),
     Diagonals(DiagonalLayout),
+    #[cfg(target_arch = "x86_64")]
+    Segmented(Arc<SegmentLayout>),
     Sliced(Arc<SliceLayout>),
     Csr,
     InOrder,
@@ -41,6 +46,7 @@ impl Plan {
         let (threads, fuses_in_software) = (cpu.threads(), cpu.fuses_in_software());
         let conditions = Conditions {
             threads,
+            simd: cpu.simd,
             complex,
             in_order: cpu.arithmetic.sums_rows_in_order,
             fuses_in_software,
@@ -91,6 +97,12 @@ impl Layout {
             && !(in_order && layout.leaves_remainder(rows))
         {
             return Ok(Self::Diagonals(layout));
+        }
+        #[cfg(target_arch = "x86_64")]
+        if let (Simd::Avx512(avx512), false) = (conditions.simd, complex)
+            && let Some(layout) = SegmentLayout::find(avx512, rows)?
+        {
+            return Ok(Self::Segmented(Arc::new(layout)));
         }
         Ok(match SliceLayout::find(rows)? {
             Some(layout) => Self::Sliced(Arc::new(layout)),

@@ -113,13 +113,41 @@ fn store<X: Field>(isa: impl Isa, output: &mut Output<'_, X>, first: usize, sums
     }
 }
 
+/// A column, counted from its window's first.
+trait Offset: Sized {
+    fn load(lanes: &[Self; LANES]) -> [u32; LANES];
+}
+
+impl Offset for u32 {
+    #[inline(always)]
+    fn load(lanes: &[Self; LANES]) -> [u32; LANES] {
+        *lanes
+    }
+}
+
+impl Offset for u16 {
+    /// Two at a time, since the number of loads limits the kernel.
+    #[inline(always)]
+    fn load(lanes: &[Self; LANES]) -> [u32; LANES] {
+        let mut wide = [0; LANES];
+        for (pair, wide) in lanes.as_chunks::<2>().0.iter().zip(wide.as_chunks_mut::<2>().0) {
+            let both: u32 = bytemuck::cast(*pair);
+            *wide = [both & 0xffff, both >> 16];
+            if cfg!(target_endian = "big") {
+                wide.reverse();
+            }
+        }
+        wide
+    }
+}
+
 impl Window {
     /// Each slice prefetches `step` values of `x` for the next window.
     ///
     /// # Safety
     /// Every offset is an index into `x`.
     #[inline(always)]
-    unsafe fn multiply<V: Stored<X>, X: Field, I: Copy + Into<u32>>(
+    unsafe fn multiply<V: Stored<X>, X: Field, I: Offset>(
         &self,
         isa: impl Isa,
         (mut values, mut offsets): (&[[V; LANES]], &[[I; LANES]]),
@@ -142,10 +170,10 @@ impl Window {
             for (values, offsets) in slice_values.iter().zip(slice_offsets) {
                 isa.prefetch_stream(values, PREFETCH);
                 isa.prefetch_stream(offsets, PREFETCH / 2);
-                let values = V::load(isa, *values);
+                let (values, offsets) = (V::load(isa, *values), I::load(offsets));
                 for i in 0..LANES {
                     // SAFETY: the caller's promise.
-                    let x = unsafe { *x.get_unchecked(offsets[i].into() as usize) };
+                    let x = unsafe { *x.get_unchecked(offsets[i] as usize) };
                     sums[i] = values[i].mul_add(isa, x, sums[i]);
                 }
             }

@@ -17,7 +17,10 @@ pub fn narrowest(simd: Simd, matrix: CsrView<'_>, precision: Precision) -> Resul
     let holds = |narrow, rows| Values::new(simd, matrix, own).fit_in(narrow, rows);
     for narrow in [Precision::F16, Precision::F32] {
         if narrow.bytes() < precision.bytes() {
-            let strips = sparse::strips(matrix.pattern().height());
+            let strips = sparse::strips_with_entries(
+                matrix.pattern().height(),
+                matrix.pattern().columns().len(),
+            );
             if !parallel::try_map(strips, |rows| holds(own.with(narrow), rows))?.contains(&false) {
                 return Ok(narrow);
             }

@@ -1,5 +1,6 @@
 //! The last level's direct solve, as a dense inverse. A product applies it, on any device.
 
+use biloba_core::cpu::Cpu;
 use biloba_core::{Block, Precision, Product, Result, ScalarKind, Storage, WideScalar, events};
 use nalgebra::DMatrix;
 
@@ -68,7 +69,7 @@ fn inverse<W: WideScalar>(a: &Matrix<W>, scaling: &Scaling<W>, floor: f64) -> Re
     comm.all_reduce_in_place(whole.as_mut_slice(), crate::comm::ReduceOp::Sum)?;
     let mut own = Rows::default();
     if rows.local_len() > 0 {
-        let inverse = invert(whole, floor);
+        let inverse = invert(a.context().cpu(), &whole, floor);
         rows.owned()
             .for_each(|row| own.push((0..n).map(|j| (j as u64, inverse[(row as usize, j)]))));
     }
@@ -77,33 +78,41 @@ fn inverse<W: WideScalar>(a: &Matrix<W>, scaling: &Scaling<W>, floor: f64) -> Re
 
 /// Gauss-Jordan exchanges with complete pivoting, which stop at a negligible pivot. The rows and
 /// columns that were never exchanged become zero. A pivot below `floor` is replaced by that.
-fn invert<W: WideScalar>(mut a: DMatrix<W>, floor: f64) -> DMatrix<W> {
-    let n = a.nrows();
-    let (mut free_rows, mut free_columns): (Vec<_>, Vec<_>) = ((0..n).collect(), (0..n).collect());
-    let mut pivots = Vec::new();
+fn invert<W: WideScalar>(cpu: &Cpu, matrix: &DMatrix<W>, floor: f64) -> DMatrix<W> {
+    let (n, mut pivots) = (matrix.nrows(), Vec::new());
+    // A one for each row that has not been exchanged, and else a zero.
+    let (mut free_rows, mut free_columns) = (vec![1.0; n], Vec::from_iter(0..n));
+    // Below each column stands its largest modulus in the free rows.
+    let mut a = matrix.clone().insert_row(n, W::zero());
+    a.as_mut_slice().chunks_mut(n + 1).for_each(|column| note_largest(column, &free_rows));
     loop {
-        let mut best = (LEAST_PIVOT, None);
-        for (column_at, &j) in free_columns.iter().enumerate() {
-            for (row_at, &i) in free_rows.iter().enumerate() {
-                if a[(i, j)].modulus() > best.0 {
-                    best = (a[(i, j)].modulus(), Some((row_at, column_at)));
-                }
-            }
-        }
-        let Some((row_at, column_at)) = best.1 else { break };
-        let (p, q) = (free_rows.remove(row_at), free_columns.remove(column_at));
-        let pivot = if best.0 < floor { W::from_real(floor) } else { a[(p, q)] };
+        let larger = |best: (f64, _), (at, &j): (usize, &usize)| {
+            if a[(n, j)].modulus() > best.0 { (a[(n, j)].modulus(), Some(at)) } else { best }
+        };
+        let (size, Some(at)) = free_columns.iter().enumerate().fold((LEAST_PIVOT, None), larger)
+        else {
+            break;
+        };
+        let q = free_columns.remove(at);
+        let Some(p) = (0..n).find(|&i| free_rows[i] * a[(i, q)].modulus() == size) else { break };
+        free_rows[p] = 0.0;
+        let pivot = if size < floor { W::from_real(floor) } else { a[(p, q)] };
         let reciprocal = W::one().divide(pivot);
-        let mut factors: Vec<W> = a.column(q).iter().map(|&entry| entry * reciprocal).collect();
+        let mut factors: Vec<W> = (0..n).map(|i| a[(i, q)] * reciprocal).collect();
         factors[p] = reciprocal;
-        for (j, column) in a.as_mut_slice().chunks_mut(n).enumerate() {
-            if j == q {
-                column.copy_from_slice(&factors);
-            } else {
+        cpu.fill(a.as_mut_slice(), n + 1, |range, columns| {
+            for (j, column) in range.zip(columns.chunks_mut(n + 1)) {
+                if j == q {
+                    column[..n].copy_from_slice(&factors);
+                    continue;
+                }
                 let top = std::mem::replace(&mut column[p], W::zero());
                 column.iter_mut().zip(&factors).for_each(|(entry, &factor)| *entry -= factor * top);
+                if free_columns.binary_search(&j).is_ok() {
+                    note_largest(column, &free_rows);
+                }
             }
-        }
+        });
         pivots.push((p, q));
     }
     let mut inverse = DMatrix::zeros(n, n);
@@ -111,4 +120,12 @@ fn invert<W: WideScalar>(mut a: DMatrix<W>, floor: f64) -> DMatrix<W> {
         pivots.iter().for_each(|&(other_p, other_q)| inverse[(q, other_p)] = a[(p, other_q)]);
     }
     inverse
+}
+
+/// Ends `column` with the largest weighted modulus of its other entries.
+fn note_largest<W: WideScalar>(column: &mut [W], weights: &[f64]) {
+    // The bits of sizes order as they do, and a maximum of integers needs no chain of comparisons.
+    let sizes =
+        column.iter().zip(weights).map(|(entry, weight)| (weight * entry.modulus()).to_bits());
+    column[weights.len()] = W::from_real(f64::from_bits(sizes.max().unwrap_or(0)));
 }

@@ -105,6 +105,12 @@ impl<'a, W: WideScalar> Strength<'a, W> {
         self.peaks[node] > 0.0
     }
 
+    /// Whether the node couples to another rank's.
+    #[inline]
+    pub fn has_ghosts(&self, node: usize) -> bool {
+        self.rows.is_patched(node)
+    }
+
     /// The node's strongest pull.
     #[inline]
     pub fn peak(&self, node: usize) -> f64 {

@@ -2,7 +2,7 @@
 
 use biloba_core::krylov::random;
 use biloba_core::sparse::is_decoupled;
-use biloba_core::{Result, WideScalar, events};
+use biloba_core::{Result, WideScalar, events, parallel};
 
 use super::strength::DiagonalPhase;
 use crate::Matrix;
@@ -46,8 +46,8 @@ impl Survey {
         // At a random place in each stride, since a fixed one might follow an edge of a grid.
         let pick = |at: u64| at * stride + u64::from(random(2, at).to_bits()) % stride;
         let sample: Vec<_> = (0..count).filter_map(|at| partition.to_local(pick(at))).collect();
-        let columns = sample.iter().flat_map(|&row| a.row(row)).map(|(column, _)| column);
-        let mut wanted: Vec<_> = columns.filter(|&at| partition.to_local(at).is_none()).collect();
+        let mut wanted: Vec<_> =
+            sample.iter().flat_map(|&row| a.structure().ghosts_of(row)).collect();
         wanted.sort_unstable();
         wanted.dedup();
         let whole = a.whole_rows(&wanted)?;
@@ -65,15 +65,23 @@ impl Survey {
             (!value.is_zero() || !is_decoupled(slot as usize, (columns, values))).then_some(value)
         };
 
-        let mut counts = [0u64; 9];
-        for &row in sample.iter().filter(|&&row| !is_decoupled(row, whole.rows.row(row))) {
+        let traits_of = |&row: &usize| {
             let (columns, values) = whole.rows.row(row);
             let entries = columns.iter().copied().zip(values.iter().copied());
             let own = entries.clone().find(|&(column, _)| column as usize == row);
             let pairs = entries
                 .filter(|&(column, _)| column as usize != row)
                 .map(|(column, value)| (value, mirrored(partition.to_global(row), column)));
-            let traits = traits(own.map_or(W::zero(), |(_, value)| value), pairs);
+            traits(own.map_or(W::zero(), |(_, value)| value), pairs)
+        };
+        let of_some = |rows: &[usize]| {
+            let coupled = rows.iter().filter(|&&row| !is_decoupled(row, whole.rows.row(row)));
+            coupled.map(traits_of).collect::<Vec<_>>()
+        };
+        // Each row is a cache miss, so threads pay even for so few.
+        let (all, mut counts) =
+            (a.context().install(|| parallel::map(sample.chunks(32), of_some)), [0u64; 9]);
+        for traits in all.into_iter().flatten() {
             counts.iter_mut().zip(traits).for_each(|(count, holds)| *count += u64::from(holds));
         }
         a.context().comm().all_reduce_in_place(&mut counts, ReduceOp::Sum)?;

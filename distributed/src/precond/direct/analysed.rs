@@ -1,6 +1,5 @@
 //! A gathered matrix with its symbolic phase, which tells all ranks what factoring it would cost.
 
-use crate::context::strategy::Estimates;
 use std::sync::Arc;
 
 use biloba_core::factor::{Analysis, Cost, DirectKind, DirectOptions, Square};
@@ -10,6 +9,7 @@ use super::super::{Kind, Precond, Purpose};
 use super::gather::Gathered;
 use crate::Matrix;
 use crate::context::ROOT;
+use crate::context::strategy::Estimates;
 
 pub(crate) const DEFAULT_LIMIT_MB: usize = 2000;
 

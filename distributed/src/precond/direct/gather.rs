@@ -3,11 +3,11 @@
 //! There, rows are numbered rank by rank, as a plain gather leaves a vector's entries. A
 //! reproducible context keeps the global numbers instead.
 
-use crate::context::strategy::Order;
 use biloba_core::factor::Square;
 use biloba_core::{Pattern, Result, WideScalar, events, memory};
 
 use crate::context::ROOT;
+use crate::context::strategy::Order;
 use crate::{Matrix, Partition};
 
 pub(super) struct Gathered<W> {

@@ -3,7 +3,6 @@
 mod analysed;
 mod gather;
 
-use crate::context::strategy::Order;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use biloba_core::factor::{Analysis, Direct, DirectOptions, Findings};
@@ -17,6 +16,7 @@ pub(super) use self::gather::gathered_rows;
 use super::adapter::Adapter;
 use super::{Kind, Pivots, Preconditioner};
 use crate::context::ROOT;
+use crate::context::strategy::Order;
 use crate::{Context, Matrix, View};
 
 pub(crate) struct GatheredFactors<W> {

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 
 use biloba_core::Result;
 
+use super::LEAST_SHRINKAGE;
 use crate::matrix::Structure;
 
 /// How many neighbours a rank names. With their count, that is no more than a partition stores of a rank.
@@ -49,11 +50,15 @@ impl RankOrder {
         ranks.min_by_key(|&rank| self.degrees[rank])
     }
 
-    /// For each rank, the quietest in its run of `len`.
+    /// For each rank, the one in its run of `len` that should own the run's coarse rows. A long run's level will
+    /// move on, and its products send more than its interpolation, so the quietest rank is left free for those.
     pub fn leaders(&self, len: usize) -> Vec<usize> {
         let mut leaders = vec![0; self.order.len()];
         for group in self.groups(len) {
-            let leader = self.quietest(group.iter().copied()).expect("a run is not empty");
+            let quietest = self.quietest(group.iter().copied()).expect("a run is not empty");
+            let moves_on = (LEAST_SHRINKAGE..self.order.len()).contains(&len);
+            let others = group.iter().copied().filter(|&rank| moves_on && rank != quietest);
+            let leader = self.quietest(others).unwrap_or(quietest);
             group.iter().for_each(|&rank| leaders[rank] = leader);
         }
         leaders

@@ -68,6 +68,9 @@ pub(super) fn clusters<W: WideScalar>(
 /// waits to join that one's cluster, or a stiff coupling would stay cut on every level.
 #[inline]
 fn follows<W: WideScalar>(strength: &Strength<'_, W>, node: usize, strip: &Range<usize>) -> bool {
+    if strip.len() == strength.own && !strength.has_ghosts(node) {
+        return false;
+    }
     let mut pulls = strength.all(node).peekable();
     let earlier = std::iter::from_fn(|| pulls.next_if(|(other, _)| !strip.contains(other)));
     let beyond = earlier.fold(0.0, |most, (_, pull)| pull.max(most));

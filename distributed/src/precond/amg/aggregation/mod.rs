@@ -4,7 +4,6 @@ mod clusters;
 mod greedy;
 mod independent_set;
 
-use crate::context::strategy::Aggregation;
 use std::ops::Range;
 
 use biloba_core::{Result, WideScalar, events, parallel, sparse};
@@ -13,6 +12,7 @@ use super::agglomeration::RankOrder;
 use super::strength::Strength;
 use crate::Partition;
 use crate::comm::ReduceOp;
+use crate::context::strategy::Aggregation;
 use crate::vector::values_at;
 
 /// In no aggregate.
