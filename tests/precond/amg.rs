@@ -237,3 +237,22 @@ rank_test!(matrices_that_will_not_coarsen, [2], |comm| {
         graph(0.0, &random).map(|i, j, value| if (i, j) == (7, 7) { 0.0 } else { value }).unwrap();
     assert_fails(Precond::amg().build(&hollow), ErrorKind::Numerical, "row 7");
 });
+
+// On 8 ranks the second level moves to two of them, and the third from those to one.
+rank_test!(levels_on_fewer_ranks_solve_columns_and_refresh, [8], |comm| {
+    let poisson = |context: &Context| problems::poisson::<f64>(context, &[34; 3]).unwrap();
+    let a = poisson(&Context::builder().threads(1).build(comm).unwrap());
+    let alone =
+        poisson(&Context::builder().threads(1).build(&biloba::comm::Communicator::solo()).unwrap());
+    let most = iterations(Method::cg(), Precond::amg(), &alone) + 2;
+    let mut solver = Method::cg().precond(Precond::amg()).build(&a).unwrap();
+    let one = irregular::<f64>(a.row_partition());
+    let mut three = Vector::zeros_with_columns(a.row_partition(), 3).unwrap();
+    three.set_local(&one.local().unwrap().repeat(3)).unwrap();
+    let first = solve(&mut solver, &one);
+    assert!(first <= most, "{first} against {most}");
+    assert!(solve(&mut solver, &three).abs_diff(first) <= 1);
+    let weights = Vector::from_fn(a.row_partition(), |_| 3.0).unwrap();
+    solver.refresh(&a.scale_by(Some(&weights), Some(&weights)).unwrap()).unwrap();
+    assert!(solve(&mut solver, &one).abs_diff(first) <= 1);
+});

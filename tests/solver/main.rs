@@ -10,6 +10,7 @@ mod layout;
 mod operators;
 mod pools;
 mod profile;
+mod released;
 mod stepping;
 mod stored;
 #[path = "../support/mod.rs"]

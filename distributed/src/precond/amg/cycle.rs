@@ -56,7 +56,7 @@ pub(super) struct Level {
 pub(super) enum Solve {
     Relax(Relaxation),
     Direct(Inverse),
-    /// On fewer ranks, which alone have it again as their next level, and make so many visits to that.
+    /// The level has moved to fewer ranks. There it is the next in the list, and is visited `visits` times.
     Agglomerated {
         gather: Box<Gather>,
         visits: usize,

@@ -1,7 +1,7 @@
 //! Aggregation multigrid, set up in f64 and stored and applied narrower.
 //!
-//! The symbolic phase, in `coarsening`, chooses aggregates and interpolations, and finds each level's
-//! pattern and halo. The numeric phase, in `hierarchy`, makes a `cycle` of the levels' values.
+//! `transfer_chain` loops over the levels. For each, `coarsening` chooses aggregates and an interpolation,
+//! which a refresh keeps. `hierarchy` then scales and rounds the level's values, and adds it to the `cycle`.
 
 mod agglomeration;
 mod aggregation;

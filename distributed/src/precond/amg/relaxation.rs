@@ -75,7 +75,7 @@ impl Relaxation {
                 Method::Steps(chebyshev(sweeps, bound * unit))
             }
             Smoother::Chebyshev => {
-                // The polynomial stays below 1 as far above its interval as that starts above zero.
+                // The polynomial for `[low, high]` stays below 1 up to `low + high`, so `high` needs less margin.
                 let safety = MARGIN / (1.0 + smoothed_from(sweeps.max(2)));
                 let estimate = spectrum::largest_eigenvalue(&mut product, a.row_partition(), kind)?;
                 let radius = (safety * estimate / unit).min(*bound).max(0.1);

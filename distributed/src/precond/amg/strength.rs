@@ -1,6 +1,7 @@
-//! Strength of connection: how hard each node pulls on its neighbours.
+//! Strength of connection.
 //!
-//! Only entries against the sign of their diagonal count, since smooth errors vary slowly along
+//! A "pull" is the size of an entry against the sign of its diagonal, such as a Laplacian's negative
+//! ones, and a "push" is one of the diagonal's sign. Only pulls count, since smooth errors vary slowly along
 //! those alone (Ruge and Stüben, "Algebraic multigrid", 1987).
 
 use std::ops::Range;

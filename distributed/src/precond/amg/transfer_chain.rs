@@ -1,4 +1,4 @@
-//! The way from a level down to the last, as the symbolic phase finds it and a refresh repeats it.
+//! The loop over the levels. A full set-up finds the transfers between them, and a refresh reuses those.
 
 use std::sync::Arc;
 

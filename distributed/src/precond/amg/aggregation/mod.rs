@@ -28,8 +28,8 @@ const MOST_FETCHED: u64 = 50_000;
 pub(super) struct Grouping {
     /// The share of two nodes' strongest pulls above which the one between them is strong.
     pub threshold: f64,
-    /// The most nodes and the least quality of clusters, or `None` for greedy aggregates of a node and its neighbours. A reproducible context
-    /// takes neither, but an independent set.
+    /// The most nodes and the least quality of clusters, or `None` for aggregates of a node and its
+    /// strong neighbours. Aggregation by an independent set ignores it.
     pub clusters: Option<(usize, f32)>,
 }
 
