@@ -97,7 +97,7 @@ mod tests {
     use crate::comm::testing::rank_test;
     use crate::comm::{Neighbors, ReduceOp};
 
-    rank_test!(a_deferred_error_reaches_all_ranks_whatever_comes_next, [3], |comm| {
+    rank_test!(a_deferred_error_reaches_all_ranks_whatever_comes_next, [2, 3], |comm| {
         let (me, size) = (comm.rank(), comm.size());
         let ring = Neighbors::new(vec![((me + 1) % size, 1)], vec![((me + size - 1) % size, 1)]);
         let next: [&dyn Fn() -> biloba_core::Result<()>; 5] = [

@@ -70,9 +70,10 @@ impl SegmentLayout {
         if own_cost >= sliced_cost || strip.entries() == 0 {
             return Ok(None);
         }
+        let steps = 2 * own_cost / STEP_COST * count / sampled;
         let mut layout = Self {
             avx512,
-            steps: memory::with_capacity(2 * own_cost / STEP_COST * count / sampled)?,
+            steps: memory::with_capacity(steps.min(strip.entries()))?,
             slices: memory::with_capacity(count + 1)?,
             windows: (0..strip.height).step_by(WINDOW).map(|row| strip.start(row)).collect(),
             offsets: memory::zeros(strip.entries() + ROWS)?,

@@ -5,8 +5,10 @@
 use std::arch::x86_64::*;
 use std::sync::Arc;
 
+use arrayvec::ArrayVec;
 use bytemuck::cast;
 
+use super::bundles::BUNDLE;
 use super::multiply::{Call, Operands};
 use super::segment_layout::{COLUMNS, ROWS, SegmentLayout};
 use super::strip::{Bits, Strip};
@@ -37,42 +39,46 @@ impl Segmented {
         Ok(())
     }
 
+    /// Multiplies up to `N` columns at once, which share the decoding of each step.
     #[inline(always)]
-    fn kernel<V: Stored<X>, X: Field>(&self, operands: Operands<'_, X>) {
-        let Operands { rows, x, mut output } = operands;
+    fn kernel<V: Stored<X>, X: Field, const N: usize>(&self, columns: &mut [Operands<'_, X>]) {
         let SegmentLayout { avx512, steps, slices, windows, offsets, width } = &*self.layout;
-        let (isa, values) = (avx512.0, self.values.view::<V>());
-        assert!(x.len() == *width && values.len() == offsets.len() && rows.start % WINDOW == 0);
+        let (isa, values, rows) = (avx512.0, self.values.view::<V>(), columns[0].rows.clone());
+        let xs: [&[X]; N] = std::array::from_fn(|j| columns[j.min(columns.len() - 1)].x);
+        assert!(xs.iter().all(|x| x.len() == *width));
+        assert!(values.len() == offsets.len() && rows.start % WINDOW == 0);
         let mut entry = windows[rows.start / WINDOW];
         for (ends, row) in slices[rows.start / ROWS..].windows(2).zip(rows.step_by(ROWS)) {
-            output.prefetch::<ROWS>(isa, row + WINDOW);
-            isa.prefetch_ahead(
-                steps.as_ptr().wrapping_add(ends[0]).cast::<[u8; 128]>(),
-                PREFETCH / 4,
-            );
-            isa.prefetch_ahead(
-                offsets.as_ptr().wrapping_add(entry).cast::<[u8; 128]>(),
-                PREFETCH / 4,
-            );
+            for column in &*columns {
+                column.output.prefetch::<ROWS>(isa, row + WINDOW);
+            }
+            let two_lines =
+                |start: *const u8| isa.prefetch_ahead(start.cast::<[u8; 128]>(), PREFETCH / 4);
+            two_lines(steps.as_ptr().wrapping_add(ends[0]).cast());
+            two_lines(offsets.as_ptr().wrapping_add(entry));
             isa.prefetch_ahead(ends.as_ptr(), PREFETCH / 16);
-            let mut sums = [X::zero(); ROWS];
+            let mut sums = [[X::zero(); ROWS]; N];
             for step in &steps[ends[0]..ends[1]] {
-                // SAFETY: the steps' masks count the entries, which `ROWS` spare ones follow. A segment
-                // ends within the pattern's width, which `x` has.
-                let (values, offsets, segment): (&[V; ROWS], &[u8; ROWS], &[X; COLUMNS]) = unsafe {
-                    let (values, offsets) =
-                        (values.as_ptr().add(entry), offsets.as_ptr().add(entry));
-                    (&*values.cast(), &*offsets.cast(), &*x.as_ptr().add(step.base as usize).cast())
+                // SAFETY: the steps' masks count the entries, which `ROWS` spare ones follow.
+                let entries: (&[V; ROWS], &[u8; ROWS]) = unsafe {
+                    (&*values.as_ptr().add(entry).cast(), &*offsets.as_ptr().add(entry).cast())
                 };
-                isa.prefetch_ahead(values.as_ptr(), PREFETCH);
-                isa.prefetch_ahead(segment.as_ptr(), 256 * size_of::<X>());
-                sums = add_step(*avx512, step.rows, (values, offsets), segment, sums);
+                isa.prefetch_ahead(entries.0.as_ptr(), PREFETCH);
+                for j in 0..N {
+                    // SAFETY: a segment ends within the pattern's width, which each `x` has.
+                    let segment: &[X; COLUMNS] =
+                        unsafe { &*xs[j].as_ptr().add(step.base as usize).cast() };
+                    isa.prefetch_ahead(segment.as_ptr(), 256 * size_of::<X>());
+                    sums[j] = add_step(*avx512, step.rows, entries, segment, sums[j]);
+                }
                 entry += u32::from(step.rows).count_ones() as usize;
             }
-            if row + ROWS <= output.y.len() {
-                output.store(isa, row, sums);
-            } else {
-                output.store_last(isa, row, &{ sums });
+            for (&sums, Operands { output, .. }) in sums.iter().zip(&mut *columns) {
+                if row + ROWS <= output.y.len() {
+                    output.store(isa, row, sums);
+                } else {
+                    output.store_last(isa, row, &{ sums });
+                }
             }
         }
     }
@@ -128,8 +134,24 @@ impl Format for Segmented {
     fn multiply(&self, call: Call<'_>) {
         with_pair!(real, call.stored, call.kind, |V, X| self.layout.avx512.enter(
             #[inline(always)]
-            || self.kernel::<V, X>(call.typed())
+            || self.kernel::<V, X, 1>(&mut [call.typed()])
         ));
+    }
+
+    fn takes_bundles(&self) -> bool {
+        true
+    }
+
+    /// A segment must be contiguous, so it reads the columns where they are.
+    fn multiply_bundles(&self, _: &[u8], calls: ArrayVec<Call<'_>, BUNDLE>) {
+        let Call { stored, kind, .. } = calls[0];
+        with_pair!(real, stored, kind, |V, X| {
+            let mut columns: ArrayVec<_, BUNDLE> = calls.into_iter().map(Call::typed).collect();
+            self.layout.avx512.enter(
+                #[inline(always)]
+                || self.kernel::<V, X, BUNDLE>(&mut columns),
+            )
+        });
     }
 
     fn refill(&mut self, strip: &mut Strip<'_>, _: &Layout) -> Result<bool> {
