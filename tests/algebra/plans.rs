@@ -6,6 +6,7 @@ use biloba::{
     Assembly, AssemblyPlan, C64, Complex, Context, Csr, CsrIndex, Ghosts, Matrix, Method, Norm,
     Partition, Scalar, Vector, f16,
 };
+use biloba_core::cpu::Simd;
 use nalgebra::DMatrix;
 use proptest::prelude::*;
 
@@ -107,10 +108,15 @@ fn bars(rows: &Partition, size: u64, reach: impl Fn(u64) -> [u64; 2]) -> Vec<Vec
 
 rank_test!(new_values_reach_every_format, [1, 2], |comm| {
     let rows = Partition::uniform(&context(comm), 24_000).unwrap();
+    let has_avx512 = Simd::best() != Simd::best().without_avx512();
     let meshes = [
         ("diagonals", bars(&rows, 1, |i| [1, if i % 500 == 0 { 7 } else { 40 }])),
         ("3x3 blocks", bars(&rows, 3, |i| [1, 2 + i * i % 23])),
-        ("slices", bars(&rows, 1, |i| [1 + i * i % 37, 2 + i * i * i % 61])),
+        (
+            if has_avx512 { "segments" } else { "slices" },
+            bars(&rows, 1, |i| [1 + i * i % 37, 2 + i * i * i % 61]),
+        ),
+        ("slices", bars(&rows, 1, |i| [1 + i * i % 1009, 2 + i * i * i % 2003])),
         ("CSR", bars(&rows, 1, |i| [i % 100 + 1, i % 200 + 1])),
     ];
     let x = Vector::from_fn(&rows, |i| (i % 7) as f64 - 3.0).unwrap();
