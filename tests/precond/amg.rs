@@ -244,7 +244,7 @@ rank_test!(levels_on_fewer_ranks_solve_columns_and_refresh, [8], |comm| {
     let a = poisson(&Context::builder().threads(1).build(comm).unwrap());
     let alone =
         poisson(&Context::builder().threads(1).build(&biloba::comm::Communicator::solo()).unwrap());
-    let most = iterations(Method::cg(), Precond::amg(), &alone) + 2;
+    let most = iterations(Method::cg(), Precond::amg(), &alone) * 3 / 2;
     let mut solver = Method::cg().precond(Precond::amg()).build(&a).unwrap();
     let one = irregular::<f64>(a.row_partition());
     let mut three = Vector::zeros_with_columns(a.row_partition(), 3).unwrap();

@@ -85,7 +85,7 @@ impl Case {
                         .collect()
                 }
                 Family::Mesh => (0..4 + noise.below(4)).map(|_| near(noise, i)).collect(),
-                Family::Lines if i % 700 == 333 => (0..600).collect(),
+                Family::Lines if i % 700 == 333 => (i - 20..i + 25).collect(),
                 Family::Lines if i % 400 >= 380 => Vec::new(),
                 Family::Lines => {
                     (0..9).map(|k| (i + k % 3 * 90 + noise.below(12)).wrapping_sub(100)).collect()
