@@ -57,7 +57,10 @@ impl RankOrder {
         for group in self.groups(len) {
             let quietest = self.quietest(group.iter().copied()).expect("a run is not empty");
             let moves_on = (LEAST_SHRINKAGE..self.order.len()).contains(&len);
-            let others = group.iter().copied().filter(|&rank| moves_on && rank != quietest);
+            // A level may move within a run as short as this.
+            let near =
+                group.chunks(LEAST_SHRINKAGE).find(|run| moves_on && run.contains(&quietest));
+            let others = near.into_iter().flatten().copied().filter(|&rank| rank != quietest);
             let leader = self.quietest(others).unwrap_or(quietest);
             group.iter().for_each(|&rank| leaders[rank] = leader);
         }
