@@ -99,7 +99,7 @@ def main() -> None:
         path, counter = Path(folder, "system.petsc"), Path(folder, "count_mpi.so")
         if args.peer_dir:
             flags = ["-shared", "-fPIC", "-Wall", "-Werror", "-I", args.peer_dir / "include"]
-            output_of(["cc", *flags, HERE / "count_mpi.c", "-o", counter])
+            output_of(["cc", *flags, HERE / "count_mpi.c", args.peer_dir / "lib" / "libmpi.so", "-o", counter])
         for name, ranks in ((name, ranks) for name in args.only for ranks in args.ranks):
             print(f"{name} on {ranks} ranks", file=sys.stderr)
             write_system(path, name, ranks)
