@@ -17,7 +17,19 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from compare import BOOMERAMG, HERE, JACOBI_CG, Mode, Result, add_options, launchers, output_of, rows_of
+from compare import (
+    AMG_CG,
+    BOOMERAMG,
+    FAST_BOOMERAMG,
+    HERE,
+    JACOBI_CG,
+    Mode,
+    Result,
+    add_options,
+    launchers,
+    output_of,
+    rows_of,
+)
 
 SECONDS = 90
 RIGID_BODY = "--block-size 3 --coordinates {}.coordinates.mtx"
@@ -32,18 +44,17 @@ HINTS = {
     "maxwell": "--gradient {}.gradient.petsc --coordinates {}.coordinates.mtx",
 }
 
-UNAGGRESSIVE = BOOMERAMG.removesuffix(" -pc_hypre_boomeramg_agg_nl 1")
-AMG_CG = f"-ksp_type cg {BOOMERAMG}"
+UNAGGRESSIVE = FAST_BOOMERAMG.replace("agg_nl 1", "agg_nl 0")
 RIGID = "-ksp_type cg -pc_type gamg -block_size 3 -rigid"
 SCHUR = (
     "-fields -ksp_type gmres -ksp_gmres_restart 100 -pc_type fieldsplit -pc_fieldsplit_type schur "
     "-pc_fieldsplit_schur_fact_type upper -fieldsplit_u_ksp_type preonly -fieldsplit_p_ksp_type preonly "
-) + BOOMERAMG.replace("-pc_", "-fieldsplit_u_pc_")
+) + FAST_BOOMERAMG.replace("-pc_", "-fieldsplit_u_pc_")
 MUMPS = "-ksp_type richardson -pc_factor_mat_solver_type mumps"
 ELLIPTIC = {
     "tets": [AMG_CG],
     "quadratic": [AMG_CG],
-    "bracket": [RIGID],
+    "bracket": [f"{RIGID} -pc_gamg_threshold 0.02"],
     "lever": [f"{RIGID} -pc_gamg_threshold 0.01"],
     "reservoir": [AMG_CG],
     "pressure": [f"{AMG_CG} -constants -pc_hypre_boomeramg_relax_type_coarse symmetric-SOR/Jacobi"],

@@ -5,12 +5,14 @@
 
 Each rank owns a cube of a 7-point Laplacian (grid), or of the graph of an unstructured tetrahedral mesh
 (mesh). With a peer's folder, PETSc's GAMG and BoomerAMG are counted too, through MPI's profiling interface.
+A second table extrapolates from the two largest runs, and prices the traffic of a solve on a model network.
 Counts do not depend on the machine, so the ranks may share a few cores. BILOBA is built with the `mpi` feature,
 and is started by $BILOBA_MPIEXEC or mpirun, which must be Open MPI's. Needs numpy and scipy.
 """
 
 import argparse
 import json
+import math
 import os
 import sys
 import tempfile
@@ -20,13 +22,17 @@ from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
-from compare import BOOMERAMG, ENV, HERE, output_of
+from compare import ENV, FAST_BOOMERAMG, HERE, output_of
 from problems import kron3, write_petsc
 from scipy.spatial import Delaunay
 
 HEADER = ["System", "Method", "Ranks", "Iterations", "Messages an iteration", "Collectives an iteration"]
 HEADER += ["Messages of set-up", "Collectives of set-up", "Peak MB"]
-PEERS = {"GAMG": "-pc_type gamg", "BoomerAMG": BOOMERAMG}
+PEERS = {"GAMG": "-pc_type gamg", "BoomerAMG": FAST_BOOMERAMG}
+
+ESTIMATED_RANKS = [4096, 65536]
+# Of one rank, which shares a network port with the others of its node.
+LATENCY_S, BYTES_A_SECOND = 2e-6, 1e9
 
 
 def cubes_along_axes(ranks: int) -> list[int]:
@@ -83,6 +89,50 @@ def traffic(counts: dict[str, Any], per: int) -> Iterator[str]:
         yield f"{round(count, 1):g}, " + (f"{size:.0f} B" if size < 1000 else f"{size / 1e3:.0f} kB")
 
 
+def estimate(method: str, reports: dict[int, dict[str, Any]], ranks: int) -> str:
+    """Iterations, messages in each, and the time that a solve communicates for, if nothing overlaps."""
+    fewer, most = sorted(reports)[-2:]
+
+    def counts(at: int) -> np.ndarray:
+        iterations, solve = reports[at]["iterations"], phase(reports[at], "solve")
+        return np.array([iterations, solve["messages"] / iterations, solve["message_bytes"] / iterations])
+
+    if method == "`jacobi`":
+        # Its neighbours stay the same, and its iterations grow with the edge of the domain.
+        iterations, messages, size = counts(most) * [(ranks / most) ** (1 / 3), 1, 1]
+    else:
+        # Each doubling of the ranks adds the same fraction of a level.
+        iterations, messages, size = counts(most) + (counts(most) - counts(fewer)) * math.log(
+            ranks / most, most / fewer
+        )
+    rounds = phase(reports[most], "solve")["collectives"] / reports[most]["iterations"] * math.log2(ranks)
+    seconds = iterations * ((messages + rounds) * LATENCY_S + size / BYTES_A_SECOND)
+    return f"{iterations:.0f}, {messages:.0f}, {1e3 * seconds:.0f} ms"
+
+
+def print_table(header: list[str], rows: list[list[object]]) -> None:
+    lines: list[list[Any]] = [header, ["---"] * len(header), *rows]
+    for line in lines:
+        print("|", " | ".join(map(str, line)), "|")
+
+
+def print_tables(runs: dict[tuple[str, str], dict[int, dict[str, Any]]]) -> None:
+    """`runs` has, for each system and method, the report from each number of ranks."""
+    counted: list[list[object]] = []
+    estimated: list[list[object]] = []
+    for (name, method), reports in runs.items():
+        for ranks, report in sorted(reports.items()):
+            counts = [*traffic(phase(report, "solve"), report["iterations"]), *traffic(phase(report, "set-up"), 1)]
+            peak = round(report["profile"]["peak_resident_bytes"] / 1e6)
+            counted.append([name, method, ranks, report["iterations"], *counts, peak])
+        if len(reports) > 1:
+            estimated.append([name, method, *(estimate(method, reports, ranks) for ranks in ESTIMATED_RANKS)])
+    print_table(HEADER, counted)
+    if estimated:
+        print("\nEstimated iterations, messages an iteration, and time that a solve communicates for:\n")
+        print_table(["System", "Method", *(f"{ranks:,} ranks" for ranks in ESTIMATED_RANKS)], estimated)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("biloba", type=Path)
@@ -94,7 +144,7 @@ def main() -> None:
         parser.error("--ranks must be at least 1")
 
     ENV["OMPI_MCA_btl"] = "^tcp,ofi,openib,uct"
-    rows = []
+    runs: dict[tuple[str, str], dict[int, dict[str, Any]]] = {}
     with tempfile.TemporaryDirectory() as folder:
         path, counter = Path(folder, "system.petsc"), Path(folder, "count_mpi.so")
         if args.peer_dir:
@@ -111,12 +161,9 @@ def main() -> None:
                 command = [*launcher(args.peer_dir / "bin" / "mpirun", ranks), "-x", f"LD_PRELOAD={counter}"]
                 command += [args.peer_dir / "bin" / "python", HERE / "petsc_peer.py", path, "-ksp_type", "cg"]
                 reports[peer] = json.loads(output_of([*command, "-count", *options.split()]).splitlines()[-1])
-            for order, (method, report) in enumerate(reports.items()):
-                counts = [*traffic(phase(report, "solve"), report["iterations"]), *traffic(phase(report, "set-up"), 1)]
-                peak = round(report["profile"]["peak_resident_bytes"] / 1e6)
-                rows.append(((name, order, ranks), [name, method, ranks, report["iterations"], *counts, peak]))
-    for line in [HEADER, ["---"] * len(HEADER), *(line for _, line in sorted(rows))]:
-        print("|", " | ".join(map(str, line)), "|")
+            for method, report in reports.items():
+                runs.setdefault((name, method), {})[ranks] = report
+    print_tables(runs)
 
 
 if __name__ == "__main__":
