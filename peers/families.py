@@ -1,10 +1,10 @@
 #!/usr/bin/env python3
-"""Write the corpus that `auto` is scored on: 42 families of systems, each at two sizes and in two sets of units.
+"""Write the corpus that `auto` is scored on: 63 families of systems, each at two sizes and in two sets of units.
 
     families.py DIR [NAME ...]
 
 The files are those of applications.py, named FAMILY-SIZE-UNITS. In the other units each field is scaled by its
-own power of ten, and a system of one field is scaled to a constant diagonal. Every third family is set aside:
+own power of ten, and a system of one field is scaled to a constant diagonal. The last third is set aside:
 nothing is tuned on it.
 """
 
@@ -372,6 +372,139 @@ def arc_length(rows: int) -> System:
     return loaded(sp.bmat([[k - 30 / rows * sp.identity(k.shape[0]), border], [2 * border.T, [[1e-3]]]]))
 
 
+def crank_nicolson(rows: int) -> System:
+    basis = fem.Basis(box(fem.MeshTet, rows / 2, 1, 1, 1), fem.ElementTetP1())
+    return local(held(mass.assemble(basis) + 3 * basis.N ** (-2 / 3) * laplace.assemble(basis), basis))
+
+
+def biquadratics(rows: int) -> System:
+    return heat(box(fem.MeshQuad, rows / 4, 1, 3), fem.ElementQuad2())
+
+
+def seal(rows: int) -> System:
+    """Nearly incompressible, in the plane."""
+    basis = fem.Basis(box(fem.MeshTri, rows / 8, 3, 1), fem.ElementVector(fem.ElementTriP2()))
+    return replace(held(linear_elasticity(2e3, 1.0).assemble(basis), basis), coordinates=basis.doflocs[:, ::2].T)
+
+
+def vibration(rows: int) -> System:
+    """A step of Newmark's method for a block of bricks."""
+    mesh = box(fem.MeshHex, rows / 6, 2, 1, 1)
+    body = solid(mesh, fem.ElementHex1())
+    return replace(body, a=body.a + 0.05 * sp.diags(body.a.diagonal()), coordinates=mesh.p.T)
+
+
+def stream_function(rows: int) -> System:
+    n = side(rows / 2, 2)
+    k, (dx, dy) = diffusion(n, n), upwind(n, n)
+    return by_node([[k, -sp.identity(n * n) / n**2], [sp.diags(noise(n * n)) @ (dy - dy.T), k + 0.5 * dx]])
+
+
+def turing_pattern(rows: int) -> System:
+    n = side(rows / 2, 2)
+    k, unit, rate = diffusion(n, n), sp.identity(n * n), sp.diags(0.3 * np.exp(0.3 * smooth_field(n, n)))
+    return by_node([[unit + 2 * k - rate, -rate], [rate, unit + 40 * k + rate]])
+
+
+def poisson_boltzmann(rows: int) -> System:
+    shape = [side(rows, 3)] * 3
+    solvent = smooth_field(*shape) < 0.5
+    return loaded(diffusion(*shape, k=np.where(solvent, 80.0, 2.0)) + sp.diags(4.0 * solvent))
+
+
+def fokker_planck(rows: int) -> System:
+    shape = [side(rows, 4)] * 4
+    drifts = (sp.diags(np.indices(shape)[axis - 1].ravel() / 8) @ d for axis, d in enumerate(upwind(*shape)))
+    return loaded(diffusion(*shape) + sum(drifts))
+
+
+def value_function(rows: int) -> System:
+    """The evaluation of a policy, with a discount."""
+    rng, state = np.random.default_rng(3), np.repeat(np.arange(rows), 4)
+    following = (state + rng.integers(-60, 90, len(state))) % rows
+    return loaded(sp.identity(rows) - 0.995 * sp.csr_matrix((np.full(len(state), 0.25), (state, following))))
+
+
+def ridge_regression(rows: int) -> System:
+    rng, sample = np.random.default_rng(4), np.repeat(np.arange(2 * rows), 3)
+    x = sp.csr_matrix((noise(len(sample)), (sample, rng.integers(0, rows, len(sample)))), (2 * rows, rows))
+    return loaded(x.T @ x + 0.1 * sp.identity(rows))
+
+
+def pose_graph(rows: int) -> System:
+    """A trajectory with closed loops, and three unknowns for each pose."""
+    links = network(rows // 3, 0.4)
+    j = sp.kron(links, np.ones((3, 3)), "csr")
+    j.data = sp.kron(links, np.eye(3) + 1e-9, "csr").data + 0.05 * noise(j.nnz)
+    return loaded(j.T @ j + 1e-6 * sp.identity(j.shape[1]))
+
+
+def surface_fairing(rows: int) -> System:
+    basis = fem.Basis(box(fem.MeshTri, rows, 1, 1), fem.ElementTriP1())
+    k = symmetric(laplace.assemble(basis))
+    return loaded(sp.identity(basis.N) + 20 * k @ k)
+
+
+def optical_flow(rows: int) -> System:
+    n = side(rows / 2, 2)
+    k, (gx, gy) = diffusion(n, n), (d @ smooth_field(n, n) for d in upwind(n, n))
+    return by_field([[k + sp.diags(gx * gx), sp.diags(gx * gy)], [sp.diags(gx * gy), k + sp.diags(gy * gy)]])
+
+
+def predictive_control(rows: int) -> System:
+    steps = rows // 14
+    dynamics = sp.kron(sp.identity(steps), np.eye(6, 8)) - sp.kron(sp.eye(steps, k=-1), 0.3 * noise(6, 8))
+    return loaded(sp.bmat([[sp.diags(np.exp(noise(8 * steps))), dynamics.T], [dynamics, None]]))
+
+
+def brinkman(rows: int) -> System:
+    n = side(rows / 3, 2)
+    viscous, gradient = sp.block_diag([diffusion(n + 1, n), diffusion(n, n + 1)]), sp.vstack(jumps(n, n))
+    drag = sp.diags(abs(gradient) @ np.exp(3 * smooth_field(n, n)))
+    return by_field([[viscous + drag, gradient], [gradient.T, None]])
+
+
+def divergence_penalty(rows: int) -> System:
+    basis = fem.Basis(box(fem.MeshTet, rows / 14, 1, 1, 1), fem.ElementTetRT0())
+    return local(held(fem.BilinearForm(lambda u, v, _: u.div * v.div + dot(u, v)).assemble(basis), basis))
+
+
+def graphene(rows: int) -> System:
+    """Tight binding, shifted into the band."""
+    n = side(rows / 2, 2)
+    unit = sp.identity(n * n)
+    hopping = 3 * unit - sum(upwind(n, n))
+    return by_node([[-0.3 * unit, hopping], [hopping.T, -0.3 * unit]])
+
+
+def magnetised_plasma(rows: int) -> System:
+    """Heat flows along curved lines of the field."""
+    basis = fem.Basis(box(fem.MeshQuad, rows, 1, 1), fem.ElementQuad1())
+    parallel = fem.BilinearForm(lambda u, v, w: (u.grad[0] + w.x[0] * u.grad[1]) * (v.grad[0] + w.x[0] * v.grad[1]))
+    return held(1e3 * parallel.assemble(basis) + laplace.assemble(basis), basis)
+
+
+def tracer(rows: int) -> System:
+    shape = [side(rows, 3)] * 3
+    flows = (sp.diags(3 * np.exp(0.5 * smooth_field(*shape))) @ d for d in upwind(*shape))
+    return loaded(sp.identity(np.prod(shape)) + sum(flows) + 0.1 * diffusion(*shape))
+
+
+def power_delivery(rows: int) -> System:
+    """The metal layers of a chip, whose wires run in turn along and across."""
+    shape = (side(rows / 4, 2), side(rows / 4, 2), 4)
+    layer, (dx, dy, dz) = np.indices(shape)[2].ravel(), jumps(*shape)
+    wires = (d.T @ sp.diags((abs(d) @ (layer % 2 == turn) > 0) * 10.0**turn) @ d for turn, d in enumerate([dx, dy]))
+    return loaded(sum(wires) + dz.T @ sp.diags(0.3 * (abs(dz).sum(axis=1).A1 == 2)) @ dz)
+
+
+def compact_differences(rows: int) -> System:
+    """Diffusion to sixth order, with coefficients that differ by axis."""
+    shape = (side(rows / 2, 3),) * 3
+    second = sp.diags(np.array([-2, 27, -270, 490, -270, 27, -2]) / 180, range(-3, 4), (shape[0],) * 2)
+    return loaded(sum(sp.diags(np.exp(0.2 * axis * smooth_field(*shape))) @ along(second, axis, shape) for axis in range(3)))
+
+
 FAMILIES: list[Callable[[int], System]] = [potential, hexahedra]
 FAMILIES += [nonconforming, thin_plate_spline, cubic_triangles, morley_plate, plane_strain]
 FAMILIES += [unhinted_solid, acoustics, anderson, option_pricing, radiation, central_convection, combustion]
@@ -379,8 +512,12 @@ FAMILIES += [cahn_hilliard, queues, pagerank, matern_field, denoising, label_spr
 FAMILIES += [power_flow, linear_programme, least_squares, staggered_stokes, equal_order_stokes, mixed_membrane]
 FAMILIES += [unhinted_eddies, thermoelasticity, shallow_water, ocean, projection, splines, bundle_adjustment, reactor]
 FAMILIES += [semiconductor, bidomain, fractured_rock, space_time, periodic_cell, arc_length]
+FAMILIES += [crank_nicolson, biquadratics, seal, vibration, stream_function, turing_pattern, poisson_boltzmann]
+FAMILIES += [fokker_planck, value_function, ridge_regression, pose_graph, surface_fairing, optical_flow]
+FAMILIES += [predictive_control, brinkman, divergence_penalty, graphene, magnetised_plasma, tracer, power_delivery]
+FAMILIES += [compact_differences]
 NAMES = [build.__name__ for build in FAMILIES]
-SET_ASIDE = NAMES[2::3]
+SET_ASIDE = NAMES[2 * len(NAMES) // 3 :]
 
 
 def in_other_units(system: System) -> System:

@@ -1,7 +1,8 @@
 //! Pairs rows with columns so that the product of the paired entries is greatest.
 //!
 //! It is an assignment problem on the entries' logarithms, solved by shortest augmenting paths.
-//! The dual variables scale the paired entries to 1, and all others to at most 1.
+//! The dual variables scale the paired entries to 1, and all others to at most 1. All that holds within a
+//! factor of 2: logarithms are whole octaves, since the many ties make the searches short.
 //!
 //! Duff and Koster, "On algorithms for permuting large entries to the diagonal of a sparse
 //! matrix", SIAM J. Matrix Anal. Appl. 22(4), 2001.
@@ -14,8 +15,11 @@ use crate::{Deadline, Pattern, Result, WideScalar, memory};
 
 const FREE: u32 = u32::MAX;
 
-/// Scales beyond `e` to this power could overflow a vector.
-const WIDEST_SCALE: f64 = 300.0;
+/// Scales beyond 2 to this power could overflow a vector.
+const WIDEST_SCALE: i64 = 430;
+
+/// The cost of a stored zero, and the length of a path that is not known.
+const ENDLESS: i64 = 1 << 60;
 
 pub(super) struct Matching {
     /// The row paired with each column.
@@ -33,9 +37,12 @@ impl Matching {
     }
 
     pub fn until<W: WideScalar>(a: Square<'_, W>, deadline: Deadline) -> Result<Self> {
-        let costs = memory::collect(a.values.iter().map(|value| -value.modulus().ln()))?;
+        let costs = memory::collect(a.values.iter().map(|value| cost(value.modulus())))?;
         let mut search = Search::new(a.pattern, costs);
-        let waiting: Vec<_> = (0..a.len()).filter(|&i| !search.match_tight_entry(i)).collect();
+        // The diagonal has the first claim among ties.
+        let mut waiting: Vec<_> = (0..a.len()).collect();
+        waiting.retain(|&i| !search.match_tight_entry(i, a.pattern.find(i, i).into_iter()));
+        waiting.retain(|&i| !search.match_tight_entry(i, a.pattern.span(i)));
         let mut unmatched = Vec::new();
         for rows in waiting.chunks(64) {
             deadline.check()?;
@@ -47,54 +54,82 @@ impl Matching {
         free.zip(&unmatched).for_each(|(row, &i)| *row = i as u32);
         let duals = [row_duals, column_duals];
         let usable = duals.iter().flatten().all(|dual| dual.abs() < WIDEST_SCALE);
-        let scales = (usable && unmatched.is_empty())
-            .then(|| duals.map(|duals| duals.into_iter().map(f64::exp).collect()));
+        let scales = (usable && unmatched.is_empty()).then(|| {
+            duals.map(|duals| {
+                duals.into_iter().map(|dual| f64::from_bits(((1023 + dual) as u64) << 52)).collect()
+            })
+        });
         Ok(Self { rows: row_of, scales, unmatched: unmatched.first().copied() })
     }
+}
+
+/// Minus the nearest whole logarithm to the base 2.
+fn cost(modulus: f64) -> i16 {
+    let biased = ((modulus * std::f64::consts::SQRT_2).to_bits() >> 52) & 0x7ff;
+    if modulus > 0.0 { 1023 - biased as i16 } else { i16::MAX }
 }
 
 /// Invariant: each cost is at least the sum of its row and column duals, with equality if matched.
 struct Search<'a> {
     pattern: &'a Pattern,
-    /// Infinite for a stored zero.
-    costs: Vec<f64>,
-    row_duals: Vec<f64>,
-    column_duals: Vec<f64>,
+    costs: Vec<i16>,
+    row_duals: Vec<i64>,
+    column_duals: Vec<i64>,
     row_of: Vec<u32>,
     column_of: Vec<u32>,
     /// For each column, the length of the shortest known path to it, and that path's last row.
-    paths: Vec<(f64, u32)>,
+    paths: Vec<(i64, u32)>,
+    /// The columns that one search has reached, and those that it has found the distance of.
+    reached: Vec<u32>,
+    settled: Vec<u32>,
+    /// The others, by their distance so far.
+    queue: BinaryHeap<Reverse<(i64, u32)>>,
+}
+
+fn widened(cost: i16) -> i64 {
+    if cost == i16::MAX { ENDLESS } else { cost.into() }
 }
 
 impl<'a> Search<'a> {
-    fn new(pattern: &'a Pattern, costs: Vec<f64>) -> Self {
+    fn new(pattern: &'a Pattern, costs: Vec<i16>) -> Self {
         let n = pattern.height();
-        let least = |i| costs[pattern.span(i)].iter().copied().fold(f64::INFINITY, f64::min);
-        let finite = |dual: f64| if dual.is_finite() { dual } else { 0.0 };
+        let least = |i| widened(costs[pattern.span(i)].iter().copied().fold(i16::MAX, i16::min));
+        let finite = |dual: i64| if dual < ENDLESS / 2 { dual } else { 0 };
         let row_duals: Vec<_> = (0..n).map(least).map(finite).collect();
-        let mut column_duals = vec![f64::INFINITY; n];
+        let mut column_duals = vec![ENDLESS; n];
         for (i, row_dual) in row_duals.iter().enumerate() {
-            for (&j, cost) in pattern.row(i).iter().zip(&costs[pattern.span(i)]) {
-                column_duals[j as usize] = column_duals[j as usize].min(cost - row_dual);
+            for (&j, &cost) in pattern.row(i).iter().zip(&costs[pattern.span(i)]) {
+                column_duals[j as usize] = column_duals[j as usize].min(widened(cost) - row_dual);
             }
         }
         let column_duals = column_duals.into_iter().map(finite).collect();
-        let (row_of, column_of) = (vec![FREE; n], vec![FREE; n]);
-        let paths = vec![(f64::INFINITY, FREE); n];
-        Self { pattern, costs, row_duals, column_duals, row_of, column_of, paths }
+        let (row_of, column_of, paths) = (vec![FREE; n], vec![FREE; n], vec![(ENDLESS, FREE); n]);
+        let (reached, settled, queue) = Default::default();
+        Self {
+            pattern,
+            costs,
+            row_duals,
+            column_duals,
+            row_of,
+            column_of,
+            paths,
+            reached,
+            settled,
+            queue,
+        }
     }
 
-    fn slack(&self, i: usize, at: usize) -> f64 {
+    #[inline(always)]
+    fn slack(&self, i: usize, at: usize) -> i64 {
         let j = self.pattern.columns()[at] as usize;
-        (self.costs[at] - self.row_duals[i] - self.column_duals[j]).max(0.0)
+        widened(self.costs[at]) - self.row_duals[i] - self.column_duals[j]
     }
 
-    /// Matches row `i` to a free column of zero slack, preferring the diagonal, if there is one.
-    fn match_tight_entry(&mut self, i: usize) -> bool {
+    /// Matches row `i` to a free column of zero slack among its `entries`, if there is one.
+    fn match_tight_entry(&mut self, i: usize, mut entries: impl Iterator<Item = usize>) -> bool {
         let columns = self.pattern.columns();
-        let mut entries = self.pattern.find(i, i).into_iter().chain(self.pattern.span(i));
-        let found = entries
-            .find(|&at| self.row_of[columns[at] as usize] == FREE && self.slack(i, at) == 0.0);
+        let found =
+            entries.find(|&at| self.row_of[columns[at] as usize] == FREE && self.slack(i, at) == 0);
         if let Some(at) = found {
             (self.row_of[columns[at] as usize], self.column_of[i]) = (i as u32, columns[at]);
         }
@@ -103,37 +138,36 @@ impl<'a> Search<'a> {
 
     /// Matches the row `start` by Dijkstra's search for the nearest free column, if there is one.
     fn augment(&mut self, start: usize) -> bool {
-        let (mut queue, mut reached, mut settled) = (BinaryHeap::new(), Vec::new(), Vec::new());
-        let (mut i, mut distance) = (start, 0.0);
-        let (mut end, mut shortest) = (FREE, f64::INFINITY);
+        let (mut i, mut distance, mut visited) = (start, 0, 0);
+        let (mut end, mut shortest) = (FREE, ENDLESS / 2);
         loop {
             for at in self.pattern.span(i) {
                 let (j, length) = (self.pattern.columns()[at], distance + self.slack(i, at));
                 if length < shortest && length < self.paths[j as usize].0 {
                     self.paths[j as usize] = (length, i as u32);
-                    reached.push(j as usize);
+                    self.reached.push(j);
                     match self.row_of[j as usize] {
                         FREE => (end, shortest) = (j, length),
-                        // Lengths are not negative, so their bits order as they do.
-                        _ => queue.push(Reverse((length.abs().to_bits(), j as usize))),
+                        _ if length == distance => self.settled.push(j),
+                        _ => self.queue.push(Reverse((length, j))),
                     }
                 }
             }
-            let nearest = std::iter::from_fn(|| queue.pop())
-                .map(|Reverse((bits, j))| (f64::from_bits(bits), j))
-                .find(|&(length, j)| length == self.paths[j].0);
-            let Some((length, j)) = nearest.filter(|nearest| nearest.0 < shortest) else { break };
-            settled.push(j);
-            (i, distance) = (self.row_of[j] as usize, length);
+            if visited == self.settled.len() {
+                let mut queued = std::iter::from_fn(|| self.queue.pop()).map(|it| it.0);
+                let nearest = queued.find(|&(length, j)| length == self.paths[j as usize].0);
+                let Some((length, j)) = nearest.filter(|it| it.0 < shortest) else { break };
+                self.settled.push(j);
+                distance = length;
+            } else if shortest == distance {
+                break;
+            }
+            (i, visited) = (self.row_of[self.settled[visited] as usize] as usize, visited + 1);
         }
-        if end == FREE {
-            // No free column can ever be reached through these columns, so exclude them from later
-            // searches.
-            reached.into_iter().for_each(|j| self.paths[j].0 = 0.0);
-            return false;
-        }
-        self.row_duals[start] += shortest;
-        for j in settled {
+        self.queue.clear();
+        let is_found = end != FREE;
+        self.row_duals[start] += if is_found { shortest } else { 0 };
+        for j in self.settled.drain(..).map(|j| j as usize).filter(|_| is_found) {
             let gain = shortest - self.paths[j].0;
             self.row_duals[self.row_of[j] as usize] += gain;
             self.column_duals[j] -= gain;
@@ -143,8 +177,10 @@ impl<'a> Search<'a> {
             self.row_of[end as usize] = i;
             end = std::mem::replace(&mut self.column_of[i as usize], end);
         }
-        reached.into_iter().for_each(|j| self.paths[j].0 = f64::INFINITY);
-        true
+        // If no free column was reached through these columns, none ever will be.
+        let unknown = if is_found { ENDLESS } else { 0 };
+        self.reached.drain(..).for_each(|j| self.paths[j as usize].0 = unknown);
+        is_found
     }
 }
 
@@ -170,7 +206,7 @@ mod tests {
 
         #[test]
         fn equals_a_search_of_all_permutations(
-            values in prop::collection::vec(prop_oneof![3 => Just(0.0), 1 => Just(1.0), 2 => 0.01..9.0], N * N)
+            values in prop::collection::vec(prop_oneof![3 => Just(0.0), 1 => Just(1.0), 2 => (-7..4).prop_map(|power| 2f64.powi(power))], N * N)
         ) {
             let columns = (0..N * N).map(|at| (at % N) as u32).collect();
             let pattern = Pattern::new(N, (0..=N).map(|i| i * N).collect(), columns).unwrap();

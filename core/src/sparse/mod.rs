@@ -1,6 +1,7 @@
 //! Sparse rows as set-up work makes and reads them.
 
 mod accumulator;
+mod ball;
 mod block_product;
 mod block_rows;
 mod patched;
@@ -10,6 +11,7 @@ mod transpose;
 use std::ops::Range;
 
 pub use self::accumulator::{Accumulator, SPARE_COLUMNS};
+pub use self::ball::ball;
 pub use self::block_product::BlockProduct;
 pub use self::block_rows::{BlockRows, ColumnNodes};
 pub use self::patched::{DeviceFactor, Patched};

@@ -1,12 +1,14 @@
-//! What `auto` looks at. All of it costs about as much as two products. Only the `survey` depends on
+//! What `auto` looks at. All of it costs about as much as five products. Only the `survey` depends on
 //! the units of the equations or the unknowns.
 
 use std::ops::Range;
 
 use biloba_core::{Result, WideScalar, events, parallel, sparse};
 
+use super::forecast::CostModel;
+use super::piece::Piece;
 use super::survey::Survey;
-use super::tuning::{DOMINANT, FEW_CONSTRAINTS, LEAST_SPLIT_ROWS, SMALL, WEAK};
+use super::tuning::{DOMINANT, FEW_CONSTRAINTS, WEAK};
 use crate::Matrix;
 use crate::comm::ReduceOp;
 use crate::context::strategy::Methods;
@@ -19,6 +21,8 @@ use crate::solver::{Problem, symmetries_under};
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Facts {
     pub rows: u64,
+    /// Whether factoring it is surely so quick that looking for another method would not pay.
+    pub is_slight: bool,
     pub hermitian: bool,
     /// Equal to its transpose, without conjugation.
     pub symmetric: bool,
@@ -26,7 +30,10 @@ pub(super) struct Facts {
     /// `None` for an operator that is not a matrix.
     pub diagonal: Option<Diagonal>,
     pub coupling: Option<Coupling>,
+    /// Whether the user has given an approximation of the Schur complement.
+    pub has_schur: bool,
     pub survey: Survey,
+    pub piece: Piece,
     /// The megabytes of each rank, if MUMPS could spread factors over several nodes.
     pub spread_limit_mb: Option<usize>,
 }
@@ -67,6 +74,7 @@ impl Facts {
         let scales = own.as_ref().or(problem.scales.as_ref());
         let of_operator = problem.matrix.as_ref().and(problem.scales.as_ref().or(scales));
         let [hermitian, symmetric] = symmetries_under(problem, of_operator)?;
+        let is_slight = problem.source().map_or(Ok(false), CostModel::is_slight)?;
         let diagonal = problem.source().zip(scales).map(|(a, it)| Diagonal::of(a, it, hermitian));
         let diagonal = diagonal.transpose()?;
         let may_constrain = match diagonal {
@@ -78,9 +86,12 @@ impl Facts {
         let surveyed = problem
             .source()
             .zip(scales)
-            .filter(|(a, _)| chooses && methods == Methods::Any && a.shape().0 > SMALL);
+            .filter(|_| chooses && methods == Methods::Any && !is_slight);
         let survey =
             surveyed.map_or(Ok(Survey::PLAIN), |(a, scales)| Survey::of(a, scales, hermitian))?;
+        let has_piece = matches!(diagonal, Some(Diagonal::Strong | Diagonal::OneSign));
+        let piece = surveyed.filter(|_| has_piece && problem.outer.is_none());
+        let piece = piece.map_or(Ok(Piece::UNKNOWN), |(a, _)| Piece::of(a, hermitian))?;
         let constrained = surveyed.filter(|_| diagonal == Some(Diagonal::HasZeros));
         let has_few_constraints =
             constrained.map_or(Ok(false), |(a, scales)| has_few_constraints(a, scales))?;
@@ -91,19 +102,25 @@ impl Facts {
             Some(a) if a.hints.fields.as_ref().is_some_and(|it| it.list.len() > 1) => {
                 Some(Coupling::Fields)
             }
-            Some(a) if may_constrain && a.shape().0 >= LEAST_SPLIT_ROWS => {
+            Some(a) if may_constrain && !is_slight => {
                 constraint_rows(a, scales)?.map(|_| Coupling::SaddlePoint)
             }
             _ => None,
         };
         Ok(Self {
             rows: problem.rows.global_len(),
+            is_slight,
             methods,
             hermitian,
             symmetric,
             diagonal,
             coupling,
+            has_schur: problem
+                .source()
+                .and_then(|a| a.hints.fields.as_ref())
+                .is_some_and(|it| it.has_schur()),
             survey,
+            piece,
             spread_limit_mb: problem
                 .rows
                 .context()
@@ -114,7 +131,9 @@ impl Facts {
 
     pub fn may_be_definite(self) -> bool {
         use Diagonal::{HasZeros, Mixed};
-        self.hermitian && !matches!(self.diagonal, Some(Mixed | HasZeros))
+        self.hermitian
+            && !matches!(self.diagonal, Some(Mixed | HasZeros))
+            && !self.piece.is_indefinite
     }
 
     pub fn describe(self) -> String {
@@ -128,6 +147,7 @@ impl Facts {
             Some(Diagonal::HasZeros) => "zeros on the diagonal",
         };
         let symmetry = match (self.hermitian, self.symmetric) {
+            (true, _) if self.piece.is_indefinite => "Hermitian and indefinite",
             (true, _) => "Hermitian",
             (_, true) => "complex symmetric",
             _ => "not Hermitian",
@@ -175,8 +195,8 @@ impl Diagonal {
         if !seen[0] {
             seen[3] = any(&|row| is_below(row, DOMINANT, false));
             seen[4] = any(&|row| is_below(row, DOMINANT, true));
-            // A large Hermitian matrix gets multigrid however weak its rows are, and this reads them all.
-            seen[5] = !(hermitian && a.shape().0 > SMALL) && any(&|row| is_below(row, WEAK, true));
+            // No method for a Hermitian matrix minds weak rows, and this reads them all.
+            seen[5] = !hermitian && any(&|row| is_below(row, WEAK, true));
         }
         context.comm().all_reduce_in_place(&mut seen, ReduceOp::Max)?;
         let has_weak_row = || {
@@ -187,7 +207,7 @@ impl Diagonal {
             [true, ..] => Self::HasZeros,
             [_, true, true, ..] => Self::Mixed,
             [.., false, _, _] | [.., false, _] => Self::Dominant,
-            [.., true] if has_weak_row()? && (hermitian || has_weak_column(a)?) => Self::OneSign,
+            [.., true] if has_weak_row()? && has_weak_column(a)? => Self::OneSign,
             _ => Self::Strong,
         })
     }

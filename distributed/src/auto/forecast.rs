@@ -6,14 +6,14 @@ use biloba_core::{Precision, Result, WideScalar};
 
 use super::plan::Candidate;
 use super::tuning::{
-    ANALYSIS_EDGE, ANALYSIS_ENTRY, ANALYSIS_ROW, BASIS_PASSES, BATCHED, CYCLE_VALUE,
+    ANALYSIS_EDGE, ANALYSIS_ENTRY, ANALYSIS_ROW, BASIS_PASSES, BATCHED, COMPLEXITY, CYCLE_VALUE,
     DISSECTION_EDGE, DISSECTION_FLOP, ENTRY, FACTOR_BYTE, FACTOR_ENTRY, FLOP, GPU_CORES,
-    ILUT_ENTRY, ILUT_SET_UPS, LEAST_FILL, LONG_ROW, MULTIGRID_ENTRY, NARROW_FLOPS, NOMINAL_CORES,
-    NUMERIC_ENTRY, OPTIMISM, RECURRENCE_PASSES, REFACTOR_BYTES, REFACTOR_FLOPS, REFRESH_SHARE, ROW,
-    SWEEP_BYTE, VALUE,
+    ILUT_ENTRY, ILUT_SET_UPS, LEAST_FILL, LONG_ROW, MULTIGRID_ENTRY, MULTIGRID_ROW,
+    MULTIGRID_START, NARROW_FLOPS, NOMINAL_CORES, NUMERIC_ENTRY, OPTIMISM, RECURRENCE_PASSES,
+    REFACTOR_BYTES, REFACTOR_FLOPS, REFRESH_SHARE, ROW, SLIGHT, SWEEP_BYTE, SWEEP_VALUE, VALUE,
 };
 use crate::comm::ReduceOp;
-use crate::config::{Algorithm, Method};
+use crate::config::{Algorithm, Kind, Method};
 use crate::context::ROOT;
 use crate::precond::{Properties, Work};
 use crate::solver::{Prices, Problem, Stage};
@@ -71,9 +71,30 @@ impl CostModel {
         context.comm().all_reduce_in_place(&mut cores, ReduceOp::Sum)?;
         let [cores, node_cores] =
             cores.map(|count| context.strategy().estimates.choose(count, NOMINAL_CORES) as f64);
+        Ok(Self { cores, node_cores, ..Self::on_one_core(a) })
+    }
+
+    fn on_one_core<W: WideScalar>(a: &Matrix<W>) -> Self {
         let parts = if W::KIND.complex { 2.0 } else { 1.0 };
         let (rows, entries) = (parts * a.shape().0 as f64, parts * a.entries() as f64);
-        Ok(Self { rows, entries, cores, node_cores, limit_mb: context.factors_limit_mb() })
+        let limit_mb = a.context().factors_limit_mb();
+        Self { rows, entries, cores: 1.0, node_cores: 1.0, limit_mb }
+    }
+
+    /// Whether factors would take next to no time, even if they filled the band of each row. Collective.
+    pub fn is_slight<W: WideScalar>(a: &Matrix<W>) -> Result<bool> {
+        let (least, rows) = (Self::on_one_core(a).least_direct().set_up, a.row_partition());
+        if least > SLIGHT {
+            return Ok(false);
+        }
+        let flops_of = |(local, row): (usize, u64)| {
+            let reach = |(slot, _)| a.structure().column(slot).abs_diff(row);
+            a.structure().row(local).map(reach).max().unwrap_or(0).pow(2)
+        };
+        let mut flops = [rows.owned().enumerate().map(flops_of).sum::<u64>()];
+        a.context().comm().all_reduce_in_place(&mut flops, ReduceOp::Sum)?;
+        // A third is what a dense matrix takes of these.
+        Ok(least + FLOP * flops[0] as f64 / 3.0 <= SLIGHT)
     }
 
     /// Seconds for one iteration, with a preconditioner that stores `values` entries.
@@ -84,31 +105,40 @@ impl CostModel {
             Algorithm::Minres | Algorithm::Idr => (1.0, RECURRENCE_PASSES),
             _ => (1.0, 1.0),
         };
-        let value = if method.precond.properties().has_levels { CYCLE_VALUE } else { VALUE };
+        let value = match method.precond.kind {
+            Kind::Ic | Kind::Ilu => SWEEP_VALUE,
+            _ if method.precond.properties().has_levels => CYCLE_VALUE,
+            _ => VALUE,
+        };
         (products * (ENTRY * self.entries + value * values as f64) + passes * ROW * self.rows)
             / self.cores
     }
 
     /// Seconds to set up a preconditioner, roughly. [`direct`](Self::direct) does better for complete factors.
     fn set_up(self, work: Work) -> f64 {
-        let entry = match work {
-            Work::Diagonal => 0.0,
-            Work::NoFill => 2.0 * FACTOR_ENTRY,
-            Work::Coarsening | Work::CompleteFill => MULTIGRID_ENTRY,
-            Work::ThresholdFill => ILUT_ENTRY,
+        let [entry, row] = match work {
+            Work::Diagonal => [0.0; 2],
+            Work::NoFill => [3.0 * FACTOR_ENTRY, 0.0],
+            Work::Coarsening | Work::CompleteFill => [MULTIGRID_ENTRY, MULTIGRID_ROW],
+            Work::ThresholdFill => [ILUT_ENTRY, 0.0],
         };
-        entry * self.entries / self.cores
+        (entry * self.entries + row * self.rows) / self.cores
     }
 
     /// What to expect of a stage that has not been built.
     pub fn expected(self, candidate: &Candidate) -> Price {
         let (method, work) = (&candidate.method, candidate.method.precond.properties().work);
-        let values = if work == Work::Diagonal { self.rows } else { self.entries };
+        let (values, start) = match work {
+            Work::Diagonal => (self.rows, 0.0),
+            Work::Coarsening => (COMPLEXITY * self.entries, MULTIGRID_START),
+            _ => (self.entries, 0.0),
+        };
         let solve = match work {
             Work::ThresholdFill => (ILUT_SET_UPS - 1.0) * self.set_up(work),
             _ => candidate.iterations * self.iteration(method, values as u64),
         };
-        Price { set_up: self.set_up(work), solve }
+        let hierarchies = if method.precond.kind == Kind::FieldSplit { 2.0 } else { 1.0 };
+        Price { set_up: self.set_up(work) + hierarchies * start, solve }
     }
 
     /// Seconds to refresh a preconditioner of `values` entries, and to rebuild it if that differs.

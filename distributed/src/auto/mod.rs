@@ -1,11 +1,14 @@
 //! Chooses what a configuration leaves to `auto`, and chooses again when that does badly.
 //!
-//! `facts` and `survey` look at the matrix, `plan` lists the candidates, and `forecast` prices them. `choice`
-//! decides from those alone, and `planner` carries its decisions out. `tuning` has all the constants.
+//! `facts`, `survey` and `piece` look at the matrix, `plan` lists the candidates, and `forecast` prices them. `choice`
+//! decides from those alone, and `planner` carries its decisions out. The `ledger` sets forecasts
+//! beside outcomes, and `tuning` has all the constants.
 
 mod choice;
 mod facts;
 mod forecast;
+mod ledger;
+mod piece;
 mod plan;
 mod planner;
 mod survey;

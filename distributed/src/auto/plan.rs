@@ -5,8 +5,8 @@ use biloba_core::Precision;
 use super::facts::{Coupling, Diagonal, Facts};
 use super::survey::{Smooth, Survey};
 use super::tuning::{
-    FACTOR_ITERATIONS, FEW_NEIGHBOURS, INNER_ITERATIONS, INNER_RTOL, JACOBI_ITERATIONS,
-    ROUGHLY_SUITED, SMALL, SUITED, TINY, UNSUITED,
+    COARSE_SHARE, DOMINANT_ITERATIONS, FACTOR_ITERATIONS, FEW_NEIGHBOURS, INDEFINITE,
+    INNER_ITERATIONS, INNER_RTOL, ROUGHLY_SUITED, SUITED, UNSUITED,
 };
 use crate::Precond;
 use crate::config::{Algorithm, Kind, Method};
@@ -20,6 +20,8 @@ pub(super) struct Plan {
     indefinite: bool,
     /// Whether the user named no method, and so does not mind if factors replace one that works.
     pub is_free: bool,
+    /// Whether it would split a saddle point that the user has not named.
+    pub is_guess: bool,
     /// The solves that the user expects with these values.
     pub solves: usize,
     /// What comes last if the factors do not fit on one node.
@@ -32,7 +34,7 @@ pub(super) struct Candidate {
     pub method: Method,
     /// Those that it is expected to take.
     pub iterations: f64,
-    /// Whether it is only tried because it may be quicker than the next. It is skipped if that is unlikely.
+    /// Whether it is only tried because it may be quicker than the surer ones. At most the likeliest is.
     pub is_trial: bool,
 }
 
@@ -54,6 +56,7 @@ impl Plan {
             }],
             indefinite: false,
             is_free: false,
+            is_guess: false,
             solves: 1,
             spread: None,
         }
@@ -87,14 +90,19 @@ impl Plan {
                 let chosen = chosen.filter_map(|(suits, solver, kind)| {
                     Some((suits, solver, configure(&method.precond, kind, solver, facts)?))
                 });
-                let trial = trial(method.solver, facts, diagonal)
-                    .filter(|_| can_give_way && inner.is_none());
-                let trial = trial.and_then(|(suits, solver, kind)| {
-                    let candidate =
-                        stage((suits, solver, configure(&method.precond, kind, solver, facts)?));
-                    Some(Candidate { is_trial: true, ..candidate })
-                });
-                trial.into_iter().chain(inner.into_iter().chain(chosen).map(stage)).collect()
+                let trials =
+                    trials(method.solver, facts).filter(|_| can_give_way && inner.is_none());
+                let trials: Vec<_> = trials
+                    .filter_map(|(suits, solver, kind)| {
+                        let candidate = stage((
+                            suits,
+                            solver,
+                            configure(&method.precond, kind, solver, facts)?,
+                        ));
+                        Some(Candidate { is_trial: true, ..candidate })
+                    })
+                    .collect();
+                trials.into_iter().chain(inner.into_iter().chain(chosen).map(stage)).collect()
             }
             _ if is_named => return Self::only(method.clone()),
             _ => {
@@ -113,6 +121,7 @@ impl Plan {
             stages,
             indefinite: !facts.may_be_definite() && !needs_definite,
             is_free: !is_named,
+            is_guess: facts.coupling == Some(Coupling::SaddlePoint),
             solves: method.expected_solves.unwrap_or(1),
             spread,
         }
@@ -130,6 +139,12 @@ impl Plan {
 
     pub fn remove(&mut self, place: usize) -> Candidate {
         self.stages.remove(place)
+    }
+
+    /// Drops all trials but the one at this `place`.
+    pub fn keep_trial(&mut self, place: Option<usize>) {
+        let mut places = 0..;
+        self.stages.retain(|stage| places.next() == place || !stage.is_trial);
     }
 
     pub fn rule_out_gathering(&mut self) {
@@ -158,26 +173,18 @@ fn solvers(precond: &Precond, facts: Facts) -> Vec<Algorithm> {
     solvers.into_iter().flatten().collect()
 }
 
-/// The local preconditioner that may beat multigrid, on a matrix that is easy or whose graph is narrow.
-fn trial(solver: Algorithm, facts: Facts, diagonal: Diagonal) -> Option<(Suits, Algorithm, Kind)> {
-    let Survey { smooth, may_be_easy, radius, node_size, .. } = facts.survey;
-    // In a hierarchical basis, the order sets the iterations more than the radius does.
-    let may_be_narrow = radius.is_finite() && smooth != Smooth::Vertices;
+/// The local preconditioners, if a piece of the matrix has shown what to expect of them.
+fn trials(solver: Algorithm, facts: Facts) -> impl Iterator<Item = (Suits, Algorithm, Kind)> {
     let hermitian =
         if solver == Algorithm::Auto { facts.hermitian } else { solver.needs_symmetry() };
-    match diagonal {
-        _ if facts.coupling.is_some() || !(may_be_easy || may_be_narrow) => None,
-        Diagonal::Strong | Diagonal::OneSign if hermitian => {
-            Some((Suits::Definite, Algorithm::Cg, Kind::Jacobi))
-        }
-        Diagonal::Strong if may_be_easy => Some((Suits::Any, Algorithm::Bicgstab, Kind::Jacobi)),
-        Diagonal::Strong => Some((
-            Suits::Any,
-            Algorithm::Bicgstab,
-            if node_size > 1 { Kind::BlockIlu } else { Kind::Ilu },
-        )),
-        _ => None,
-    }
+    let (suits, solver, factors) = match hermitian {
+        true => (Suits::Definite, Algorithm::Cg, [Kind::Ic, Kind::BlockIc]),
+        false => (Suits::Any, Algorithm::Bicgstab, [Kind::Ilu, Kind::BlockIlu]),
+    };
+    let kinds = [Kind::Jacobi, factors[usize::from(facts.survey.node_size > 1)]];
+    let is_open =
+        facts.piece.jacobi.is_finite() && matches!(facts.coupling, None | Some(Coupling::Fields));
+    kinds.into_iter().filter(move |_| is_open).map(move |kind| (suits, solver, kind))
 }
 
 fn preconditioners(
@@ -188,7 +195,7 @@ fn preconditioners(
 ) -> Vec<(Suits, Algorithm, Kind)> {
     use Algorithm::{Auto, Bicgstab, Cg, Fgmres, Gmres, Minres};
     use Suits::{Any, Definite, Indefinite};
-    let (large, dominant) = (facts.rows > SMALL, diagonal == Diagonal::Dominant);
+    let (large, dominant) = (!facts.is_slight, diagonal == Diagonal::Dominant);
     let hermitian = if solver == Auto { facts.hermitian } else { solver.needs_symmetry() };
     let (general, strong) = (!solver.needs_symmetry(), dominant || diagonal == Diagonal::Strong);
     let direct = if facts.hermitian || facts.symmetric { Kind::Ldlt } else { Kind::Lu };
@@ -196,7 +203,6 @@ fn preconditioners(
     // If multigrid has failed the matrix is often indefinite, which Cholesky would detect only
     // late.
     let in_doubt = large && general;
-    let may_fill_in = can_give_way && strong && !large && facts.rows > TINY;
     let is_coupled = large && facts.coupling.is_some();
     let coupled = match facts.coupling {
         Some(Coupling::Edges) => Kind::Ams,
@@ -210,7 +216,7 @@ fn preconditioners(
     let has_pressure = has_nodes && smooth == Smooth::Some;
     let has_low_order = smooth == Smooth::Vertices || (hermitian && smooth == Smooth::Some);
     let stages = [
-        (hermitian && (dominant || may_fill_in), Definite, Cg, Kind::Jacobi),
+        (hermitian && dominant, Definite, Cg, Kind::Jacobi),
         (!hermitian && dominant, Any, Bicgstab, Kind::Jacobi),
         (has_pressure && !is_given, Any, Fgmres, Kind::Cpr),
         (hermitian && is_coupled, Definite, Cg, coupled),
@@ -265,25 +271,27 @@ fn configure(auto: &Precond, kind: Kind, solver: Algorithm, facts: Facts) -> Opt
 }
 
 fn expected_iterations(solver: Algorithm, kind: Kind, facts: Facts) -> f64 {
-    let Survey { smooth, may_be_easy, radius, neighbours, .. } = facts.survey;
-    let radius = radius * (neighbours / 7.0).cbrt();
-    let is_easy = may_be_easy || facts.diagonal == Some(Diagonal::Dominant);
-    let local = |[least, more]: [f64; 2]| if is_easy { least } else { least + more * radius };
+    let (Survey { smooth, only_pulls, .. }, piece) = (facts.survey, facts.piece);
+    let is_dominant = facts.diagonal == Some(Diagonal::Dominant);
+    let jacobi = if is_dominant { DOMINANT_ITERATIONS } else { piece.jacobi };
+    // Nothing but diffusion tells a coarse space where so many small eigenvalues lie.
+    let excess = if only_pulls { 1.0 } else { (piece.low_share / COARSE_SHARE).max(1.0).powi(2) };
+    let is_oscillating = piece.is_indefinite && !only_pulls;
+    let is_flow = !facts.hermitian && facts.diagonal >= Some(Diagonal::Mixed) && !facts.has_schur;
     let count = match (kind, smooth) {
-        (Kind::Jacobi, _) if solver == Algorithm::Minres || !(is_easy || radius.is_finite()) => {
-            UNSUITED
+        (Kind::Jacobi, _) if solver == Algorithm::Minres => INDEFINITE,
+        (Kind::Jacobi, _) if jacobi.is_finite() => jacobi,
+        (Kind::Ic | Kind::Ilu | Kind::BlockIc | Kind::BlockIlu, _) if jacobi.is_finite() => {
+            FACTOR_ITERATIONS[0] + FACTOR_ITERATIONS[1] * jacobi
         }
-        (Kind::Jacobi, _) => local(JACOBI_ITERATIONS),
         // A weak diagonal is a sign of transport, which the factors carry across the graph.
-        (Kind::BlockIlu, _) if facts.diagonal > Some(Diagonal::Strong) => {
-            local(FACTOR_ITERATIONS).min(ROUGHLY_SUITED)
-        }
-        (Kind::Ic | Kind::Ilu | Kind::BlockIlu, _) if radius.is_finite() => {
-            local(FACTOR_ITERATIONS)
-        }
-        (Kind::Amg, Smooth::Constant | Smooth::Modes) => SUITED,
+        (Kind::BlockIlu, _) if facts.diagonal > Some(Diagonal::Strong) => ROUGHLY_SUITED,
+        (Kind::Amg | Kind::FieldSplit, _) if is_oscillating || is_flow => UNSUITED,
+        (Kind::Amg, Smooth::Constant | Smooth::Modes) => SUITED * excess,
         (Kind::Pmg | Kind::Cpr | Kind::Ams, _) => SUITED,
-        (Kind::Amg, Smooth::Components | Smooth::Convected) => ROUGHLY_SUITED,
+        (Kind::Amg, Smooth::Components | Smooth::Convected | Smooth::Unknown) => {
+            ROUGHLY_SUITED * excess
+        }
         (Kind::FieldSplit | Kind::Elimination, _) => ROUGHLY_SUITED,
         _ => UNSUITED,
     };

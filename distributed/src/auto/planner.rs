@@ -269,8 +269,13 @@ impl<W: WideScalar> Control<W> for Planner<W> {
         self.choice.step(Event::Renewed);
     }
 
-    fn notes(&self) -> &[String] {
-        &self.choice.notes
+    fn notes(&self) -> Vec<String> {
+        let (seen, story) = self.choice.notes.split_at(self.choice.notes.len().min(1));
+        seen.iter()
+            .cloned()
+            .chain(self.choice.ledger.notes())
+            .chain(story.iter().cloned())
+            .collect()
     }
 }
 

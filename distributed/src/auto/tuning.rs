@@ -12,14 +12,6 @@ pub const WEAK: f64 = 0.1;
 /// quickly.
 pub const DOMINANT: f64 = 1.05;
 
-/// Rows, from which `auto` looks for a saddle point. Reason: a smaller one is factored about as
-/// quickly as it is split, and more surely.
-pub const LEAST_SPLIT_ROWS: u64 = 10_000;
-
-/// A row may belong to an easy matrix if its sum is this share of its diagonal. Reason: Jacobi's condition
-/// number is then at least about 15, at which it ties with multigrid.
-pub const EASY_SURPLUS: f64 = 0.12;
-
 /// A row is like diffusion's, however it was scaled, if at most this share of its other entries has the
 /// sign of the diagonal. No evidence.
 pub const FEW_PUSHES: f64 = 0.1;
@@ -36,14 +28,33 @@ pub const FEW_NEIGHBOURS: f64 = 9.0;
 /// hold 0.05%, and the incompressibility of Taylor-Hood elements 8%.
 pub const FEW_CONSTRAINTS: f64 = 0.01;
 
+/// The ball of rows whose spectrum is looked at.
+pub mod piece {
+    /// It has one in so many of the rows, within these bounds. Reason: the steps then take about two products.
+    pub const SHARE: usize = 48;
+    pub const LEAST_ROWS: usize = 200;
+    pub const MOST_ROWS: usize = 1500;
+    pub const MOST_ENTRIES: usize = 60_000;
+
+    /// The fall of the least eigenvalue is seen from a ball that is this many times smaller.
+    pub const INNER_SHARE: usize = 6;
+
+    /// Steps of Lanczos's method, and the least eigenvalue that so many resolve.
+    pub const STEPS: usize = 30;
+    pub const RESOLVED: f64 = 0.01;
+
+    /// Iterations for each unit of the root of the condition number. Reason: CG's bound for 8 digits is 9.6.
+    pub const ITERATIONS: f64 = 10.0;
+
+    /// An eigenvalue is small below this, if the diagonal is 1.
+    pub const LOW: f64 = 0.02;
+}
+
 // Which candidates there are.
 
-/// Rows, up to which a direct solver comes first. Reason: it is then about as cheap as any other
-/// set-up.
-pub const SMALL: u64 = 2000;
-
-/// Rows, above which Jacobi is tried before that. Reason: fill-in may make the factors costly.
-pub const TINY: u64 = 1500;
+/// Seconds. Factors that surely take no longer come first. Reason: looking further and setting up anything but
+/// Jacobi would take as long.
+pub const SLIGHT: f64 = 2.5e-3;
 
 /// The relative residual and the iteration limit of the inner solver under `ir`. No evidence.
 pub const INNER_RTOL: f64 = 1e-3;
@@ -55,16 +66,25 @@ pub const INNER_ITERATIONS: usize = 500;
 /// With a coarse space that holds the smooth errors.
 pub const SUITED: f64 = 25.0;
 
-/// With one that holds most: components without their rotations, or the complement of a split.
+/// With one that holds most: components without their rotations, a vector that relaxation found, or the
+/// complement of a split.
 pub const ROUGHLY_SUITED: f64 = 60.0;
 
 /// With none, or one that misses them.
 pub const UNSUITED: f64 = 200.0;
 
-/// With Jacobi, and with factors of no fill: so many, and so many more for each step of the graph's radius.
-/// A step counts more in longer rows, by the cube root of their length over 7. They fit Laplacians of 5 to 27 points within a third.
-pub const JACOBI_ITERATIONS: [f64; 2] = [30.0, 3.5];
-pub const FACTOR_ITERATIONS: [f64; 2] = [12.0, 1.2];
+/// Under MINRES, with eigenvalues of both signs and no coarse space.
+pub const INDEFINITE: f64 = 1000.0;
+
+/// The share of small eigenvalues that a coarse space holds. Beyond it, the iterations grow with the square.
+/// Diffusion and solids have up to 1.6%, plates 4%, and shells, rubber and edge elements 5 to 10%.
+pub const COARSE_SHARE: f64 = 0.02;
+
+/// With Jacobi, on a dominant diagonal.
+pub const DOMINANT_ITERATIONS: f64 = 30.0;
+
+/// With factors of no fill: so many, and this share of Jacobi's.
+pub const FACTOR_ITERATIONS: [f64; 2] = [6.0, 0.27];
 
 // When a stage ends.
 
@@ -92,9 +112,9 @@ pub const MARGIN: f64 = 1.3;
 /// Reason: it may take far longer or fail, and factors hardly do.
 pub const RISK: f64 = 1.4;
 
-/// A trial must be expected to be this many times as quick as the next stage: one of Jacobi, which a contrast
-/// of coefficients slows unseen, and one of incomplete factors.
-pub const WORTH_TRYING: [f64; 2] = [1.8, 1.3];
+/// A trial must be expected to be this many times as quick as the next stage. Reason: a contrast of
+/// coefficients beyond the ball slows it unseen.
+pub const WORTH_TRYING: f64 = 1.2;
 
 /// The share of a sample's forecast that must beat iterating, for the symbolic phase to run.
 pub const OPTIMISM: f64 = 0.8;
@@ -129,17 +149,23 @@ pub const ROW: f64 = 5e-9;
 pub const BASIS_PASSES: f64 = 5.0;
 pub const RECURRENCE_PASSES: f64 = 2.0;
 
-/// Seconds for each stored value, in applying a preconditioner with levels, and any other.
+/// Seconds for each stored value, in applying a preconditioner with levels, scalar factors of no fill, and
+/// any other.
 pub const CYCLE_VALUE: f64 = 3e-9;
+pub const SWEEP_VALUE: f64 = 2.5e-9;
 pub const VALUE: f64 = 1.5e-9;
+
+/// The values of a hierarchy, for each entry of the matrix.
+pub const COMPLEXITY: f64 = 1.4;
 
 /// Seconds for each entry of the matrix, in setting up ILU(0) or IC(0), multigrid, and ILUT.
 pub const FACTOR_ENTRY: f64 = 15e-9;
-pub const MULTIGRID_ENTRY: f64 = 80e-9;
+pub const MULTIGRID_ENTRY: f64 = 70e-9;
 pub const ILUT_ENTRY: f64 = 1e-6;
 
-/// Seconds that multigrid takes besides, to survey the matrix and for its smallest levels. On 8000 rows, they
-/// are half of its time. They count only against factors: so little is not worth a trial.
+/// Seconds that multigrid takes besides: for each row, and to survey the matrix and make its smallest levels.
+/// With those for the entries, they are within a factor of 2 of the times on `peers/families.py`.
+pub const MULTIGRID_ROW: f64 = 350e-9;
 pub const MULTIGRID_START: f64 = 4e-3;
 
 /// The share of multigrid's set-up that a refresh repeats.

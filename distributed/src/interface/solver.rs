@@ -309,7 +309,10 @@ impl<T: Scalar> Solver<T> {
     /// preconditioner. Not collective.
     pub fn view(&self) -> View {
         let Session { driver, control } = &self.session;
-        self.reordered.iter().map(|order| order.note).fold(driver.view(control.notes()), View::note)
+        self.reordered
+            .iter()
+            .map(|order| order.note)
+            .fold(driver.view(&control.notes()), View::note)
     }
 
     /// The signs of the eigenvalues, if `ldlt` or `cholesky` was named for a Hermitian matrix and

@@ -55,7 +55,7 @@ pub(crate) struct Equilibration {
     /// Whether the scales are still those of the diagonal.
     pub keeps_diagonal: bool,
     halo: Halo,
-    /// A sum or a maximum for each slot, once that has been needed.
+    /// A sum or a maximum for each slot and then for each row, once that has been needed.
     tallies: Option<Vec<i64>>,
 }
 
@@ -84,11 +84,15 @@ impl Equilibration {
         if self.keeps_diagonal && !has_zeros {
             return Ok(());
         }
-        let room = self.tallies.is_none().then(|| memory::zeros(self.columns.len())).transpose();
+        let slots = self.columns.len();
+        let room =
+            self.tallies.is_none().then(|| memory::zeros(slots + self.rows.len())).transpose();
         let mut tallies = a.context().comm().agree(room)?.or(self.tallies.take()).expect("one");
         for left in (0..if self.keeps_diagonal { 0 } else { AVERAGING_PASSES }).rev() {
             // No pass changes more than the one before it.
-            if self.average(a, &mut tallies, TOLERANCE / left.max(1))? <= a.shape().0 / STRAGGLERS {
+            if self.average(a, &mut tallies[..slots], TOLERANCE / left.max(1))?
+                <= a.shape().0 / STRAGGLERS
+            {
                 break;
             }
         }
@@ -215,6 +219,7 @@ impl Equilibration {
     /// Returns whether it did. Collective.
     fn balance<W: WideScalar>(&mut self, a: &Matrix<W>, tallies: &mut [i64]) -> Result<bool> {
         let (mut reader, height) = (a.row_reader(), self.rows.len());
+        let (tallies, of_rows) = tallies.split_at_mut(self.columns.len());
         tallies.fill(ZERO.into());
         let scaled = |row: ScaledRow, slot: usize, value: W| {
             magnitude::of(value) + i32::from(row.scale) + i32::from(self.columns[slot])
@@ -226,7 +231,7 @@ impl Equilibration {
                 let size = scaled(row, slot, value);
                 (largest, tallies[slot]) = (largest.max(size), tallies[slot].max(size.into()));
             });
-            is_needed[0] |= is_off(largest);
+            (is_needed[0], of_rows[at]) = (is_needed[0] | is_off(largest), largest.into());
         }
         self.halo.gather(a.structure(), tallies, i64::max)?;
         is_needed[0] |= tallies[..height].iter().any(|&largest| is_off(largest as i32));
@@ -238,10 +243,8 @@ impl Equilibration {
             true => old,
             false => scale(i32::from(old) - largest / 2),
         };
-        for (at, row) in self.rows.iter_mut().enumerate() {
-            let mut largest = ZERO;
-            reader.for_each(at, |slot, value| largest = largest.max(scaled(*row, slot, value)));
-            row.scale = halved(row.scale, largest);
+        for (row, &largest) in self.rows.iter_mut().zip(&*of_rows) {
+            row.scale = halved(row.scale, largest as i32);
         }
         for (column, &largest) in self.columns.iter_mut().zip(&tallies[..height]) {
             *column = halved(*column, largest as i32);

@@ -17,7 +17,7 @@ pub(crate) trait Control<W: WideScalar>: Send {
     fn note_new_values(&mut self) {}
 
     /// What it has done since the last build, for a view.
-    fn notes(&self) -> &[String];
+    fn notes(&self) -> Vec<String>;
 }
 
 /// The control of a method that the user named. It may repair the stage, but never swaps it.
@@ -57,7 +57,7 @@ impl<W: WideScalar> Control<W> for Named {
         Stage::new(method, problem, Deadline::default()).inspect(|_| self.repairs.clear())
     }
 
-    fn notes(&self) -> &[String] {
-        &self.repairs
+    fn notes(&self) -> Vec<String> {
+        self.repairs.clone()
     }
 }

@@ -24,6 +24,9 @@ macro_rules! with_block_size {
 }
 pub(super) use with_block_size;
 
+/// The entries of a row that show whether it has blocks. Dense rows would take long, and outweigh the rest.
+const LONGEST_SAMPLED: usize = 360;
+
 pub(super) struct BlockLayout {
     pub size: usize,
     /// The rows that make whole nodes.
@@ -156,8 +159,22 @@ impl BlockShape {
         });
         // A glance rules most of them out.
         shapes
-            .filter(|shape| shape.fill(rows, 4) >= 0.6)
+            .filter(|shape| shape.may_fill(rows, 0.6) && shape.fill(rows, 4) >= 0.6)
             .find(|shape| shape.fill(rows, 64) >= if shape.size <= 3 { 0.8 } else { 0.95 })
+    }
+
+    /// Whether a few nodes could fill this `share` of the blocks that their first rows touch.
+    fn may_fill(self, rows: &StripPattern<'_>, share: f64) -> bool {
+        let (covered, size) = (self.rows(rows), self.size as u32);
+        let (mut entries, mut blocks) = (0, 0);
+        for node in StripPattern::sample(covered.len() / self.size, 4) {
+            let top = covered.start + node * self.size;
+            let node_of =
+                |column: u32| (column.wrapping_add(size - self.column_phase as u32)) / size;
+            entries += rows.of_rows(&(top..top + self.size)).1.len();
+            blocks += rows.columns(top).chunk_by(|&a, &b| node_of(a) == node_of(b)).count();
+        }
+        entries as f64 >= share * (blocks * self.size * self.size) as f64
     }
 
     /// The share of their blocks that the entries of so many nodes fill.
@@ -170,7 +187,7 @@ impl BlockShape {
             for row in (covered.start + node * self.size..).take(self.size) {
                 let node_of =
                     |&column: &u32| (column as usize + self.size - self.column_phase) / self.size;
-                nodes.extend(rows.columns(row).iter().map(node_of));
+                nodes.extend(rows.columns(row).iter().take(LONGEST_SAMPLED).map(node_of));
             }
             entries += nodes.len();
             nodes.sort();

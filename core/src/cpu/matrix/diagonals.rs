@@ -55,7 +55,7 @@ impl DiagonalLayout {
         let sample = StripPattern::sample(rows.height, 512);
         let mut counts = BTreeMap::<isize, usize>::new();
         for row in sample.clone() {
-            for &column in rows.columns(row) {
+            for &column in rows.columns(row).iter().take(16 * MAX_DIAGONALS + 1) {
                 *counts.entry(column as isize - (rows.first + row) as isize).or_default() += 1;
             }
             if counts.len() > 16 * MAX_DIAGONALS {

@@ -55,7 +55,8 @@ impl Analysis {
         if options.kind == DirectKind::Lu && is_regular {
             let rows = matching.as_ref().map(|matching| &matching.rows[..]);
             if let Some(mut blocks) = Blocks::find(a.pattern, rows)? {
-                let counts = blocks.analyse(a.pattern, size, options)?;
+                let scales = matching.as_ref().and_then(|matching| matching.scales.as_ref());
+                let counts = blocks.analyse(a.pattern, scales, size, options)?;
                 options.afford(options.cost(size, counts), "about")?;
                 return Ok(Self { plan: Plan::Blocks(blocks), size, counts });
             }
@@ -130,6 +131,17 @@ impl Symbolic {
         let counts = tree.counts();
         options.afford(options.cost(size, counts), "about")?;
         Ok(Self { tree, matched: None, size, counts, is_dissected })
+    }
+
+    /// For a matrix whose rows have been matched already, with these `scales`.
+    pub fn scaled_by(self, scales: Option<Scales>) -> Self {
+        let Tree { order, places, .. } = &self.tree;
+        let matched = scales.map(|it| Matched {
+            order: order.clone(),
+            places: places.clone(),
+            scales: Some(it),
+        });
+        Self { matched, ..self }
     }
 
     /// The rows and the columns.

@@ -8,6 +8,7 @@ use std::ops::Range;
 use super::analysis::Symbolic;
 use super::graph::{Lists, NONE, inverse, mirrored_share};
 use super::options::{DirectOptions, Size};
+use super::scaling::Scales;
 use super::tree::Counts;
 use crate::{Pattern, Result, memory, parallel};
 
@@ -77,10 +78,11 @@ impl Blocks {
         Pattern::new(span.len(), offsets, columns)
     }
 
-    /// Analyses the sparse blocks, and counts for all.
+    /// Analyses the sparse blocks, and counts for all. `scales` are those of the matching, if there was one.
     pub fn analyse(
         &mut self,
         pattern: &Pattern,
+        scales: Option<&[Vec<f64>; 2]>,
         size: Size,
         options: &DirectOptions,
     ) -> Result<Counts> {
@@ -89,7 +91,14 @@ impl Blocks {
             let own = self.pattern_of(block, pattern, drop)?;
             let size =
                 Size { rows: span.len() as f64, entries: own.columns().len() as f64, ..size };
-            Ok((block, Symbolic::of_pattern(&own, size, options)?))
+            let pick = |all: &[f64], lines: &[u32]| {
+                lines[span.clone()].iter().map(|&it| all[it as usize]).collect()
+            };
+            let scales = scales.map(|[rows, columns]| Scales {
+                rows: pick(rows, &self.rows),
+                columns: pick(columns, &self.columns.items),
+            });
+            Ok((block, Symbolic::of_pattern(&own, size, options)?.scaled_by(scales)))
         })?;
         let dense = self.spans().map(|span| span.len()).filter(|&len| len <= LARGEST_DENSE);
         let values = (size.entries + dense.map(|len| len * len).sum::<usize>() as f64) / 2.0;

@@ -20,8 +20,8 @@ pub(super) fn factor<T: Entry>(
     let (width, height) = (panel.width, panel.height);
     let result = Eliminated { pivots: Vec::with_capacity(width), null: Vec::new() };
     let values = &mut panel.triangles[0][..];
-    let mut work = Ldlt { values, height, rows, rules, result, saved: Vec::new() };
-    work.eliminate_all(width);
+    let mut work = Ldlt { values, height, rows, rules, result, saved: Vec::with_capacity(width) };
+    work.eliminate_all(width, height);
     work.result
 }
 

@@ -24,7 +24,7 @@ pub(super) fn factor<T: Entry>(
         || (0..width).flat_map(|i| (i + 1..width).map(move |j| (j * height + i, i * height + j)));
     above().for_each(|(square, own)| lower[square] = upper[own]);
     let mut work = Lu { lower, upper, width, height, rows, columns, rules, done: 0 };
-    work.eliminate_all(width);
+    work.eliminate_all(width, height);
     let done = work.done;
 
     if height > width {

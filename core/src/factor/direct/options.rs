@@ -5,8 +5,8 @@ use super::tree::Counts;
 use crate::{Deadline, Precision, Result, ScalarKind, WideScalar, ensure};
 
 /// f32 factors need extra refinement solves, which pay off above these flops: in all, and per
-/// value.
-const NARROW_FLOPS: [f64; 2] = [1e9, 500.0];
+/// value. With fewer for each, as on a surface, f32 saves little and often fails.
+const NARROW_FLOPS: [f64; 2] = [1e9, 800.0];
 
 /// Which complete factorisation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]

@@ -11,6 +11,9 @@ const DISSECTION_FLOPS: f64 = 10_000.0;
 /// What an entry of the factors costs besides, to be stored and solved with.
 const ENTRY_FLOPS: f64 = 300.0;
 
+/// With fewer vertices, the widest level of any network passes for that of a mesh.
+const LEAST_MESH: usize = 12_000;
+
 /// The cheaper order, and whether it is nested dissection. Dissection is tried only if minimum
 /// degree would leave much work in the factors' `triangles`, or more than `most_entries` in each.
 pub(super) fn choose(
@@ -29,7 +32,7 @@ pub(super) fn choose(
     let effort = DISSECTION_FLOPS * part.neighbors.len() as f64;
     // The widest level is about the top separator. On a mesh whose top front alone repays dissection,
     // minimum degree does not do better, unless the graph is stranger than it looks.
-    let is_mesh = (widest.vertices as f64).powi(3) <= 64.0 * (part.len() as f64).powi(2);
+    let is_mesh = part.len() >= LEAST_MESH && (widest.vertices as f64).powi(3) <= 64.0 * (part.len() as f64).powi(2);
     let first = match (is_mesh && widest.rows.powi(3) > effort).then(dissected).transpose()? {
         Some(first) if first.fill.flops < 30.0 * effort && first.fill.entries <= most_entries => {
             return Ok((first, true));

@@ -193,7 +193,9 @@ pub(super) fn scale<T: Entry>(values: &mut [T], factor: T) {
 /// `y -= factor x`.
 #[inline(always)]
 pub(super) fn subtract<T: Entry>(y: &mut [T], factor: T, x: &[T]) {
-    y.iter_mut().zip(x).for_each(|(y, &x)| *y = *y - factor * x);
+    if !factor.is_zero() {
+        y.iter_mut().zip(x).for_each(|(y, &x)| *y = *y - factor * x);
+    }
 }
 
 /// Multiplies two columns by the inverse of their 2x2 pivot.

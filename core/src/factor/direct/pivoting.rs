@@ -8,6 +8,10 @@ use super::panel::{Pivot, Symmetry};
 /// The recursion stops at this many columns, which are eliminated one by one.
 pub(super) const NARROW: usize = 8;
 
+/// A panel of at most so many columns and rows is eliminated one by one too. It is mostly sparse, and products
+/// would take longer to start.
+const SMALL: [usize; 2] = [40, 64];
+
 /// So many more rows cost a front little.
 const TOLERATED_DELAYS: usize = 32;
 
@@ -53,9 +57,13 @@ pub(super) trait Pivoting {
     /// Brings `columns` up to date with the `pivots`.
     fn update(&mut self, pivots: Range<usize>, columns: Range<usize>);
 
-    /// Eliminates every acceptable pivot among `width` columns.
-    fn eliminate_all(&mut self, width: usize) {
-        self.eliminate(0..width);
+    /// Eliminates every acceptable pivot among `width` columns of this `height`.
+    fn eliminate_all(&mut self, width: usize, height: usize) {
+        if width <= SMALL[0] && height <= SMALL[1] {
+            self.sweep(width)
+        } else {
+            self.eliminate(0..width)
+        }
         let mut before = 0;
         while std::mem::replace(&mut before, self.done()) < self.done() && before < width {
             self.sweep(width);

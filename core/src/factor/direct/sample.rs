@@ -4,6 +4,7 @@ use super::graph::{Graph, NONE};
 use super::minimum_degree;
 use super::options::{Cost, DirectOptions, Size};
 use super::tree::Counts;
+use crate::sparse::ball;
 use crate::{Pattern, Result, WideScalar, events};
 
 /// The piece has one in so many of the rows, within these bounds. Ordering it then takes a few products.
@@ -55,28 +56,6 @@ impl DirectOptions {
         let cost = self.cost(size, Counts { flops, values, peak_values: values });
         Ok(Some(Sampled { cost, compression }))
     }
-}
-
-/// So many rows around the middle one, by their distance from it. Paths avoid rows that couple to many.
-fn ball(pattern: &Pattern, len: usize) -> Vec<u32> {
-    let height = pattern.height();
-    let (mut rows, mut seen, mut next) = (Vec::new(), vec![false; height], 0);
-    let mut is_new = |row: &u32| !std::mem::replace(&mut seen[*row as usize], true);
-    // Off the very middle, which on a grid is on a boundary.
-    let first = (0.618_034 * height as f64) as u32;
-    let mut seeds = (first..height as u32).chain(0..first);
-    while rows.len() < len {
-        if next == rows.len() {
-            rows.extend(seeds.find(&mut is_new));
-        }
-        let around = pattern.row(rows[next] as usize);
-        if around.len() <= 10 * height.isqrt() {
-            rows.extend(around.iter().copied().filter(&mut is_new));
-        }
-        next += 1;
-    }
-    rows.truncate(len);
-    rows
 }
 
 /// The pattern among some `rows`, which keep their order.

@@ -15,7 +15,7 @@ use crate::Result;
 
 /// In flops: the fixed overhead of a front, the assembly cost per entry of a contribution block,
 /// and the cost of a stored zero in the solves.
-const FRONT_COST: f64 = 30_000.0;
+const FRONT_COST: f64 = 60_000.0;
 const ASSEMBLY_COST: f64 = 30.0;
 const ZERO_COST: f64 = 200.0;
 

@@ -6,10 +6,10 @@ use biloba_core::krylov::{Cause, Reason};
 use biloba_core::{Error, ErrorKind};
 
 use super::forecast::{CostModel, Demand, Price, iterations_left};
+use super::ledger::Ledger;
 use super::plan::{Candidate, Plan, tests_definiteness};
 use super::tuning::{
-    FIRST_REVIEW, MARGIN, MULTIGRID_START, REVIEW_DIVISOR, RISK, SYMMETRIC_TRUST, TRUST,
-    WORTH_TRYING,
+    FIRST_REVIEW, MARGIN, REVIEW_DIVISOR, RISK, SYMMETRIC_TRUST, TRUST, WORTH_TRYING,
 };
 use crate::Method;
 use crate::precond::{Factors, Work, is_recoverable};
@@ -76,6 +76,7 @@ pub(super) struct Choice {
     model: Option<CostModel>,
     /// What was seen, forecast and chosen.
     pub notes: Vec<String>,
+    pub ledger: Ledger,
     direct: Evidence,
     /// What stopped the direct solver.
     pub obstacle: Option<Cause>,
@@ -140,19 +141,17 @@ impl Choice {
     pub fn new(mut plan: Plan, model: Option<CostModel>, notes: Vec<String>) -> Self {
         let demand = Demand { solves: plan.solves as f64, columns: 1 };
         let seconds =
-            |(_, stage): (_, &Candidate)| model.map(|it| demand.iterating(it.expected(stage)));
-        let [first, second] = [0, 1].map(|at| plan.open().nth(at));
-        let has_factors =
-            first.is_some_and(|it| it.1.method.precond.properties().work > Work::Diagonal);
-        let gain = WORTH_TRYING[usize::from(has_factors)];
-        let is_unlikely = first.and_then(seconds).map(|it| gain * it) > second.and_then(seconds);
-        if let Some((place, _)) = first.filter(|it| it.1.is_trial && is_unlikely) {
-            plan.remove(place);
-        }
+            |stage: &Candidate| model.map_or(0.0, |it| demand.iterating(it.expected(stage)));
+        let ledger = model.map(|model| Ledger::new(&plan, model)).unwrap_or_default();
+        let first_sure = plan.open().find(|it| !it.1.is_trial).map_or(0.0, |it| seconds(it.1));
+        let trials = plan.open().filter(|it| it.1.is_trial).map(|it| (it.0, seconds(it.1)));
+        let best = trials.min_by(|a, b| a.1.total_cmp(&b.1));
+        plan.keep_trial(best.filter(|it| WORTH_TRYING * it.1 <= first_sure).map(|it| it.0));
         Self {
             plan,
             model,
             notes,
+            ledger,
             direct: Evidence::None,
             obstacle: None,
             columns: 1,
@@ -168,7 +167,8 @@ impl Choice {
 
     pub fn step(&mut self, event: Event<'_>) -> Action {
         match event {
-            Event::Hurried if !self.is_next_long() => self.take(false, true),
+            Event::Hurried if !self.is_next_long() && !self.plan.is_guess => self.take(false, true),
+            Event::Hurried if !self.is_next_long() => self.choose_for(0.0),
             Event::Wanted | Event::Hurried => self.choose(),
             Event::Started { stage, values, columns } => self.look_ahead(stage, values, columns),
             Event::Deferred => {
@@ -239,6 +239,7 @@ impl Choice {
             self.iterations = std::mem::take(&mut self.done) as f64;
         }
         (self.columns, self.solves) = (columns.max(1), self.solves + 1);
+        self.ledger.begin_solve();
         let demand = Demand { solves: self.demand().solves.max(self.solves as f64), columns };
         let is_open = (columns > 1 || self.solves > 1) && !self.has_decided() && self.plan.is_free;
         let Some(model) = self.model.filter(|_| is_open) else { return Action::Continue };
@@ -257,6 +258,7 @@ impl Choice {
 
     fn review(&mut self, iteration: Iteration<'_>) -> Action {
         let Iteration { stage, values, total, residuals, stop, .. } = iteration;
+        self.ledger.count(values);
         let Some(model) = self.model.filter(|_| !self.has_decided()) else {
             return if self.has_decided() { Action::Abandon } else { Action::Continue };
         };
@@ -273,7 +275,7 @@ impl Choice {
         let room = stop.max_iterations.saturating_sub(total) as f64;
         let trust = if stage.solver.needs_symmetry() { SYMMETRIC_TRUST } else { TRUST };
         // The residual of a local method says little until the load has crossed the graph.
-        let trust = if self.is_trial && done < self.iterations { 0.0 } else { trust };
+        let trust = if self.is_trial && 2.0 * done < self.iterations { 0.0 } else { trust };
         let trusted = left.min((self.iterations - done).max(trust * done));
         let seconds_of = |count: f64| {
             demand.iterating(Price { set_up: 0.0, solve: count * model.iteration(stage, values) })
@@ -315,16 +317,20 @@ impl Choice {
     }
 
     fn choose(&mut self) -> Action {
+        self.choose_for(self.demand().solves)
+    }
+
+    /// For no `solves`, only the set-ups are compared.
+    fn choose_for(&mut self, solves: f64) -> Action {
         let (_, next) = self.plan.open().next().expect("there is a stage to try");
         let is_decided = self.verdict == Some(Successor::Direct);
         let Some(model) = self.model.filter(|_| !is_decided && !self.is_direct(&next.method))
         else {
             return self.take(is_decided, true);
         };
-        let (demand, name) = (self.demand(), next.method.name());
-        let start = if next.method.precond.properties().has_levels { MULTIGRID_START } else { 0.0 };
-        let seconds = start + demand.iterating(model.expected(next));
-        let note = format!("the forecast for {name} was {seconds:.2} s");
+        let demand = Demand { solves, ..self.demand() };
+        let seconds = demand.iterating(model.expected(next));
+        let note = format!("factors were to be quicker than {}", next.method.name());
         self.compare(Rival { role: Role::Next, seconds: RISK * seconds, demand, note })
     }
 
@@ -443,6 +449,7 @@ impl Choice {
         self.verdict = None;
         let Err(Setback { error, .. }) = outcome else {
             (self.iterations, self.done, self.is_trial) = (iterations, 0, is_trial);
+            self.ledger.begin_stage(&stage);
             return Action::Continue;
         };
         self.notes.push(format!("{} was passed over: {error}", stage.name()));

@@ -4,6 +4,7 @@ use biloba_core::{Deadline, Precision, error};
 
 use super::*;
 use crate::auto::facts::{Diagonal, Facts};
+use crate::auto::piece::Piece;
 use crate::auto::survey::{Smooth, Survey};
 use crate::context::strategy::Methods;
 
@@ -14,6 +15,27 @@ fn choice(rows: u64, hermitian: bool, diagonal: Diagonal) -> Choice {
     choice_on_nodes(rows, hermitian, diagonal, None, Survey::PLAIN)
 }
 
+/// For a large matrix of which a piece has been looked at.
+fn choice_after(hermitian: bool, piece: Piece) -> Choice {
+    choice_of(Facts { piece, ..facts(LARGE, hermitian, Diagonal::Strong) })
+}
+
+fn facts(rows: u64, hermitian: bool, diagonal: Diagonal) -> Facts {
+    Facts {
+        rows,
+        is_slight: rows < LARGE,
+        hermitian,
+        symmetric: hermitian,
+        methods: Methods::Any,
+        diagonal: Some(diagonal),
+        coupling: None,
+        has_schur: false,
+        survey: Survey::PLAIN,
+        piece: Piece::UNKNOWN,
+        spread_limit_mb: None,
+    }
+}
+
 fn choice_on_nodes(
     rows: u64,
     hermitian: bool,
@@ -21,18 +43,11 @@ fn choice_on_nodes(
     spread_limit_mb: Option<usize>,
     survey: Survey,
 ) -> Choice {
-    let (methods, diagonal) = (Methods::Any, Some(diagonal));
-    let facts = Facts {
-        rows,
-        hermitian,
-        symmetric: hermitian,
-        methods,
-        diagonal,
-        coupling: None,
-        survey,
-        spread_limit_mb,
-    };
-    let rows = rows as f64;
+    choice_of(Facts { survey, spread_limit_mb, ..facts(rows, hermitian, diagonal) })
+}
+
+fn choice_of(facts: Facts) -> Choice {
+    let rows = facts.rows as f64;
     let model =
         CostModel { rows, entries: 7.0 * rows, cores: 2.0, node_cores: 2.0, limit_mb: 2000 };
     Choice::new(Plan::new(&Method::auto(), facts, true), Some(model), Vec::new())
@@ -99,7 +114,6 @@ fn failed(stage: &Method, reason: Reason) -> Event<'_> {
 fn the_first_stage_follows_from_the_facts() {
     let cases = [
         (100, true, Diagonal::Strong, "factor cg with cholesky"),
-        (1800, true, Diagonal::Strong, "build cg with jacobi"),
         (100, false, Diagonal::HasZeros, "factor fgmres with lu"),
         (LARGE, false, Diagonal::Dominant, "build bicgstab with jacobi"),
         (LARGE, false, Diagonal::Strong, "build bicgstab with amg"),
@@ -130,8 +144,7 @@ fn the_coarse_space_follows_from_the_smooth_errors() {
 
 #[test]
 fn cheap_factors_come_before_a_doubtful_stage_unless_time_is_limited() {
-    let survey = Survey { smooth: Smooth::Unknown, ..Survey::PLAIN };
-    let doubtful = || choice_on_nodes(LARGE, true, Diagonal::OneSign, None, survey);
+    let doubtful = || choice_after(true, Piece { low_share: 0.08, ..Piece::UNKNOWN });
     assert_eq!(told(&doubtful().step(Event::Hurried)), "build cg with amg");
     for (flops, expected) in [(1e9, "factor fgmres with ldlt"), (1e15, "build cg with amg")] {
         let mut choice = doubtful();
@@ -142,28 +155,36 @@ fn cheap_factors_come_before_a_doubtful_stage_unless_time_is_limited() {
 }
 
 #[test]
-fn a_narrow_graph_gets_a_local_preconditioner() {
-    for (hermitian, radius, expected) in [
-        (true, 8.0, "build cg with jacobi"),
-        (true, 90.0, "build cg with amg"),
-        (false, 8.0, "build bicgstab with ilu"),
-        (false, 90.0, "build bicgstab with amg"),
+fn an_easy_matrix_gets_a_local_preconditioner() {
+    for (hermitian, jacobi, expected) in [
+        (true, 40.0, "build cg with jacobi"),
+        (true, 900.0, "build cg with amg"),
+        (false, 25.0, "build bicgstab with jacobi"),
+        (false, 150.0, "build bicgstab with ilu"),
+        (false, 900.0, "build bicgstab with amg"),
     ] {
-        let survey = Survey { radius, ..Survey::PLAIN };
-        let mut choice = choice_on_nodes(LARGE, hermitian, Diagonal::Strong, None, survey);
-        assert_eq!(told(&choice.step(Event::Wanted)), expected);
+        let mut choice = choice_after(hermitian, Piece { jacobi, ..Piece::UNKNOWN });
+        assert_eq!(without_factors(&mut choice, Event::Wanted), expected);
     }
 }
 
 #[test]
+fn an_indefinite_piece_closes_the_definite_stages() {
+    let mut choice = choice_after(true, Piece { is_indefinite: true, ..Piece::UNKNOWN });
+    assert_eq!(without_factors(&mut choice, Event::Wanted), "build minres with jacobi");
+}
+
+#[test]
 fn a_trial_of_jacobi_ends_soon_if_the_matrix_is_not_easy() {
-    for (rate, expected) in [(0.6, (36, Action::Continue)), (0.97, (31, Action::Abandon))] {
-        let survey = Survey { may_be_easy: true, ..Survey::PLAIN };
-        let mut choice = choice_on_nodes(LARGE, true, Diagonal::Strong, None, survey);
+    for (rate, most, expected) in [(0.6, 36, Action::Continue), (0.97, 31, Action::Abandon)] {
+        let mut choice = choice_after(true, Piece { jacobi: 30.0, ..Piece::UNKNOWN });
         let Action::Build(stage) = choice.step(Event::Wanted) else { panic!("no stage to build") };
         choice.step(Event::Built(Ok(())));
         assert_eq!(stage.name(), "cg with jacobi");
-        assert_eq!(iterate(&mut choice, &stage, rate, 1), expected);
+        let (taken, action) = iterate(&mut choice, &stage, rate, 1);
+        assert!(taken <= most && action == expected, "{taken}, {action:?}");
+        let line = choice.ledger.notes().next().unwrap();
+        assert!(line.contains("to take 30 iterations") && line.contains(&format!("took {taken},")));
     }
 }
 

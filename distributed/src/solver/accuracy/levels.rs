@@ -106,43 +106,50 @@ impl Levels {
     ) -> Result<()> {
         let (height, enough) = (scales.rows.len(), whole(enough));
         let (Self { values, is_due }, mut reader) = (self, a.row_reader());
-        let mut raise = |row: usize, values: &mut [Magnitude], is_due: &mut [bool]| {
+        // A rise to less than `least` is left for later.
+        let mut raise = |row: usize, least, values: &mut [Magnitude], is_due: &mut [bool]| {
             if !std::mem::take(&mut is_due[row]) || values[row] >= enough {
                 return false;
             }
-            let (strong, mut reached) = (least_strong(scales, row), values[row]);
+            let (strong, start) = (least_strong(scales, row), values[row].max(least - 1));
+            let mut reached = start;
             reader.for_each(row, |slot, value| {
-                let size = magnitude::of(value) + i32::from(scales.columns[slot]);
-                let loss = match couplings {
-                    Couplings::All if !magnitude::is_zero(size) => 0,
-                    _ => (strong - size).max(0),
-                };
-                reached = reached.max(whole(values[slot] - loss));
+                if whole(values[slot]) > reached {
+                    let size = magnitude::of(value) + i32::from(scales.columns[slot]);
+                    let loss = match couplings {
+                        Couplings::All if !magnitude::is_zero(size) => 0,
+                        _ => (strong - size).max(0),
+                    };
+                    reached = reached.max(whole(values[slot] - loss)).min(enough);
+                }
             });
-            let has_risen = reached > values[row] && !magnitude::is_zero(reached);
+            let has_risen = reached > start && !magnitude::is_zero(reached);
             if has_risen {
-                values[row] = reached.min(enough);
+                values[row] = reached;
                 reader.for_each(row, |slot, _| is_due[slot] |= slot != row);
             }
             has_risen
         };
-        // Rows are woken through the mirrored entry, so each round also tries them all once.
-        let mut has_risen = [true];
-        while std::mem::take(&mut has_risen[0]) {
-            halo.update(a.structure(), values)?;
-            is_due.fill(true);
-            for sweep in 0.. {
-                let any = |any: bool, row| raise(row, values, is_due) | any;
-                let is_rising = match sweep % 2 {
-                    0 => (0..height).fold(false, any),
-                    _ => (0..height).rev().fold(false, any),
-                };
-                if !is_rising {
-                    break;
+        // The highest level floods first, so that the rows which it reaches rise only once.
+        for least in [enough, ZERO] {
+            // Rows are woken through the mirrored entry, so each round also tries them all once.
+            let mut has_risen = [true];
+            while std::mem::take(&mut has_risen[0]) {
+                halo.update(a.structure(), values)?;
+                is_due.fill(true);
+                for sweep in 0.. {
+                    let any = |any: bool, row| raise(row, least, values, is_due) | any;
+                    let is_rising = match sweep % 2 {
+                        0 => (0..height).fold(false, any),
+                        _ => (0..height).rev().fold(false, any),
+                    };
+                    if !is_rising {
+                        break;
+                    }
+                    has_risen = [true];
                 }
-                has_risen = [true];
+                a.context().comm().all_reduce_in_place(&mut has_risen, ReduceOp::Max)?;
             }
-            a.context().comm().all_reduce_in_place(&mut has_risen, ReduceOp::Max)?;
         }
         Ok(())
     }
