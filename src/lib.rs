@@ -69,11 +69,11 @@ pub use biloba_core::{
 #[cfg(feature = "mpi")]
 pub use biloba_distributed::rsmpi;
 pub use biloba_distributed::{
-    Assembly, AssemblyPlan, Attempt, Coarsening, ColumnView, ColumnViewMut, Context,
+    Assembly, AssemblyPlan, Attempt, Batch, Coarsening, ColumnView, ColumnViewMut, Context,
     ContextBuilder, Csr, CsrIndex, DeviceKind, Ghosts, LogDeterminant, Matrix, MatrixNorm, Method,
     Norm, NullSpace, Operator, Partition, Partitioner, Phase, Precond, Profile, Progress, Rows,
-    Schur, Smoother, Solver, Split, Symmetry, Triangle, Update, Vector, View, comm, io, nalgebra,
-    nalgebra_sparse, problems,
+    Schur, Smoother, Solver, Split, Symmetry, Transposition, Triangle, Update, Vector, View, comm,
+    io, nalgebra, nalgebra_sparse, problems,
 };
 pub use half::{bf16, f16};
 pub use num_complex::Complex;

@@ -157,6 +157,9 @@ pub trait DeviceMatrix: Send + Sync {
         Ok(false)
     }
 
+    /// The stored values in the order of the matrix's `pattern`, and in their stored precision.
+    fn unpack(&self, pattern: &Pattern) -> Result<Buffer>;
+
     /// The format that was chosen.
     fn storage(&self) -> Storage;
 }
@@ -200,6 +203,9 @@ pub trait DeviceHalo: Send + Sync {
     fn reload(&mut self, _entries: CsrView<'_>) -> Result<bool> {
         Ok(false)
     }
+
+    /// As [`DeviceMatrix::unpack`], in the precision that it was loaded in.
+    fn unpack(&self) -> Result<Buffer>;
 
     /// Copies the exported entries of `x` into `packed`.
     fn pack(&self, x: &Block, packed: &mut Block) -> Result<()>;

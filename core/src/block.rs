@@ -219,6 +219,16 @@ impl Block {
             .try_for_each(|y| self.write(Step::assign(y, alpha, y), &[]))
     }
 
+    /// Conjugates every value. On a GPU they go by way of the host.
+    pub fn conjugate(&mut self) -> Result<()> {
+        if !self.kind.complex {
+            return Ok(());
+        }
+        crate::with_scalar!(self.kind, |T| self.edit(|values: &mut [T]| {
+            values.iter_mut().for_each(|value| *value = Scalar::conj(*value));
+        }))
+    }
+
     /// `self = x`, rounded if `x` is wider.
     pub fn assign(&mut self, x: &Self) -> Result<()> {
         self.update(C64::ONE, x, C64::ZERO)

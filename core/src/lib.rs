@@ -28,6 +28,6 @@ pub use biloba_base::{
 pub use block::Block;
 pub use csr::{CsrView, Pattern, check_offsets};
 pub use deadline::Deadline;
-pub use linop::{Diagonal, LinOp};
+pub use linop::{Diagonal, InSense, LinOp, Sense};
 pub use pass::{Column, MAX_STEPS, Operand, Pass, Step};
 pub use reduction::{Reduction, ScaledSquares};

@@ -57,6 +57,10 @@ impl GpuHalo {
 }
 
 impl DeviceHalo for GpuHalo {
+    fn unpack(&self) -> Result<biloba_core::memory::Buffer> {
+        self.values.to_host()
+    }
+
     fn pack(&self, x: &Block, packed: &mut Block) -> Result<()> {
         let (gpu, count) = (&self.gpu, self.exports.bytes() / size_of::<u32>());
         let fits = x.rows() >= self.reach.0

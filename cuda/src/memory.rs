@@ -77,6 +77,12 @@ impl Allocation {
         self.0.bytes
     }
 
+    /// A copy of all of it.
+    pub(crate) fn to_host(&self) -> Result<biloba_core::memory::Buffer> {
+        let mut copy = biloba_core::memory::Buffer::zeros(self.bytes(), 1)?;
+        self.span().download(copy.view_mut()).map(|()| copy)
+    }
+
     /// All of its bytes.
     pub fn span(&self) -> Span<'_> {
         Span { queue: &self.0.queue, address: self.0.address, bytes: self.0.bytes }

@@ -26,7 +26,7 @@ mod wide;
 pub use assembly::{Assembly, AssemblyPlan};
 pub use config::{Coarsening, Method, Precond, Schur, Smoother, Split};
 pub use context::{Context, ContextBuilder, DeviceKind};
-pub use interface::{Attempt, Operator, Solver};
+pub use interface::{Attempt, Batch, Operator, Solver, Transposition};
 pub use matrix::{Csr, CsrIndex, Matrix, MatrixNorm, Partitioner, Symmetry};
 #[cfg(feature = "mpi")]
 pub use mpi as rsmpi;

@@ -5,7 +5,9 @@ use std::marker::PhantomData;
 use std::sync::{Arc, Mutex};
 
 use biloba_core::parallel::lock;
-use biloba_core::{Block, C64, Column, LinOp, Result, Scalar, Step, WideScalar, ensure, memory};
+use biloba_core::{
+    Block, C64, Column, LinOp, Result, Scalar, Sense, Step, WideScalar, ensure, memory,
+};
 
 use crate::comm::ReduceOp;
 use crate::vector::values_at;
@@ -189,30 +191,38 @@ impl Basis {
 pub(crate) struct Projected<'a> {
     pub preconditioner: Option<&'a dyn LinOp>,
     pub basis: &'a Basis,
-    /// A buffer, if the input is projected too. That keeps a Hermitian preconditioner Hermitian,
-    /// but would be wrong if the adjoint had another null space.
-    pub input: Option<&'a Mutex<Option<Block>>>,
+    /// Whether the input is projected too. That keeps a Hermitian preconditioner Hermitian, but would be
+    /// wrong if the adjoint had another null space.
+    pub is_two_sided: bool,
+    /// A buffer for that.
+    pub input: &'a Mutex<Option<Block>>,
 }
 
 impl LinOp for Projected<'_> {
-    fn apply(&self, x: &Block, y: &mut Block) -> Result<()> {
-        let applied = match (self.preconditioner, self.input) {
-            (None, _) => y.assign(x),
-            (Some(preconditioner), None) => preconditioner.apply(x, y),
-            (Some(preconditioner), Some(room)) => {
-                let mut room = lock(room);
-                room.take_if(|copy| (copy.kind(), copy.columns()) != (x.kind(), x.columns()));
-                let copy = match &mut *room {
-                    Some(copy) => copy,
-                    empty => {
-                        let copy = Block::zeros(x.device(), x.kind(), x.rows(), x.columns());
-                        empty.insert(self.basis.partition.context().comm().agree(copy)?)
-                    }
-                };
-                copy.assign(x).and(self.basis.remove_from(copy)).and(preconditioner.apply(copy, y))
-            }
+    fn apply_as(&self, sense: Sense, x: &Block, y: &mut Block) -> Result<()> {
+        let Some(preconditioner) = self.preconditioner else {
+            return y.assign(x).and(self.basis.remove_from(y));
         };
-        applied.and(self.basis.remove_from(y))
+        let applied = if self.is_two_sided || sense == Sense::Adjoint {
+            let mut room = lock(self.input);
+            room.take_if(|copy| (copy.kind(), copy.columns()) != (x.kind(), x.columns()));
+            let copy = match &mut *room {
+                Some(copy) => copy,
+                empty => {
+                    let copy = Block::zeros(x.device(), x.kind(), x.rows(), x.columns());
+                    empty.insert(self.basis.partition.context().comm().agree(copy)?)
+                }
+            };
+            let projected = copy.assign(x).and(self.basis.remove_from(copy));
+            projected.and(preconditioner.apply_as(sense, copy, y))
+        } else {
+            preconditioner.apply(x, y)
+        };
+        if self.is_two_sided || sense == Sense::Plain {
+            applied.and(self.basis.remove_from(y))
+        } else {
+            applied
+        }
     }
 }
 

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use biloba_core::events::{Activity, Cost, Event};
-use biloba_core::{Block, LinOp, Result, error};
+use biloba_core::{Block, LinOp, Result, Sense, error};
 use serde::Serialize;
 use strum::VariantArray;
 
@@ -120,9 +120,9 @@ fn peak_resident_bytes() -> Option<u64> {
 pub(crate) struct Recorded<'a>(pub &'a dyn LinOp, pub &'a Context);
 
 impl LinOp for Recorded<'_> {
-    fn apply(&self, x: &Block, y: &mut Block) -> Result<()> {
+    fn apply_as(&self, sense: Sense, x: &Block, y: &mut Block) -> Result<()> {
         let _event = self.1.begin(Activity::Preconditioner);
-        self.0.apply(x, y)
+        self.0.apply_as(sense, x, y)
     }
 
     fn as_diagonal(&self) -> Option<&Block> {

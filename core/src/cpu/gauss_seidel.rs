@@ -13,7 +13,7 @@ use super::field::{Field, with_field};
 use super::simd::{Isa, vectorize};
 use crate::memory::{Buffer, cast, cast_mut};
 use crate::sparse::{Csr, Patched, strips};
-use crate::{Block, Result, ScalarKind, WideScalar, parallel};
+use crate::{Block, Result, Scalar, ScalarKind, Sense, WideScalar, parallel};
 
 /// The two triangles of each thread's square of a matrix.
 pub struct GaussSeidel {
@@ -52,19 +52,19 @@ impl GaussSeidel {
         })
     }
 
-    /// Solves with the lower triangle, or going `backward` with the upper, for each column of `b`.
-    pub fn solve(&self, backward: bool, b: &Block, x: &mut Block) -> Result<()> {
+    /// Solves with the lower triangle, or going `backward` with the upper, for each column of `b`. The
+    /// adjoint takes that of the other triangle, which goes the same way.
+    pub fn solve(&self, sense: Sense, backward: bool, b: &Block, x: &mut Block) -> Result<()> {
         let height = self.cuts[self.strips.len()].max(1);
         for (b, x) in b.bytes()?.chunks(height).zip(x.bytes_mut()?.chunks_mut(height)) {
             self.cpu.team.run_on_pieces(x, &self.cuts, &|strip, x| {
                 let (b, strip) = (&b[self.cuts[strip]..][..x.len()], &self.strips[strip]);
                 with_field!(self.kind, |X| {
-                    vectorize!(self.cpu.simd, |isa| strip.solve::<X>(
-                        isa,
-                        backward,
-                        cast(b),
-                        cast_mut(x)
-                    ))
+                    vectorize!(self.cpu.simd, |isa| match sense {
+                        Sense::Plain => strip.solve::<X>(isa, backward, cast(b), cast_mut(x)),
+                        Sense::Adjoint =>
+                            strip.solve_adjoint::<X>(isa, backward, cast(b), cast_mut(x)),
+                    })
                 });
             });
         }
@@ -108,17 +108,33 @@ impl ThreadRows {
         Ok(Self { offsets, diagonals, columns, values: Buffer::rounded(&values, kind)? })
     }
 
+    /// The entries of a row's upper or lower triangle.
+    #[inline(always)]
+    fn side(&self, row: usize, is_upper: bool) -> Range<usize> {
+        let diagonal = self.diagonals[row];
+        if is_upper { diagonal + 1..self.offsets[row + 1] } else { self.offsets[row]..diagonal }
+    }
+
+    #[inline(always)]
+    fn solve_adjoint<X: Field>(&self, isa: impl Isa, backward: bool, b: &[X], x: &mut [X]) {
+        let values = self.values.view::<X>();
+        x.copy_from_slice(b);
+        for step in 0..x.len() {
+            let row = if backward { x.len() - 1 - step } else { step };
+            let (known, later) = (values[self.diagonals[row]] * x[row], self.side(row, !backward));
+            x[row] = known;
+            for (&value, &column) in values[later.clone()].iter().zip(&self.columns[later]) {
+                x[column as usize] = (-Scalar::conj(value)).mul_add(isa, known, x[column as usize]);
+            }
+        }
+    }
+
     #[inline(always)]
     fn solve<X: Field>(&self, isa: impl Isa, backward: bool, b: &[X], x: &mut [X]) {
         let values = self.values.view::<X>();
         for step in 0..x.len() {
             let row = if backward { x.len() - 1 - step } else { step };
-            let diagonal = self.diagonals[row];
-            let known = if backward {
-                diagonal + 1..self.offsets[row + 1]
-            } else {
-                self.offsets[row]..diagonal
-            };
+            let (diagonal, known) = (self.diagonals[row], self.side(row, backward));
             let mut sum = b[row];
             for (&value, &column) in values[known.clone()].iter().zip(&self.columns[known]) {
                 sum = (-value).mul_add(isa, x[column as usize], sum);

@@ -14,7 +14,7 @@ mod triangles;
 
 pub use backend::{Arithmetic, Cpu};
 use biloba_base::cpu::convert;
-pub use biloba_base::cpu::convert::convert;
+pub use biloba_base::cpu::convert::{convert, convert_bytes};
 pub use biloba_base::cpu::{Accumulation, ReduceOp, Simd, add_binned, reduce, rescale};
 pub(crate) use biloba_base::cpu::{field, simd};
 pub use gauss_seidel::GaussSeidel;

@@ -9,7 +9,7 @@ use super::simd::{Isa, vectorize};
 use super::{Cpu, Simd};
 use crate::factor::{Sparse, Split};
 use crate::memory::{self, Buffer, cast, cast_mut};
-use crate::{Precision, Result, ScalarKind, WideScalar, with_scalar};
+use crate::{Precision, Result, Scalar, ScalarKind, WideScalar, with_scalar};
 
 /// How many rows ahead a sweep asks for its vectors and values.
 const AHEAD: usize = 192;
@@ -74,7 +74,44 @@ impl Triangles {
     }
 }
 
+impl Triangles {
+    /// `x = (L D U)⁻ᴴ b`, likewise.
+    pub(crate) fn solve_adjoint(&self, b: &[u8], x: &mut [u8]) {
+        x.copy_from_slice(b);
+        with_pair!(self.stored, self.vectors, |V, X| {
+            let (pivots, x) = (self.inverse_pivots.view::<X>(), cast_mut::<u8, X>(x));
+            vectorize!(self.simd, |isa| {
+                self.upper.sweep_adjoint::<V, X, true>(isa, x);
+                x.iter_mut().zip(pivots).for_each(|(x, &pivot)| *x *= Scalar::conj(pivot));
+                self.lower.sweep_adjoint::<V, X, false>(isa, x);
+            });
+        });
+    }
+}
+
 impl Triangle {
+    /// Takes the rows in the reverse of their order, as columns.
+    #[inline(always)]
+    fn sweep_adjoint<V: Stored<X>, X: Field, const BACK: bool>(&self, isa: impl Isa, x: &mut [X]) {
+        let (mut distances, mut values, mut step) =
+            (&self.distances[..], self.values.view::<V>(), x.len());
+        for run in self.runs.iter().rev() {
+            let (own_distances, width);
+            (width, step) = (run.width as usize, step - run.rows as usize);
+            (distances, own_distances) = distances.split_at(distances.len() - width);
+            for step in (step..step + run.rows as usize).rev() {
+                let (own_values, i) =
+                    (&values[values.len() - width..], if BACK { x.len() - 1 - step } else { step });
+                let known = -x[i];
+                for (&distance, value) in own_distances.iter().zip(own_values) {
+                    let target = &mut x[Sweep::<X, BACK>::before(i, distance as usize)];
+                    *target = Scalar::conj(value.load_one(isa)).mul_add(isa, known, *target);
+                }
+                values = &values[..values.len() - width];
+            }
+        }
+    }
+
     fn new<W: WideScalar>(rows: &Sparse<W>, backward: bool, kind: ScalarKind) -> Result<Self> {
         let (mut runs, mut distances) = (Vec::<Run>::new(), Vec::new());
         for step in 0..rows.len() {

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::matching::Matching;
 use super::{Sparse, Split, Square};
-use crate::{Result, Scalar, WideScalar, memory};
+use crate::{Result, Scalar, Sense, WideScalar, memory};
 
 /// Takes a block on the diagonal of `A` to `B`, where `B[i][j]` is
 /// `row_scales[i] A[rows[i]][columns[j]] column_scales[j]`, counting from the block's corner.
@@ -134,11 +134,19 @@ impl Arrangement {
         Ok(b)
     }
 
+    /// The rows with their scales, or else the columns.
+    fn lines(&self, are_rows: bool) -> impl Iterator<Item = (&u32, &f64)> {
+        match are_rows {
+            true => self.rows.iter().zip(&self.row_scales),
+            false => self.columns.iter().zip(&self.column_scales),
+        }
+    }
+
     /// Permutes and scales the block's `b` into the right-hand side for `B`, divided by the
     /// returned power of two so that it fits a narrow type. The arrangement must not be plain.
-    pub fn enter<X: Scalar, Y: Scalar>(&self, b: &[X], arranged: &mut [Y]) -> f64 {
+    pub fn enter<X: Scalar, Y: Scalar>(&self, sense: Sense, b: &[X], arranged: &mut [Y]) -> f64 {
         let scaled = || {
-            let rows = self.rows.iter().zip(&self.row_scales);
+            let rows = self.lines(sense == Sense::Plain);
             rows.map(|(&i, &scale)| b[i as usize].widen() * scale)
         };
         let mut size = 1.0;
@@ -152,8 +160,14 @@ impl Arrangement {
     }
 
     /// Maps `factor` times the solution for `B` back to `x`. The arrangement must not be plain.
-    pub fn leave<X: Scalar, Y: Scalar>(&self, arranged: &[Y], factor: f64, x: &mut [X]) {
-        for ((&j, &scale), value) in self.columns.iter().zip(&self.column_scales).zip(arranged) {
+    pub fn leave<X: Scalar, Y: Scalar>(
+        &self,
+        sense: Sense,
+        arranged: &[Y],
+        factor: f64,
+        x: &mut [X],
+    ) {
+        for ((&j, &scale), value) in self.lines(sense != Sense::Plain).zip(arranged) {
             x[j as usize] = X::from_c64(value.to_c64() * (scale * factor));
         }
     }

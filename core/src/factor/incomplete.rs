@@ -16,8 +16,8 @@ use crate::cpu::{Cpu, Triangles};
 use crate::memory::{Buffer, cast, cast_mut};
 use crate::parallel::lock;
 use crate::{
-    Block, C64, Deadline, LinOp, Pattern, Precision, Result, Scalar, ScalarKind, WideScalar, error,
-    parallel,
+    Block, C64, Deadline, LinOp, Pattern, Precision, Result, Scalar, ScalarKind, Sense, WideScalar,
+    error, parallel,
 };
 
 /// A strip with fewer entries gains less from its thread than it loses in iterations.
@@ -181,14 +181,14 @@ impl Incomplete {
 }
 
 impl LinOp for Incomplete {
-    fn apply(&self, x: &Block, y: &mut Block) -> Result<()> {
+    fn apply_as(&self, sense: Sense, x: &Block, y: &mut Block) -> Result<()> {
         y.expect_columns(x)?;
         let (kind, rows) = (self.options.vectors, x.rows());
         assert_eq!((x.kind(), y.kind(), y.rows()), (kind, kind, rows));
         let column = (rows * kind.bytes()).max(1);
         for (x, y) in x.bytes()?.chunks(column).zip(y.bytes_mut()?.chunks_mut(column)) {
             self.cpu.team.run_on_pieces(y, &self.cuts, &|strip, y| {
-                self.strips[strip].solve(kind, &x[self.cuts[strip]..][..y.len()], y);
+                self.strips[strip].solve(sense, kind, &x[self.cuts[strip]..][..y.len()], y);
             });
         }
         Ok(())
@@ -196,15 +196,19 @@ impl LinOp for Incomplete {
 }
 
 impl DiagonalBlockFactors {
-    fn solve(&self, kind: ScalarKind, b: &[u8], x: &mut [u8]) {
+    fn solve(&self, sense: Sense, kind: ScalarKind, b: &[u8], x: &mut [u8]) {
+        let solve = match sense {
+            Sense::Plain => Triangles::solve,
+            Sense::Adjoint => Triangles::solve_adjoint,
+        };
         if self.arrangement.is_plain() {
-            return self.triangles.solve(b, x);
+            return solve(&self.triangles, b, x);
         }
         let mut work = lock(&self.work);
         with_field!(kind, |X| {
-            let size = self.arrangement.enter::<X, X>(cast(b), cast_mut(x));
-            self.triangles.solve(x, work.view_mut());
-            self.arrangement.leave::<X, X>(work.view(), size, cast_mut(x));
+            let size = self.arrangement.enter::<X, X>(sense, cast(b), cast_mut(x));
+            solve(&self.triangles, x, work.view_mut());
+            self.arrangement.leave::<X, X>(sense, work.view(), size, cast_mut(x));
         });
     }
 }

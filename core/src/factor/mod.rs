@@ -3,6 +3,7 @@
 //! They are computed from f64 or complex f64 values, and may be stored narrower.
 
 mod arrangement;
+mod batch;
 mod direct;
 mod incomplete;
 mod matching;
@@ -11,6 +12,7 @@ mod sparse;
 mod threshold;
 mod zero_fill;
 
+pub use batch::{BatchLu, Member};
 pub use direct::{
     Analysis, Cost, Direct, DirectKind, DirectOptions, Factor, Findings, Inertia, Sampled, dissect,
 };

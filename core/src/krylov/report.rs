@@ -96,6 +96,17 @@ impl Report {
         cause: None,
     };
 
+    /// For a direct solve that has converged, with its backward error at the floor.
+    pub(crate) fn direct(iterations: usize, true_residual: f64, backward_error: f64) -> Self {
+        Self { iterations, true_residual, backward_error, ..Self::NOTHING_SOLVED }
+    }
+
+    /// For a system whose `x` is left at zero.
+    #[doc(hidden)]
+    pub fn unsolved(reason: Reason) -> Self {
+        Self { reason, true_residual: 1.0, backward_error: 1.0, ..Self::NOTHING_SOLVED }
+    }
+
     /// Whether the true residual meets the tolerance, and `x` is as accurate in any units.
     pub fn converged(&self) -> bool {
         self.reason == Reason::Converged

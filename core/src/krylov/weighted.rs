@@ -6,7 +6,7 @@ use std::sync::Mutex;
 
 use super::Weights;
 use crate::parallel::lock;
-use crate::{Block, Column, Device, LinOp, Operand, Result, ScalarKind, Step};
+use crate::{Block, Column, Device, LinOp, Operand, Result, ScalarKind, Sense, Step};
 
 /// The weights of a batch, with room to apply them.
 pub(super) struct Weighting {
@@ -48,7 +48,8 @@ pub(super) fn product(values: usize, weights: usize, j: usize) -> Operand {
 }
 
 impl LinOp for Weighted<'_> {
-    fn apply(&self, x: &Block, y: &mut Block) -> Result<()> {
+    fn apply_as(&self, sense: Sense, x: &Block, y: &mut Block) -> Result<()> {
+        assert_eq!(sense, Sense::Plain, "no method applies an adjoint");
         let (room, columns) = (&mut *lock(self.room), 0..x.columns());
         let step = |from, j| Step::assign(Column::new(0, j), 1.0, product(from, 1, j));
         let weighed = columns.clone().try_for_each(|j| room.write(step(2, j), &[self.weights, x]));

@@ -14,9 +14,10 @@ pub(crate) mod slices;
 use std::sync::Arc;
 
 use biloba_core::cpu::{Values, narrowest};
+use biloba_core::memory::Buffer;
 use biloba_core::{
-    Block, C64, CsrView, DeviceMatrix, FusedDot, Precision, Product, Result, ScalarKind, Storage,
-    ensure,
+    Block, C64, CsrView, DeviceMatrix, FusedDot, Pattern, Precision, Product, Result, ScalarKind,
+    Storage, ensure,
 };
 
 use self::call::{Call, Operands, module_for};
@@ -152,6 +153,14 @@ impl DeviceMatrix for GpuMatrix {
             refresh::arrange(gpu, matrix, self.format.slices(), self.stored, &self.values)?;
         }
         Ok(suits)
+    }
+
+    fn unpack(&self, pattern: &Pattern) -> Result<Buffer> {
+        let stored = self.values.to_host()?;
+        match self.format.slices() {
+            Some(slices) => slices.unpack(pattern, stored.view(), self.stored.bytes()),
+            None => Ok(stored),
+        }
     }
 
     fn storage(&self) -> Storage {

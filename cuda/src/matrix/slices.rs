@@ -206,17 +206,28 @@ impl Slices {
         }
     }
 
+    /// The reverse of [`arrange`](Self::arrange), on the host.
+    pub fn unpack(&self, pattern: &Pattern, stored: &[u8], bytes: usize) -> Result<memory::Buffer> {
+        let mut values = memory::Buffer::zeros(pattern.columns().len(), bytes)?;
+        let room = values.view_mut::<u8>();
+        self.for_each_place(pattern, |at, place| {
+            room[at * bytes..][..bytes].copy_from_slice(&stored[place * bytes..][..bytes]);
+        });
+        Ok(values)
+    }
+
+    fn for_each_place(&self, pattern: &Pattern, mut visit: impl FnMut(usize, usize)) {
+        for slice in 0..self.layout.starts.len() - 1 {
+            let start = self.layout.span(slice, self.block_size().pow(2)).start;
+            self.layout.for_each_entry(pattern, slice, |at, place| visit(at, start + place));
+        }
+    }
+
     /// Where each entry's value goes. There must be fewer than 2^32 [places](Self::len).
     pub fn places(&self, gpu: &Gpu, pattern: &Pattern) -> Result<Arc<Allocation>> {
         self.places.get(|| {
-            let (layout, mut places) =
-                (&self.layout, memory::zeros::<u32>(pattern.columns().len())?);
-            for slice in 0..layout.starts.len() - 1 {
-                let start = layout.span(slice, self.block_size().pow(2)).start;
-                layout.for_each_entry(pattern, slice, |at, place| {
-                    places[at] = (start + place) as u32
-                });
-            }
+            let mut places = memory::zeros::<u32>(pattern.columns().len())?;
+            self.for_each_place(pattern, |at, place| places[at] = place as u32);
             Allocation::from_slice(gpu.queue(), &places)
         })
     }

@@ -10,7 +10,8 @@ use super::tuning::{
     DISSECTION_EDGE, DISSECTION_FLOP, ENTRY, FACTOR_BYTE, FACTOR_ENTRY, FLOP, GPU_CORES,
     ILUT_ENTRY, ILUT_SET_UPS, LEAST_FILL, LONG_ROW, MULTIGRID_ENTRY, MULTIGRID_ROW,
     MULTIGRID_START, NARROW_FLOPS, NOMINAL_CORES, NUMERIC_ENTRY, OPTIMISM, RECURRENCE_PASSES,
-    REFACTOR_BYTES, REFACTOR_FLOPS, REFRESH_SHARE, ROW, SLIGHT, SWEEP_BYTE, SWEEP_VALUE, VALUE,
+    REFACTOR_BYTES, REFACTOR_FLOPS, REFRESH_SHARE, REPEATED, ROW, SLIGHT, SWEEP_BYTE, SWEEP_VALUE,
+    VALUE,
 };
 use crate::comm::ReduceOp;
 use crate::config::{Algorithm, Kind, Method};
@@ -35,20 +36,25 @@ pub(super) struct CostModel {
 /// Seconds to set up, and to solve for one right-hand side alone.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) struct Price {
+    /// What serves all values on the pattern.
+    pub once: f64,
     pub set_up: f64,
     pub solve: f64,
 }
 
-/// The right-hand sides that are expected: so many solves, of so many columns each.
+/// The right-hand sides that are expected: for each of so many matrices, so many solves of so many columns.
 #[derive(Clone, Copy)]
 pub(super) struct Demand {
+    pub matrices: usize,
     pub solves: f64,
     pub columns: usize,
 }
 
 impl Demand {
     fn seconds(self, price: Price, batched: f64) -> f64 {
-        price.set_up + self.solves * price.solve * (batched * self.columns as f64).max(1.0)
+        price.once / self.matrices as f64
+            + price.set_up
+            + self.solves * price.solve * (batched * self.columns as f64).max(1.0)
     }
 
     pub fn factoring(self, price: Price) -> f64 {
@@ -83,7 +89,8 @@ impl CostModel {
 
     /// Whether factors would take next to no time, even if they filled the band of each row. Collective.
     pub fn is_slight<W: WideScalar>(a: &Matrix<W>) -> Result<bool> {
-        let (least, rows) = (Self::on_one_core(a).least_direct().set_up, a.row_partition());
+        let (least, rows) = (Self::on_one_core(a).least_direct(), a.row_partition());
+        let least = least.once + least.set_up;
         if least > SLIGHT {
             return Ok(false);
         }
@@ -138,7 +145,12 @@ impl CostModel {
             _ => candidate.iterations * self.iteration(method, values as u64),
         };
         let hierarchies = if method.precond.kind == Kind::FieldSplit { 2.0 } else { 1.0 };
-        Price { set_up: self.set_up(work) + hierarchies * start, solve }
+        Price { once: 0.0, set_up: self.set_up(work) + hierarchies * start, solve }
+    }
+
+    /// What keeping a preconditioner fit for drifting values takes for each matrix, about: a refresh for every other.
+    pub fn upkeep(self, stage: &Method, values: u64) -> f64 {
+        self.renewal(stage.precond.properties(), values as f64).0 / 2.0
     }
 
     /// Seconds to refresh a preconditioner of `values` entries, and to rebuild it if that differs.
@@ -161,25 +173,29 @@ impl CostModel {
     pub fn direct(self, cost: Cost) -> Price {
         let is_wide = cost.precision == Precision::F64;
         let flop = if is_wide { FLOP } else { FLOP / NARROW_FLOPS };
-        let set_up = NUMERIC_ENTRY * self.entries
-            + flop * cost.flops / self.node_cores
-            + FACTOR_BYTE * cost.bytes;
+        let arithmetic = flop * cost.flops / self.node_cores;
+        let moving = NUMERIC_ENTRY * self.entries + FACTOR_BYTE * cost.bytes;
+        let (once, set_up) = ((1.0 - REPEATED) * moving, arithmetic + REPEATED * moving);
         let step = SWEEP_BYTE * cost.bytes / self.node_cores.sqrt()
             + (ENTRY * self.entries + ROW * self.rows) / self.cores;
         // Narrow factors are refined.
-        Price { set_up, solve: if is_wide { step } else { 3.0 * step } }
+        Price { once, set_up, solve: if is_wide { step } else { 3.0 * step } }
     }
 
     /// A direct solver with its symbolic phase, as cheap as a sample allows.
     pub fn sampled(self, Sampled { cost, compression }: Sampled) -> Price {
-        let Price { set_up, solve } = self.direct(cost);
+        let Price { once, set_up, solve } = self.direct(cost);
         let edges = compression * self.entries;
         let dissection = (DISSECTION_FLOP * cost.flops).min(DISSECTION_EDGE * edges);
         let analysis = ANALYSIS_ENTRY * self.entries
             + ANALYSIS_ROW * self.rows
             + ANALYSIS_EDGE * edges
             + dissection;
-        Price { set_up: OPTIMISM * (analysis + set_up), solve: OPTIMISM * solve }
+        Price {
+            once: OPTIMISM * (analysis + once),
+            set_up: OPTIMISM * set_up,
+            solve: OPTIMISM * solve,
+        }
     }
 
     /// The same, for the sparsest factors that are likely.

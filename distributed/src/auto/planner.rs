@@ -178,7 +178,12 @@ impl<W: WideScalar> Planner<W> {
         x: &mut Block,
     ) -> Result<Report> {
         let (Stage { method: stage, values, .. }, mut spent) = (driver.stage(), 0);
-        let started = Event::Started { stage, values: *values, columns: x.columns() };
+        let started = Event::Started {
+            last: driver.policy.iterations,
+            stage,
+            values: *values,
+            columns: x.columns(),
+        };
         // The factors of a separate matrix are only another preconditioner.
         let started = Some(started).filter(|_| driver.problem.separate.is_none());
         match started.and_then(|it| self.next_stage(it, &driver.problem, driver.monitor.deadline)) {
@@ -259,7 +264,8 @@ impl<W: WideScalar> Control<W> for Planner<W> {
     }
 
     fn rebuild(&mut self, method: &Method, problem: &Problem<W>) -> Result<Stage<W>> {
-        let (planner, stage) = Self::start(method, problem, true)?;
+        let (mut planner, stage) = Self::start(method, problem, true)?;
+        planner.choice.matrices = self.choice.matrices;
         *self = Self { has_new_values: self.has_new_values, ..planner };
         Ok(stage)
     }

@@ -194,6 +194,9 @@ pub const NUMERIC_ENTRY: f64 = 50e-9;
 pub const FLOP: f64 = 25e-12;
 pub const FACTOR_BYTE: f64 = 1.5e-9;
 
+/// The share of those for entries and bytes that factoring again repeats. The rest is the first touch of memory.
+pub const REPEATED: f64 = 0.5;
+
 /// Seconds for each byte of the factors, to solve for one right-hand side on one core.
 pub const SWEEP_BYTE: f64 = 0.3e-9;
 

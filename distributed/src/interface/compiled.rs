@@ -2,13 +2,16 @@
 //! that solves.
 
 use biloba_core::krylov::Report;
-use biloba_core::{Block, C64, LinOp, Precision, Result, WideScalar};
+use biloba_core::{Block, C64, LinOp, Precision, Result, Sense, WideScalar};
 
 use super::standalone::Standalone;
 use crate::auto::{self, Planner};
 use crate::matrix::Equilibration;
 use crate::solver::{Control, Driver, Named, Problem, Update};
 use crate::{Matrix, Method, Precond, wide};
+
+/// The sense of a solve, and what its residual is of, if not of the solver's own operator.
+type Posing<'a> = (Sense, Option<&'a dyn LinOp>);
 
 pub(super) struct Session<W: WideScalar> {
     pub driver: Driver<W>,
@@ -22,7 +25,7 @@ pub(super) struct Session<W: WideScalar> {
 )]
 pub(super) struct Compiled<W: WideScalar> {
     pub start: fn(&Method, Problem<W>) -> Result<Session<W>>,
-    pub solve: fn(&mut Session<W>, Option<&dyn LinOp>, &Block, &mut Block) -> Result<Report>,
+    pub solve: fn(&mut Session<W>, Posing<'_>, &Block, &mut Block) -> Result<Report>,
     pub update: fn(&mut Session<W>, Option<Update>, bool) -> Result<Update>,
     pub standalone: fn(Precond, &Matrix<W>, Precision) -> Result<Standalone<W>>,
     pub is_still_favoured: fn(&Standalone<W>, &Matrix<W>, Precision) -> Result<bool>,
@@ -60,8 +63,8 @@ impl<W: WideScalar> Session<W> {
         Ok(Self { driver: Driver::new(method, problem, stage)?, control })
     }
 
-    fn solve(&mut self, exact: Option<&dyn LinOp>, b: &Block, x: &mut Block) -> Result<Report> {
-        self.driver.solve(&mut *self.control, exact, b, x)
+    fn solve(&mut self, posing: Posing<'_>, b: &Block, x: &mut Block) -> Result<Report> {
+        self.driver.solve(&mut *self.control, posing, b, x)
     }
 
     /// Updates the preconditioner after the problem has changed, as `chosen` or else by the policy.

@@ -6,11 +6,11 @@ use std::sync::{Arc, Mutex};
 use std::thread::{self, ThreadId};
 
 use biloba_core::parallel::lock;
-use biloba_core::{Block, LinOp, Result, Scalar, ensure};
+use biloba_core::{Block, InSense, LinOp, Result, Scalar, Sense, ensure};
 
 use super::standalone::Standalone;
 use crate::vector::with_slices;
-use crate::{Matrix, NullSpace, Partition, Solver, Vector};
+use crate::{Matrix, NullSpace, Partition, Solver, Transposition, Vector};
 
 /// A square linear operator. Clones are cheap handles.
 ///
@@ -37,11 +37,24 @@ impl<T: Scalar> Operator<T> {
         partition: &Partition,
         apply: impl FnMut(&Vector<T>, &mut Vector<T>) -> Result<()> + Send + 'static,
     ) -> Self {
-        let state = Mutex::new((Box::new(apply) as Box<Apply<T>>, None));
-        Self::of(
-            partition,
-            Arc::new(Closure { partition: partition.clone(), state, caller: Mutex::default() }),
-        )
+        Self::of(partition, Closure::shared(partition, Box::new(apply)))
+    }
+
+    /// The same operator, whose adjoint is `apply`: as in [`from_fn`](Self::from_fn), it sets `y = Aᴴ x`.
+    /// Matrices, preconditioners and solvers have theirs already. Not collective.
+    #[must_use]
+    pub fn with_adjoint(
+        self,
+        apply: impl FnMut(&Vector<T>, &mut Vector<T>) -> Result<()> + Send + 'static,
+    ) -> Self {
+        let pair = Pair([self.op, Closure::shared(&self.partition, Box::new(apply))]);
+        Self { null_space: self.null_space, ..Self::of(&self.partition, Arc::new(pair)) }
+    }
+
+    /// `Aᴴ`, which shares this one's set-up. Applying it is an error if a closure has no adjoint. Not collective.
+    #[must_use]
+    pub fn adjoint(&self) -> Self {
+        Self::of(&self.partition, Arc::new(InSense(Sense::Adjoint, self.op.clone())))
     }
 
     pub(crate) fn of(partition: &Partition, op: Arc<dyn LinOp>) -> Self {
@@ -62,18 +75,30 @@ impl<T: Scalar> Operator<T> {
 
     /// `y = A x`. Collective.
     pub fn apply(&self, x: &Vector<T>, y: &mut Vector<T>) -> Result<()> {
+        self.apply_as(Transposition::Plain, x, y)
+    }
+
+    /// `y = A x`, `Aᵀ x` or `Aᴴ x`. Collective.
+    pub fn apply_as(&self, form: Transposition, x: &Vector<T>, y: &mut Vector<T>) -> Result<()> {
         self.expect_square()?;
         self.partition.expect(x.partition(), "x")?;
         self.partition.expect(y.partition(), "y")?;
         y.block.expect_columns(&x.block)?;
-        let _guard = self.partition.context().comm().guard();
-        self.partition.context().comm().agree(self.op.apply(&x.block, &mut y.block))
+        let (context, apply) =
+            (self.partition.context(), |sense, x: &_, y: &mut _| self.op.apply_as(sense, x, y));
+        let _guard = context.comm().guard();
+        context.comm().agree(form.by((context, &mut None), &x.block, &mut y.block, apply))
     }
 
     /// As [`apply`](Self::apply), for this rank's part of the application's own arrays, of one column
     /// each. Collective.
     pub fn apply_slices(&self, x: &[T], y: &mut [T]) -> Result<()> {
-        with_slices(&self.partition, ["x", "y"], (x, y), |x, y| self.apply(x, y))
+        self.apply_slices_as(Transposition::Plain, x, y)
+    }
+
+    /// The same for [`apply_as`](Self::apply_as). Collective.
+    pub fn apply_slices_as(&self, form: Transposition, x: &[T], y: &mut [T]) -> Result<()> {
+        with_slices(&self.partition, ["x", "y"], (x, y), |x, y| self.apply_as(form, x, y))
     }
 
     /// The operator without its `Rescaled` wrapper, for a solver, which scales vectors itself.
@@ -104,13 +129,19 @@ impl<T: Scalar> From<&Self> for Operator<T> {
 impl<T: Scalar> From<Solver<T>> for Operator<T> {
     fn from(mut solver: Solver<T>) -> Self {
         solver.keep_last_iterates();
-        Self::from_fn(&solver.partition().clone(), move |b, x| {
-            x.fill(T::zero())?;
-            let report = solver.try_solve(b, x)?.report;
-            let limited = report.reason == biloba_core::krylov::Reason::MaxIterations;
-            ensure!(report.succeeded() || limited, NotConverged, "an inner solve has {report}");
-            Ok(())
-        })
+        let (rows, solver) = (solver.partition().clone(), Arc::new(Mutex::new(solver)));
+        let inverse = |form| {
+            let solver = solver.clone();
+            move |b: &Vector<T>, x: &mut Vector<T>| {
+                x.fill(T::zero())?;
+                let report = lock(&solver).try_solve_as(form, b, x)?.report;
+                let limited = report.reason == biloba_core::krylov::Reason::MaxIterations;
+                ensure!(report.succeeded() || limited, NotConverged, "an inner solve has {report}");
+                Ok(())
+            }
+        };
+        Self::from_fn(&rows, inverse(Transposition::Plain))
+            .with_adjoint(inverse(Transposition::Adjoint))
     }
 }
 
@@ -132,8 +163,25 @@ struct Closure<T: Scalar> {
     caller: Mutex<Option<ThreadId>>,
 }
 
+impl<T: Scalar> Closure<T> {
+    fn shared(partition: &Partition, apply: Box<Apply<T>>) -> Arc<dyn LinOp> {
+        let (state, caller) = (Mutex::new((apply, None)), Mutex::default());
+        Arc::new(Self { partition: partition.clone(), state, caller })
+    }
+}
+
+/// An operator, and its adjoint.
+struct Pair([Arc<dyn LinOp>; 2]);
+
+impl LinOp for Pair {
+    fn apply_as(&self, sense: Sense, x: &Block, y: &mut Block) -> Result<()> {
+        self.0[sense as usize].apply(x, y)
+    }
+}
+
 impl<T: Scalar> LinOp for Closure<T> {
-    fn apply(&self, x: &Block, y: &mut Block) -> Result<()> {
+    fn apply_as(&self, sense: Sense, x: &Block, y: &mut Block) -> Result<()> {
+        ensure!(sense == Sense::Plain, InvalidInput, "the operator was given no adjoint");
         let (thread, context) = (Some(thread::current().id()), self.partition.context());
         ensure!(
             *lock(&self.caller) != thread,

@@ -4,7 +4,7 @@ use std::any::Any;
 use std::sync::Arc;
 
 use biloba_core::krylov::{Cause, Report};
-use biloba_core::{Block, LinOp, Product, Result, Scalar, ensure};
+use biloba_core::{Block, LinOp, Product, Result, Scalar, Sense, ensure};
 
 use crate::comm::ReduceOp;
 use crate::config::{Algorithm, Method};
@@ -78,6 +78,11 @@ impl<T: Scalar> Reordered<T> {
         Permuted(self.outward.clone(), op)
     }
 
+    /// The reverse of that.
+    pub fn undone<P>(&self, op: P) -> Permuted<P> {
+        Permuted(Arc::new(self.outward.reversed()), op)
+    }
+
     /// Whether `exact` is a handle to the matrix that the solver has already.
     pub fn is_original(&self, exact: &Matrix<T::Wide>) -> bool {
         (exact as &dyn Any).downcast_ref().is_some_and(|exact| self.original.is_same(exact))
@@ -125,8 +130,9 @@ impl<T: Scalar> Reordered<T> {
 pub(super) struct Permuted<P>(Arc<VectorScatter>, P);
 
 impl<P: std::ops::Deref<Target: LinOp> + Send + Sync> LinOp for Permuted<P> {
-    fn apply(&self, x: &Block, y: &mut Block) -> Result<()> {
-        self.0.apply(x, y, |x, y| self.1.apply(x, y))
+    fn apply_as(&self, sense: Sense, x: &Block, y: &mut Block) -> Result<()> {
+        // A permutation is undone by its transpose.
+        self.0.apply(Sense::Plain, x, y, |x, y| self.1.apply_as(sense, x, y))
     }
 
     fn is_asynchronous(&self) -> bool {

@@ -16,7 +16,7 @@ use crate::null_space::Basis;
 use crate::precond::{LogDeterminant, Triangle};
 use crate::solver::{Problem, Progress, Update};
 use crate::vector::with_slices;
-use crate::{Matrix, Method, NullSpace, Operator, Partition, Vector, View};
+use crate::{Matrix, Method, NullSpace, Operator, Partition, Transposition, Vector, View};
 
 const OTHER_PATTERN: &str = "the new matrix lacks the pattern that the solver was built for";
 
@@ -28,6 +28,8 @@ const OTHER_PATTERN: &str = "the new matrix lacks the pattern that the solver wa
 pub struct Solver<T: Scalar> {
     session: Session<T::Wide>,
     reordered: Option<Reordered<T>>,
+    /// Room for the conjugate of a right-hand side.
+    conjugate: Option<Block>,
 }
 
 /// A solve that may not have converged.
@@ -124,7 +126,7 @@ impl<T: Scalar> Solver<T> {
             outer: None,
             choosers: &CHOOSERS,
         };
-        Ok(Self { session: (compiled().start)(method, problem)?, reordered })
+        Ok(Self { session: (compiled().start)(method, problem)?, reordered, conjugate: None })
     }
 
     /// Solves for each column of `b`, starting from `x`. Collective.
@@ -138,8 +140,29 @@ impl<T: Scalar> Solver<T> {
 
     /// As [`solve`](Self::solve), but only the report says whether it converged. Collective.
     pub fn try_solve(&mut self, b: &Vector<T>, x: &mut Vector<T>) -> Result<Attempt> {
+        self.try_solve_as(Transposition::Plain, b, x)
+    }
+
+    /// As [`solve`](Self::solve), for `Aᴴ x = b`, with the adjoint of the same preconditioner. The first such
+    /// solve for a matrix transposes what the solver multiplies by, and keeps that. Collective.
+    pub fn solve_adjoint(&mut self, b: &Vector<T>, x: &mut Vector<T>) -> Result<Report> {
+        self.try_solve_as(Transposition::Adjoint, b, x)?.succeeded()
+    }
+
+    /// The same for `Aᵀ x = b`. Collective.
+    pub fn solve_transposed(&mut self, b: &Vector<T>, x: &mut Vector<T>) -> Result<Report> {
+        self.try_solve_as(Transposition::Transposed, b, x)?.succeeded()
+    }
+
+    /// As [`try_solve`](Self::try_solve), with `A`, `Aᵀ` or `Aᴴ`. Collective.
+    pub fn try_solve_as(
+        &mut self,
+        form: Transposition,
+        b: &Vector<T>,
+        x: &mut Vector<T>,
+    ) -> Result<Attempt> {
         self.partition().expect(b.partition(), "the right-hand side")?;
-        self.run(None, &b.block, x)
+        self.run((form, None), &b.block, x)
     }
 
     /// As [`solve`](Self::solve), from and into this rank's part of the application's own arrays, of
@@ -151,11 +174,21 @@ impl<T: Scalar> Solver<T> {
     /// As [`solve_slices`](Self::solve_slices), but only the report says whether it converged.
     /// Collective.
     pub fn try_solve_slices(&mut self, b: &[T], x: &mut [T]) -> Result<Attempt> {
+        self.try_solve_slices_as(Transposition::Plain, b, x)
+    }
+
+    /// The same with `A`, `Aᵀ` or `Aᴴ`. Collective.
+    pub fn try_solve_slices_as(
+        &mut self,
+        form: Transposition,
+        b: &[T],
+        x: &mut [T],
+    ) -> Result<Attempt> {
         with_slices(
             &self.partition().clone(),
             ["the right-hand side", "the solution"],
             (b, x),
-            |b, x| self.try_solve(b, x),
+            |b, x| self.try_solve_as(form, b, x),
         )
     }
 
@@ -170,23 +203,32 @@ impl<T: Scalar> Solver<T> {
         exact.expect_square("a solver")?;
         self.partition().expect(exact.row_partition(), "the exact matrix")?;
         self.partition().expect(b.partition(), "the right-hand side")?;
-        let op = exact.operator();
+        let (op, plain) = (exact.operator(), Transposition::Plain);
         match &self.reordered {
-            None => self.run(Some(&*op), &b.block, x),
-            Some(order) if order.is_original(exact) => self.run(None, &b.block, x),
-            Some(order) => self.run(Some(&order.operator(&*op)), &b.block, x),
+            None => self.run((plain, Some(&*op)), &b.block, x),
+            Some(order) if order.is_original(exact) => self.run((plain, None), &b.block, x),
+            Some(order) => self.run((plain, Some(&order.operator(&*op))), &b.block, x),
         }
     }
 
-    fn run(&mut self, exact: Option<&dyn LinOp>, b: &Block, x: &mut Vector<T>) -> Result<Attempt> {
+    fn run(
+        &mut self,
+        (form, exact): (Transposition, Option<&dyn LinOp>),
+        b: &Block,
+        x: &mut Vector<T>,
+    ) -> Result<Attempt> {
         self.partition().expect(x.partition(), "the solution")?;
-        let _event = self.partition().context().begin(Activity::Solve);
-        let mut solve =
-            |b: &Block, x: &mut Block| (compiled().solve)(&mut self.session, exact, b, x);
-        let report = match &self.reordered {
-            Some(order) => order.solve(b, &mut x.block, solve),
-            None => solve(b, &mut x.block),
-        };
+        let context = self.partition().context().clone();
+        let _event = context.begin(Activity::Solve);
+        let report = form.by((&context, &mut self.conjugate), b, &mut x.block, |sense, b, x| {
+            let mut solve = |b: &Block, x: &mut Block| {
+                (compiled().solve)(&mut self.session, (sense, exact), b, x)
+            };
+            match &self.reordered {
+                Some(order) => order.solve(b, x, solve),
+                None => solve(b, x),
+            }
+        });
         report.map(|report| Attempt { report })
     }
 
@@ -236,10 +278,40 @@ impl<T: Scalar> Solver<T> {
     /// As [`set_matrix`](Self::set_matrix), and keeps, refreshes or rebuilds the preconditioner,
     /// whichever the iterations of earlier solves say is cheapest. Collective.
     ///
+    /// `a` may have another pattern. If its entries are among the earlier ones, the rest count as zeros, and
+    /// all that depends on the pattern stays. Otherwise the solver is set up anew.
+    ///
     /// A later solve that converges far more slowly than expected refreshes or rebuilds the
     /// preconditioner midway. [`last_update`](Self::last_update) reports that.
     pub fn update(&mut self, a: &Matrix<T>) -> Result<Update> {
-        self.replace(a, None)
+        let own = self.reordered.as_ref().map(|order| &order.original);
+        let problem = &self.session.driver.problem;
+        let Some(old) = problem.matrix.as_ref().filter(|_| problem.separate.is_none()) else {
+            return self.replace(a, None);
+        };
+        if own.map_or_else(|| old.has_pattern_of(a), |it| it.has_pattern_of(a))? {
+            return self.replace(a, None);
+        }
+        self.partition().expect(a.row_partition(), "the new matrix")?;
+        self.partition().expect(a.column_partition(), "the new matrix")?;
+        let (pattern, hints) =
+            own.map_or((old.structure(), &old.hints), |it| (it.structure(), &it.hints));
+        if let Some(padded) = a.padded_to(pattern)? {
+            return self.replace(&padded, None);
+        }
+        let mut hinted = a.clone();
+        hinted.hints.inherit(hints);
+        let given = problem.preconditioner.clone().map(|op| {
+            let original =
+                self.reordered.as_ref().map(|order| Arc::new(order.undone(op.clone())) as _);
+            Operator::of(self.partition(), original.unwrap_or(op))
+        });
+        let mut new = Self::new(self.session.driver.asked(), (&hinted).into(), given, None)?;
+        let (old, driver) = (&mut self.session.driver, &mut new.session.driver);
+        (driver.monitor.callback, driver.stop) = (old.monitor.callback.take(), old.stop);
+        driver.policy.latest = Some(Update::Rebuilt);
+        *self = new;
+        Ok(Update::Rebuilt)
     }
 
     /// What became of the preconditioner in the last [`update`](Self::update) and the solves since.
@@ -272,7 +344,10 @@ impl<T: Scalar> Solver<T> {
             Some(order) => !order.original.is_same(given),
             None => !Arc::ptr_eq(&problem.a, &a.operator()),
         };
-        self.reordered.iter_mut().for_each(|order| order.original = given.clone());
+        if let Some(order) = &mut self.reordered {
+            let earlier = std::mem::replace(&mut order.original, given.clone());
+            order.original.hints.inherit(&earlier.hints);
+        }
         problem.null_space = a.null_space().map(|null_space| null_space.0);
         (problem.a, problem.matrix) = (a.operator(), Some(wide));
         (compiled().update)(&mut self.session, chosen, is_new)

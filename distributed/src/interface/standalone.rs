@@ -81,7 +81,7 @@ impl<T: Scalar> Operator<T> {
         let rows = a.row_partition();
         let operator = match built.bare.clone() {
             Some(bare) => Self::of(rows, Arc::new(Rescaled::new(rows, bare))),
-            None => Self::from_fn(rows, |x, y| y.copy_from(x)),
+            None => Self::from_fn(rows, |x, y| y.copy_from(x)).with_adjoint(|x, y| y.copy_from(x)),
         };
         Self { built: Some(built), ..operator }
     }

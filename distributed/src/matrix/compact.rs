@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex};
 
 use biloba_core::parallel::lock;
-use biloba_core::{Block, Precision, Product, Result, ScalarKind, WideScalar};
+use biloba_core::{Block, Precision, Product, Result, ScalarKind, Sense, WideScalar};
 
 use super::structure::Structure;
 use super::{Matrix, Multiplier};
@@ -47,7 +47,12 @@ impl Compact {
 
     /// Collective. A kernel's failure is returned only on its own rank.
     pub fn multiply(&self, product: Product<'_>) -> Result<()> {
-        lock(&self.multiplier).multiply(product, None)
+        self.multiply_as(Sense::Plain, product)
+    }
+
+    /// The same in either `sense`.
+    pub fn multiply_as(&self, sense: Sense, product: Product<'_>) -> Result<()> {
+        lock(&self.multiplier).in_sense(sense)?.multiply(product, None)
     }
 }
 
@@ -81,17 +86,22 @@ impl VectorScatter {
         }
     }
 
-    /// `y = reverse work(forward x)`. Every step runs even after a failure, since other ranks may wait
+    /// `y = reverse work(forward x)`, or `forwardᴴ work(reverseᴴ x)`. Every step runs even after a failure, since other ranks may wait
     /// for it. Collective.
     pub fn apply(
         &self,
+        sense: Sense,
         x: &Block,
         y: &mut Block,
         work: impl FnOnce(&Block, &mut Block) -> Result<()>,
     ) -> Result<()> {
+        let [there, back] = match sense {
+            Sense::Plain => [&self.forward, &self.reverse],
+            Sense::Adjoint => [&self.reverse, &self.forward],
+        };
         self.with_buffers(x, y, |y, [far_x, far_y]| {
-            let worked = self.forward.multiply(Product::new(x, far_x)).and(work(far_x, far_y));
-            worked.and(self.reverse.multiply(Product::new(far_y, y)))
+            let worked = there.multiply_as(sense, Product::new(x, far_x)).and(work(far_x, far_y));
+            worked.and(back.multiply_as(sense, Product::new(far_y, y)))
         })
     }
 

@@ -97,6 +97,20 @@ impl<'a, T: Scalar> Csr<'a, T> {
         Self { base: 1, ..self }
     }
 
+    pub(crate) fn height(&self) -> usize {
+        self.offsets.len().saturating_sub(1)
+    }
+
+    /// The offsets and the columns, counting from 0. A matrix has been made of them, which checks them.
+    pub(crate) fn indices(&self) -> (Vec<usize>, Vec<u32>) {
+        let plain =
+            |all: Indices<'a>| (0..all.len()).map(move |at| all.get(at) - i128::from(self.base));
+        (
+            plain(self.offsets).map(|it| it as usize).collect(),
+            plain(self.columns).map(|it| it as u32).collect(),
+        )
+    }
+
     fn check(&self, height: usize) -> Result<()> {
         let (given, entries, values) = (self.offsets.len(), self.columns.len(), self.values.len());
         ensure!(

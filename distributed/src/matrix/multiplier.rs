@@ -1,18 +1,21 @@
 //! The product of a distributed matrix on a device, with its halo exchange overlapped.
 
 use std::slice;
+use std::sync::Arc;
 
 use biloba_core::cpu::BoundaryRows;
+use biloba_core::cpu::convert_bytes;
 use biloba_core::events::{self, Activity, Cost};
+use biloba_core::memory::{self, Buffer};
 use biloba_core::{
     Block, C64, Column, CsrView, DeviceHalo, DeviceMatrix, FusedDot, HaloView, Pass, Precision,
-    Product, Result, ScalarKind, Step, Storage,
+    Product, Result, ScalarKind, Sense, Step, Storage, WideScalar,
 };
 
 use super::structure::Structure;
-use crate::Context;
 use crate::comm::Neighbors;
 use crate::context::strategy::Order;
+use crate::{Context, Matrix};
 
 /// How many shapes of vector keep their buffers. A solve uses two: its own type, and the wide one.
 const KEPT_SHAPES: usize = 4;
@@ -21,6 +24,11 @@ const KEPT_SHAPES: usize = 4;
 pub(crate) struct Multiplier {
     blocks: Blocks,
     buffers: Vec<Buffers>,
+    structure: Arc<Structure>,
+    is_complex: bool,
+    /// Made from the stored values, when it is first applied. A transposed sweep over a format would be
+    /// far slower, and its sums would depend on the threads.
+    adjoint: Option<Box<Self>>,
 }
 
 struct Blocks {
@@ -60,7 +68,7 @@ impl Multiplier {
     /// made for the same pattern and type, if they suit its format. Collective.
     pub(super) fn load(
         old: Option<Self>,
-        structure: &Structure,
+        structure: &Arc<Structure>,
         [local, halo]: [CsrView<'_>; 2],
         precision: Precision,
     ) -> Result<Self> {
@@ -75,6 +83,7 @@ impl Multiplier {
             (context.strategy().order == Order::Global).then(make).transpose()
         };
         if let Some(mut old) = old.filter(|old| old.blocks.precision == precision) {
+            old.adjoint = None;
             let blocks = &mut old.blocks;
             let mut reload = || {
                 if !blocks.local.reload(local)? {
@@ -88,6 +97,7 @@ impl Multiplier {
             };
             return context.comm().agree_later(reload()).map(|()| old);
         }
+        let is_complex = local.kind().complex;
         let load = || {
             Ok((
                 device.load_matrix(local, precision)?,
@@ -107,7 +117,51 @@ impl Multiplier {
             exports: structure.exports.len(),
             ghosts: structure.ghosts.len(),
         };
-        Ok(Self { blocks, buffers: Vec::new() })
+        Ok(Self {
+            blocks,
+            buffers: Vec::new(),
+            structure: structure.clone(),
+            is_complex,
+            adjoint: None,
+        })
+    }
+
+    /// Itself, or that of the adjoint. Collective.
+    pub(crate) fn in_sense(&mut self, sense: Sense) -> Result<&mut Self> {
+        if sense == Sense::Plain {
+            return Ok(self);
+        }
+        if self.adjoint.is_none() {
+            let _step = events::step("adjoint");
+            let made =
+                if self.is_complex { self.transposed::<C64>() } else { self.transposed::<f64>() }?;
+            self.blocks.context.comm().settle()?;
+            self.adjoint = Some(made.into());
+        }
+        Ok(self.adjoint.as_mut().expect("it has been made"))
+    }
+
+    fn transposed<W: WideScalar>(&self) -> Result<Self> {
+        let Blocks { context, local, halo, precision, .. } = &self.blocks;
+        let widened = |stored: Buffer, from: Precision| {
+            let (from, stored) = (W::KIND.with(from), stored.view::<u8>());
+            let mut values = memory::zeros::<W>(stored.len() / from.bytes())?;
+            convert_bytes(
+                context.cpu().simd(),
+                from,
+                stored,
+                W::KIND,
+                memory::cast_mut(&mut values),
+            );
+            Ok(values)
+        };
+        let unpack = || {
+            let own = widened(local.unpack(&self.structure.local)?, local.storage().precision)?;
+            Ok((own, widened(halo.unpack()?, *precision)?))
+        };
+        let (local, halo) = context.comm().agree(unpack())?;
+        let adjoint = Matrix::from_parts(self.structure.clone(), local, halo).adjoint()?;
+        adjoint.multiplier_in(*precision)
     }
 
     pub(crate) fn storage(&self) -> Storage {

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use biloba_core::parallel::lock;
 use biloba_core::{
-    Block, CsrView, FusedDot, LinOp, Precision, Product, Result, Scalar, Storage, WideScalar,
-    with_scalar,
+    Block, CsrView, FusedDot, LinOp, Precision, Product, Result, Scalar, Sense, Storage,
+    WideScalar, with_scalar,
 };
 use num_traits::{One, Zero};
 
@@ -43,13 +43,12 @@ impl<T: Scalar> Matrix<T> {
 
     /// `y = A^H x`. The first call stores the [`adjoint`](Self::adjoint). Collective.
     pub fn apply_adjoint(&self, x: &Vector<T>, y: &mut Vector<T>) -> Result<()> {
-        match self.values.adjoint.get() {
-            Some(adjoint) => adjoint.apply(x, y),
-            None => {
-                let adjoint = self.adjoint()?;
-                self.values.adjoint.get_or_init(|| adjoint).apply(x, y)
-            }
-        }
+        self.kept_adjoint()?.apply(x, y)
+    }
+
+    /// The [`adjoint`](Self::adjoint), which is made once. Collective.
+    pub(crate) fn kept_adjoint(&self) -> Result<&Self> {
+        self.values.adjoint()
     }
 
     /// Chooses the format for products now, if that is still to do, and describes this rank's.
@@ -82,6 +81,15 @@ impl<T: Scalar> Matrix<T> {
 }
 
 impl<T: Scalar> Values<T> {
+    fn adjoint(&self) -> Result<&Matrix<T>> {
+        if let Some(adjoint) = self.adjoint.get() {
+            return Ok(adjoint);
+        }
+        let adjoint = self.transpose(true)?;
+        self.structure.context().comm().settle()?;
+        Ok(self.adjoint.get_or_init(|| adjoint))
+    }
+
     /// See [`Multiplier::load`]. Collective.
     pub(super) fn load(&self, old: Option<Multiplier>, precision: Precision) -> Result<Multiplier> {
         let Self { structure, local, halo, .. } = self;
@@ -166,8 +174,9 @@ impl<W: WideScalar> Matrix<W> {
 
 /// A matrix as solvers see it.
 impl<T: Scalar> LinOp for Values<T> {
-    fn apply(&self, x: &Block, y: &mut Block) -> Result<()> {
-        self.with_multiplier(|matrix| matrix.multiply(Product::new(x, y), None))
+    fn apply_as(&self, sense: Sense, x: &Block, y: &mut Block) -> Result<()> {
+        let values = if sense == Sense::Plain { self } else { &self.adjoint()?.values };
+        values.with_multiplier(|matrix| matrix.multiply(Product::new(x, y), None))
     }
 
     fn apply_with_dot(&self, x: &Block, y: &mut Block, dot: FusedDot<'_>) -> Result<()> {

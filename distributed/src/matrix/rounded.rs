@@ -3,7 +3,7 @@
 use std::sync::Mutex;
 
 use biloba_core::parallel::lock;
-use biloba_core::{Block, C64, LinOp, Precision, Product, Result, WideScalar};
+use biloba_core::{Block, C64, LinOp, Precision, Product, Result, Sense, WideScalar};
 
 use super::{Matrix, Multiplier};
 
@@ -26,19 +26,24 @@ impl Rounded {
     }
 
     /// Collective. A kernel's failure is returned only on its own rank.
-    pub fn multiply(&self, product: Product<'_>) -> Result<()> {
-        lock(&self.multiplier)
-            .multiply(Product { alpha: product.alpha * self.unit, ..product }, None)
+    pub fn multiply(&self, sense: Sense, product: Product<'_>) -> Result<()> {
+        let product = Product { alpha: product.alpha * self.unit, ..product };
+        lock(&self.multiplier).in_sense(sense)?.multiply(product, None)
     }
 
-    /// `y -= A x`, with the same contract as `multiply`.
-    pub fn subtract(&self, x: &Block, y: &mut Block) -> Result<()> {
-        self.multiply(Product { alpha: -C64::ONE, beta: C64::ONE, ..Product::new(x, y) })
+    /// `y += A x`, with the same contract as `multiply`.
+    pub fn add(&self, sense: Sense, x: &Block, y: &mut Block) -> Result<()> {
+        self.multiply(sense, Product { beta: C64::ONE, ..Product::new(x, y) })
+    }
+
+    /// `y -= A x`, likewise.
+    pub fn subtract(&self, sense: Sense, x: &Block, y: &mut Block) -> Result<()> {
+        self.multiply(sense, Product { alpha: -C64::ONE, beta: C64::ONE, ..Product::new(x, y) })
     }
 }
 
 impl LinOp for Rounded {
-    fn apply(&self, x: &Block, y: &mut Block) -> Result<()> {
-        self.multiply(Product::new(x, y))
+    fn apply_as(&self, sense: Sense, x: &Block, y: &mut Block) -> Result<()> {
+        self.multiply(sense, Product::new(x, y))
     }
 }

@@ -50,6 +50,27 @@ impl<T: Scalar> Matrix<T> {
         Ok(matrix)
     }
 
+    /// The same matrix on a `pattern` with the same partitions, with zeros in the further places. `None` if
+    /// that lacks some of its entries. Collective.
+    pub(crate) fn padded_to(&self, pattern: &Arc<Structure>) -> Result<Option<Self>> {
+        if self.entries() > pattern.entries {
+            return Ok(None);
+        }
+        let (comm, [local, halo]) = (self.context().comm(), pattern.sizes().map(memory::zeros));
+        let (mut local, mut halo) = comm.agree(local.and_then(|local| Ok((local, halo?))))?;
+        let mut put = |row: usize, (slot, value)| {
+            let at = pattern.find(row, self.structure.column(slot))?;
+            *(if at < local.len() { &mut local[at] } else { &mut halo[at - local.len()] }) = value;
+            Some(())
+        };
+        let mut rows = 0..self.row_partition().local_len();
+        let mut fits = [rows.all(|row| self.slots(row).all(|entry| put(row, entry).is_some()))];
+        comm.all_reduce_in_place(&mut fits, crate::comm::ReduceOp::Min)?;
+        let padded =
+            Self { hints: self.hints.clone(), ..Self::from_parts(pattern.clone(), local, halo) };
+        Ok(fits[0].then_some(padded))
+    }
+
     /// The same pattern with `value(row, column, old value)` at each stored entry, in global
     /// numbers. Each rank sees its own rows. Collective.
     pub fn map(&self, mut value: impl FnMut(u64, u64, T) -> T) -> Result<Self> {

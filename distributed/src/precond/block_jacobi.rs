@@ -7,7 +7,8 @@
 use std::ops::Range;
 
 use biloba_core::{
-    Block, C64, LinOp, Precision, Product, Result, ScalarKind, WideScalar, error, memory, parallel,
+    Block, C64, LinOp, Precision, Product, Result, ScalarKind, Sense, WideScalar, error, memory,
+    parallel,
 };
 
 use super::adapter::Adapter;
@@ -132,11 +133,12 @@ pub(super) fn inverses_of_nodes<W: WideScalar>(a: &Matrix<W>) -> Result<Matrix<W
 }
 
 impl LinOp for BlockJacobi {
-    fn apply(&self, x: &Block, y: &mut Block) -> Result<()> {
+    fn apply_as(&self, sense: Sense, x: &Block, y: &mut Block) -> Result<()> {
         self.adapter.apply(x, y, |x, y| {
             let (mut outcome, mut beta) = (Ok(()), C64::ZERO);
             for (part, _) in &self.parts {
-                outcome = outcome.and(part.multiply(Product { beta, ..Product::new(x, y) }));
+                outcome =
+                    outcome.and(part.multiply_as(sense, Product { beta, ..Product::new(x, y) }));
                 beta = C64::ONE;
             }
             outcome

@@ -5,7 +5,7 @@
 
 use std::fmt::Debug;
 
-use biloba_core::{Block, C64, Deadline, LinOp, Result, WideScalar};
+use biloba_core::{Block, C64, Deadline, LinOp, Result, Sense, WideScalar};
 
 use super::{Built, Kind, Precond, Preconditioner, Properties, Purpose, is_recoverable};
 use crate::{Matrix, Method, View, wide};
@@ -59,9 +59,9 @@ impl<W: WideScalar> Chosen<W> {
 }
 
 impl<W: WideScalar> LinOp for Chosen<W> {
-    fn apply(&self, x: &Block, y: &mut Block) -> Result<()> {
+    fn apply_as(&self, sense: Sense, x: &Block, y: &mut Block) -> Result<()> {
         match &self.built {
-            Some(built) => built.apply(x, y),
+            Some(built) => built.apply_as(sense, x, y),
             None => y.assign(x),
         }
     }

@@ -6,7 +6,7 @@
 
 use std::sync::Arc;
 
-use biloba_core::{Block, C64, LinOp, Precision, Product, Result, WideScalar, events};
+use biloba_core::{Block, C64, LinOp, Precision, Product, Result, Sense, WideScalar, events};
 
 use super::part::Part;
 use super::scratch::Scratch;
@@ -97,42 +97,66 @@ impl<W: WideScalar> CoarseCorrection<W> {
     }
 
     /// It continues after an error, since other ranks wait for its messages. Collective.
-    pub fn apply(&self, smoother: &dyn LinOp, b: &Block, x: &mut Block) -> Result<()> {
+    pub fn apply(
+        &self,
+        smoother: &dyn LinOp,
+        sense: Sense,
+        b: &Block,
+        x: &mut Block,
+    ) -> Result<()> {
+        use Sense::Plain;
+        // With two corrections, the steps read the same in reverse.
+        if sense == Sense::Adjoint && !self.corrects_twice {
+            return self.apply_in_reverse(smoother, b, x);
+        }
         let Self { interpolation, restriction, coarse, .. } = self;
         let (minus, addends) = (-C64::ONE, &[(C64::ONE, b)]);
         self.scratch.with(b, |[rest, coarse_b, coarse_x, change]| {
-            let mut outcome = restriction.multiply(Product::new(b, coarse_b));
-            outcome = outcome.and(coarse.apply(coarse_b, coarse_x));
+            let mut outcome = restriction.apply(b, coarse_b);
+            outcome = outcome.and(coarse.apply_as(sense, coarse_b, coarse_x));
             outcome = outcome.and(match &self.residuals {
-                Residuals::Stored(stored) => stored.0.multiply(Product {
-                    alpha: minus,
-                    addends,
-                    ..Product::new(coarse_x, rest)
-                }),
-                Residuals::Applied(a) => (interpolation.multiply(Product::new(coarse_x, x)))
+                Residuals::Stored(stored) => stored.0.multiply(
+                    Plain,
+                    Product { alpha: minus, addends, ..Product::new(coarse_x, rest) },
+                ),
+                Residuals::Applied(a) => (interpolation.apply(coarse_x, x))
                     .and(a.apply(x, rest))
                     .and(rest.update(C64::ONE, b, minus)),
             });
-            outcome = outcome.and(smoother.apply(rest, x));
+            outcome = outcome.and(smoother.apply_as(sense, rest, x));
             if self.corrects_twice {
-                outcome = outcome.and(match &self.residuals {
-                    Residuals::Stored(stored) => {
-                        let adjoint = stored.1.as_ref().expect("it corrects twice");
-                        restriction
-                            .multiply(Product::new(rest, coarse_b))
-                            .and(adjoint.subtract(x, coarse_b))
-                    }
-                    Residuals::Applied(a) => restriction
-                        .multiply(Product::new(rest, coarse_b))
-                        .and(a.apply(x, rest))
-                        .and(restriction.subtract(rest, coarse_b)),
-                });
-                outcome = outcome.and(coarse.apply(coarse_b, change));
+                outcome =
+                    outcome.and(restriction.apply(rest, coarse_b)).and(match &self.residuals {
+                        Residuals::Stored(stored) => stored
+                            .1
+                            .as_ref()
+                            .expect("it corrects twice")
+                            .subtract(Plain, x, coarse_b),
+                        Residuals::Applied(a) => {
+                            a.apply(x, rest).and(restriction.subtract(Plain, rest, coarse_b))
+                        }
+                    });
+                outcome = outcome.and(coarse.apply_as(sense, coarse_b, change));
                 outcome = outcome.and(coarse_x.update(C64::ONE, change, C64::ONE));
             }
-            outcome.and(
-                interpolation.multiply(Product { beta: C64::ONE, ..Product::new(coarse_x, x) }),
-            )
+            outcome.and(interpolation.add(Plain, coarse_x, x))
+        })
+    }
+
+    /// The adjoint of one correction and the smoother.
+    fn apply_in_reverse(&self, smoother: &dyn LinOp, b: &Block, x: &mut Block) -> Result<()> {
+        use Sense::Adjoint;
+        let Self { interpolation, restriction, coarse, .. } = self;
+        self.scratch.with(b, |[image, coarse_b, coarse_x, _]| {
+            (smoother.apply_as(Adjoint, b, x).and(interpolation.apply_as(Adjoint, b, coarse_b)))
+                .and(match &self.residuals {
+                    Residuals::Stored(stored) => stored.0.subtract(Adjoint, x, coarse_b),
+                    Residuals::Applied(a) => a
+                        .apply_as(Adjoint, x, image)
+                        .and(interpolation.subtract(Adjoint, image, coarse_b)),
+                })
+                .and(coarse.apply_as(Adjoint, coarse_b, coarse_x))
+                .and(restriction.add(Adjoint, coarse_x, x))
         })
     }
 }

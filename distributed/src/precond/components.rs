@@ -1,6 +1,6 @@
 //! One preconditioner for all components of a vector field, which it takes as columns.
 
-use biloba_core::{Block, LinOp, Product, Result, WideScalar};
+use biloba_core::{Block, LinOp, Product, Result, Sense, WideScalar};
 
 use crate::Partition;
 use crate::matrix::{Compact, VectorScatter};
@@ -29,13 +29,13 @@ impl Components {
     }
 
     /// Applies `shared`, an operator on the nodes, to each component. Collective.
-    pub fn apply(&self, shared: &dyn LinOp, x: &Block, y: &mut Block) -> Result<()> {
+    pub fn apply(&self, shared: &dyn LinOp, sense: Sense, x: &Block, y: &mut Block) -> Result<()> {
         let (VectorScatter { forward, reverse, .. }, columns) = (&self.scatter, x.columns());
         self.scatter.with_buffers(x, y, |y, sorted| {
             let gathered = forward.multiply(Product::new(x, &mut sorted[0]));
             sorted.iter_mut().for_each(|block| block.reshape(self.nodes, self.count * columns));
             let [sorted_x, sorted_y] = sorted;
-            let applied = shared.apply(sorted_x, sorted_y);
+            let applied = shared.apply_as(sense, sorted_x, sorted_y);
             sorted.iter_mut().for_each(|block| block.reshape(self.count * self.nodes, columns));
             gathered.and(applied).and(reverse.multiply(Product::new(&sorted[1], y)))
         })

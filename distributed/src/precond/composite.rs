@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use biloba_core::{Block, C64, LinOp, Precision, Result, WideScalar};
+use biloba_core::{Block, C64, LinOp, Precision, Result, Sense, WideScalar};
 
 use super::adapter::Adapter;
 use super::nested::Nested;
@@ -57,31 +57,35 @@ impl<W: WideScalar> Nested<W> for Composite<W> {
 }
 
 impl<W: WideScalar> LinOp for Composite<W> {
-    fn apply(&self, x: &Block, y: &mut Block) -> Result<()> {
+    fn apply_as(&self, sense: Sense, x: &Block, y: &mut Block) -> Result<()> {
         let back = self.parts.iter().rev().skip(1).filter(|_| self.goes_back);
         let steps = self.parts.iter().chain(back).map(|part| part as &dyn LinOp);
-        self.adapter
-            .apply(x, y, |x, y| in_turn(&mut steps.clone(), self.a.as_deref(), &self.scratch, x, y))
+        self.adapter.apply(x, y, |x, y| {
+            in_turn(sense, &mut steps.clone(), self.a.as_deref(), &self.scratch, x, y)
+        })
     }
 }
 
 /// Adds up the `steps`. With `a`, each gets the residual that those before it leave. `scratch` has two
 /// vectors. It continues after an error, since other ranks wait for its messages. Collective.
 pub(super) fn in_turn(
-    steps: &mut dyn Iterator<Item = &dyn LinOp>,
+    sense: Sense,
+    steps: &mut dyn DoubleEndedIterator<Item = &dyn LinOp>,
     a: Option<&dyn LinOp>,
     scratch: &Scratch,
     b: &Block,
     x: &mut Block,
 ) -> Result<()> {
     scratch.with(b, |[residual, change]| {
-        let mut outcome = steps.next().expect("there is a step").apply(b, x);
-        for step in steps {
+        let mut next = || if sense == Sense::Plain { steps.next() } else { steps.next_back() };
+        let mut outcome = next().expect("there is a step").apply_as(sense, b, x);
+        while let Some(step) = next() {
             if let Some(a) = a {
-                outcome = outcome.and(a.apply(x, residual));
+                outcome = outcome.and(a.apply_as(sense, x, residual));
                 outcome = outcome.and(residual.update(C64::ONE, b, -C64::ONE));
             }
-            outcome = outcome.and(step.apply(if a.is_some() { residual } else { b }, change));
+            outcome =
+                outcome.and(step.apply_as(sense, if a.is_some() { residual } else { b }, change));
             outcome = outcome.and(x.update(C64::ONE, change, C64::ONE));
         }
         outcome

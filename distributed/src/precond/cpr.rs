@@ -5,7 +5,7 @@
 //! and M. Wheeler, SIAM J. Sci. Comput. 25(3), 2003.
 
 use biloba_core::dense::gauss_jordan;
-use biloba_core::{Block, LinOp, Precision, Result, WideScalar, ensure, events};
+use biloba_core::{Block, LinOp, Precision, Result, Sense, WideScalar, ensure, events};
 
 use super::adapter::Adapter;
 use super::coarse_space::{CoarseCorrection, Space};
@@ -71,8 +71,8 @@ impl<W: WideScalar> Nested<W> for Cpr<W> {
 }
 
 impl<W: WideScalar> LinOp for Cpr<W> {
-    fn apply(&self, x: &Block, y: &mut Block) -> Result<()> {
-        self.adapter.apply(x, y, |x, y| self.correction.apply(&self.smoother, x, y))
+    fn apply_as(&self, sense: Sense, x: &Block, y: &mut Block) -> Result<()> {
+        self.adapter.apply(x, y, |x, y| self.correction.apply(&self.smoother, sense, x, y))
     }
 }
 

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use biloba_core::factor::{Incomplete, IncompleteKind, IncompleteOptions};
-use biloba_core::{Block, LinOp, Precision, Result, WideScalar};
+use biloba_core::{Block, LinOp, Precision, Result, Sense, WideScalar};
 
 use super::adapter::Adapter;
 use super::{Kind, Precond, Preconditioner, Properties, Purpose, Work};
@@ -61,8 +61,8 @@ impl BlockFactors {
 }
 
 impl LinOp for BlockFactors {
-    fn apply(&self, x: &Block, y: &mut Block) -> Result<()> {
-        self.adapter.apply(x, y, |x, y| self.factors.apply(x, y))
+    fn apply_as(&self, sense: Sense, x: &Block, y: &mut Block) -> Result<()> {
+        self.adapter.apply(x, y, |x, y| self.factors.apply_as(sense, x, y))
     }
 }
 

@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex};
 
 use biloba_core::krylov::{Engine, Stop, System};
 use biloba_core::parallel::lock;
-use biloba_core::{Block, LinOp, Precision, Result, WideScalar};
+use biloba_core::{Block, InSense, LinOp, Precision, Result, Sense, WideScalar};
 
 use super::{Chosen, Errors, Linearity, Precond, Preconditioner, Properties, Purpose};
 use crate::config::Algorithm;
@@ -61,9 +61,11 @@ impl<W: WideScalar> InnerSolver<W> {
 }
 
 impl<W: WideScalar> LinOp for InnerSolver<W> {
-    fn apply(&self, x: &Block, y: &mut Block) -> Result<()> {
-        let preconditioner = self.chosen.built.as_deref().map(|op| op as &dyn LinOp);
-        let system = System { a: &*self.a, exact: &*self.a, preconditioner, has_inverse: false };
+    fn apply_as(&self, sense: Sense, x: &Block, y: &mut Block) -> Result<()> {
+        let (a, built) = (&InSense(sense, &*self.a), self.chosen.built.as_deref());
+        let built = built.map(|op| InSense(sense, op));
+        let preconditioner = built.as_ref().map(|op| op as &dyn LinOp);
+        let system = System { a, exact: a, preconditioner, has_inverse: false };
         let mut engine = lock(&self.engine);
         engine.approximate(system, self.stop(), W::KIND.with(self.precision), x, y)
     }

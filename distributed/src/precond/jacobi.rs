@@ -2,7 +2,8 @@
 
 use biloba_core::sparse::RowSizes;
 use biloba_core::{
-    Block, Diagonal, Error, LinOp, Result, Scalar, ScalarKind, WideScalar, error, with_scalar,
+    Block, Diagonal, Error, LinOp, Precision, Result, Scalar, ScalarKind, Sense, WideScalar, error,
+    with_scalar,
 };
 
 use super::{Kind, Precond, Preconditioner, Properties, Purpose, Work};
@@ -22,6 +23,7 @@ pub(super) fn declare(config: &Precond) -> Properties {
 
 pub(super) struct Jacobi {
     weights: Diagonal,
+    precision: Precision,
     rows: u64,
     is_absolute: bool,
 }
@@ -33,16 +35,17 @@ impl Jacobi {
         let kind = config.precision.map_or(default, |precision| default.with(precision));
         let (context, rows) = (a.context(), a.row_partition().local_len());
         let weights =
-            Diagonal(context.comm().agree(Block::zeros(context.device(), kind, rows, 1))?);
+            Diagonal::from(context.comm().agree(Block::zeros(context.device(), kind, rows, 1))?);
         let is_absolute = config.settings.jacobi.absolute == Some(true);
-        let mut jacobi = Self { weights, rows: a.shape().0, is_absolute };
+        let mut jacobi =
+            Self { weights, precision: kind.precision, rows: a.shape().0, is_absolute };
         jacobi.refresh(a).map(|()| jacobi)
     }
 }
 
 impl LinOp for Jacobi {
-    fn apply(&self, x: &Block, y: &mut Block) -> Result<()> {
-        self.weights.apply(x, y)
+    fn apply_as(&self, sense: Sense, x: &Block, y: &mut Block) -> Result<()> {
+        self.weights.apply_as(sense, x, y)
     }
 
     fn as_diagonal(&self) -> Option<&Block> {
@@ -52,7 +55,7 @@ impl LinOp for Jacobi {
 
 impl<W: WideScalar> Preconditioner<W> for Jacobi {
     fn refresh(&mut self, a: &Matrix<W>) -> Result<()> {
-        let (rows, weights) = (a.row_partition(), &mut self.weights.0);
+        let (rows, weights) = (a.row_partition(), self.weights.weights_mut());
         let absolute = self.is_absolute.then(|| definite_diagonal(a)).transpose()?;
         let inverted = with_scalar!(weights.kind(), |S| weights.edit(|weights| match absolute {
             Some(diagonal) => invert::<W, S>(rows, diagonal.into_iter(), weights),
@@ -62,8 +65,7 @@ impl<W: WideScalar> Preconditioner<W> for Jacobi {
     }
 
     fn view(&self) -> View {
-        let view = View::new(Kind::Jacobi, self.rows)
-            .note(format!("in {}", self.weights.0.kind().precision));
+        let view = View::new(Kind::Jacobi, self.rows).note(format!("in {}", self.precision));
         if self.is_absolute { view.note("absolute, and so definite") } else { view }
     }
 }

@@ -6,7 +6,7 @@
 use std::sync::{Mutex, PoisonError};
 
 use biloba_core::parallel::lock;
-use biloba_core::{Block, LinOp, Precision, Result, WideScalar, ensure, error, memory};
+use biloba_core::{Block, LinOp, Precision, Result, Sense, WideScalar, ensure, error, memory};
 
 use super::adapter::Adapter;
 use super::direct::gathered_rows;
@@ -16,6 +16,7 @@ use crate::context::ROOT;
 use crate::{Context, Matrix, Symmetry, View};
 
 /// The controls, `ICNTL`.
+const UNTRANSPOSED: i32 = 9;
 const SEQUENTIAL_ROOT: i32 = 13;
 const EXTRA_WORKSPACE: i32 = 14;
 const MEGABYTES: i32 = 23;
@@ -106,16 +107,23 @@ impl<W: WideScalar> Mumps<W> {
         })
     }
 
-    fn solve(&self, b: &Block, x: &mut Block) -> Result<()> {
+    fn solve(&self, sense: Sense, b: &Block, x: &mut Block) -> Result<()> {
         let (comm, rows, columns) = (self.context.comm(), b.rows(), b.columns());
         let (b, x, state) = (b.values::<W>()?, x.values_mut::<W>()?, &mut *lock(&self.state));
         let count = if self.sizes.iter().any(|&size| size > 0) { columns } else { 0 };
+        // MUMPS has the transpose, without conjugation.
+        let conjugate = |values: &mut [W]| {
+            values.iter_mut().filter(|_| sense == Sense::Adjoint).for_each(|it| *it = it.conj());
+        };
+        state.instance.set(UNTRANSPOSED, (sense == Sense::Plain).into());
         for column in (0..count).map(|j| j * rows..(j + 1) * rows) {
             comm.gather_uneven(&b[column.clone()], &mut state.gathered, &self.sizes, ROOT)?;
+            conjugate(&mut state.gathered);
             state.with_enough_workspace(State::solve, |state| {
                 // The factorisation is what allocates the workspaces of a solve.
                 state.run(Job::Factor).and_then(|()| state.solve())
             })?;
+            conjugate(&mut state.gathered);
             comm.scatter_uneven(&state.gathered, &mut x[column], &self.sizes, ROOT)?;
         }
         Ok(())
@@ -191,8 +199,8 @@ impl<W: WideScalar> State<W> {
 }
 
 impl<W: WideScalar> LinOp for Mumps<W> {
-    fn apply(&self, x: &Block, y: &mut Block) -> Result<()> {
-        self.adapter.apply(x, y, |x, y| self.solve(x, y))
+    fn apply_as(&self, sense: Sense, x: &Block, y: &mut Block) -> Result<()> {
+        self.adapter.apply(x, y, |x, y| self.solve(sense, x, y))
     }
 }
 

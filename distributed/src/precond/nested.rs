@@ -1,7 +1,7 @@
 //! Common code of preconditioners made of others, which refresh and widen by rerunning their
 //! set-up.
 
-use biloba_core::{Block, LinOp, Precision, Result, WideScalar, error};
+use biloba_core::{Block, LinOp, Precision, Result, Sense, WideScalar, error};
 
 use super::{Precond, Preconditioner, Purpose};
 use crate::{Matrix, View};
@@ -35,9 +35,9 @@ impl<N> Rebuilt<N> {
 }
 
 impl<N: LinOp> LinOp for Rebuilt<N> {
-    fn apply(&self, x: &Block, y: &mut Block) -> Result<()> {
+    fn apply_as(&self, sense: Sense, x: &Block, y: &mut Block) -> Result<()> {
         match &self.nested {
-            Some(nested) => nested.apply(x, y),
+            Some(nested) => nested.apply_as(sense, x, y),
             None => Err(error!(
                 Numerical,
                 "{} is empty, since its last refresh failed", self.config.kind

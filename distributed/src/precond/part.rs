@@ -1,6 +1,6 @@
 //! A preconditioner inside another, for a matrix that the outer one derives from its own.
 
-use biloba_core::{Block, LinOp, Result, WideScalar};
+use biloba_core::{Block, LinOp, Result, Sense, WideScalar};
 
 use super::{Built, Kind, Precond, Purpose};
 use crate::comm::ReduceOp;
@@ -52,9 +52,9 @@ impl<W: WideScalar> Part<W> {
 }
 
 impl<W: WideScalar> LinOp for Part<W> {
-    fn apply(&self, x: &Block, y: &mut Block) -> Result<()> {
+    fn apply_as(&self, sense: Sense, x: &Block, y: &mut Block) -> Result<()> {
         match &self.built {
-            Some(built) => built.apply(x, y),
+            Some(built) => built.apply_as(sense, x, y),
             None => y.assign(x),
         }
     }

@@ -4,7 +4,7 @@
 use std::sync::{Arc, Mutex};
 
 use biloba_core::parallel::lock;
-use biloba_core::{Block, Column, LinOp, Result, Step};
+use biloba_core::{Block, Column, LinOp, Result, Sense, Step};
 
 use super::scratch::Scratch;
 use crate::comm::ReduceOp;
@@ -33,7 +33,7 @@ impl Rescaled {
 }
 
 impl LinOp for Rescaled {
-    fn apply(&self, x: &Block, y: &mut Block) -> Result<()> {
+    fn apply_as(&self, sense: Sense, x: &Block, y: &mut Block) -> Result<()> {
         let (mut units, mut measured) = (lock(&self.units), Ok(()));
         units.clear();
         for j in 0..x.columns() {
@@ -50,14 +50,14 @@ impl LinOp for Rescaled {
                 if is_moderate { 1.0 } else { 2f64.powi((unit.log2() as i32).clamp(-most, most)) };
         }
         if units.iter().all(|&unit| unit == 1.0) {
-            return measured.and(self.bare.apply(x, y));
+            return measured.and(self.bare.apply_as(sense, x, y));
         }
         self.scratch.with(x, |[scaled]| {
             let columns = || units.iter().enumerate().map(|(j, unit)| (Column::new(0, j), j, unit));
             let shrunk = columns().try_for_each(|(y, j, unit)| {
                 scaled.write(Step::assign(y, unit.recip(), Column::new(1, j)), &[x])
             });
-            measured.and(shrunk).and(self.bare.apply(scaled, y))?;
+            measured.and(shrunk).and(self.bare.apply_as(sense, scaled, y))?;
             columns()
                 .try_for_each(|(column, _, unit)| y.write(Step::assign(column, unit, column), &[]))
         })

@@ -3,7 +3,7 @@
 //! X.-C. Cai and M. Sarkis, "A restricted additive Schwarz preconditioner for general sparse linear
 //! systems", SIAM J. Sci. Comput. 21(2), 1999.
 
-use biloba_core::{Block, LinOp, Result, WideScalar};
+use biloba_core::{Block, LinOp, Result, Sense, WideScalar};
 
 use super::{Built, Errors, Kind, Precond, Preconditioner, Properties, Purpose};
 use crate::comm::{Communicator, ReduceOp};
@@ -88,9 +88,9 @@ impl<W: WideScalar> Schwarz<W> {
 }
 
 impl<W: WideScalar> LinOp for Schwarz<W> {
-    fn apply(&self, x: &Block, y: &mut Block) -> Result<()> {
-        self.scatter.apply(x, y, |x, y| match &self.local {
-            Some(local) => local.apply(x, y),
+    fn apply_as(&self, sense: Sense, x: &Block, y: &mut Block) -> Result<()> {
+        self.scatter.apply(sense, x, y, |x, y| match &self.local {
+            Some(local) => local.apply_as(sense, x, y),
             None => y.assign(x),
         })
     }

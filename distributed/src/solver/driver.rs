@@ -3,9 +3,10 @@
 use std::sync::Mutex;
 
 use biloba_core::krylov::{Cause, Reason, Report, Stop, System};
-use biloba_core::{Block, Deadline, LinOp, Result, WideScalar, ensure, error};
+use biloba_core::{Block, Deadline, InSense, LinOp, Result, Sense, WideScalar, ensure, error};
 
 use super::accuracy::MatrixGauge;
+use super::adjoint::Adjoint;
 use super::diagnosis::Diagnosis;
 use super::findings::Findings;
 use super::guess::Projection;
@@ -27,7 +28,12 @@ pub(crate) struct Driver<W: WideScalar> {
     pub stop: Stop,
     stage: Stage<W>,
     findings: Findings<W>,
-    projection: Option<Projection>,
+    /// That of the current solve, or of the last.
+    sense: Sense,
+    /// Made by the first solve that needs it.
+    adjoint: Option<Adjoint<W>>,
+    /// For each sense.
+    projections: [Option<Projection>; 2],
     /// A buffer for projecting the null space out of the preconditioner's input.
     projected: Mutex<Option<Block>>,
 }
@@ -100,7 +106,9 @@ impl<W: WideScalar> Driver<W> {
             asked: asked.clone(),
             stop,
             stage,
-            projection: None,
+            sense: Sense::Plain,
+            adjoint: None,
+            projections: [None, None],
             projected: Mutex::default(),
             problem,
         })
@@ -124,28 +132,40 @@ impl<W: WideScalar> Driver<W> {
     pub fn solve(
         &mut self,
         control: &mut dyn Control<W>,
-        exact: Option<&dyn LinOp>,
+        (sense, exact): (Sense, Option<&dyn LinOp>),
         b: &Block,
         x: &mut Block,
     ) -> Result<Report> {
         self.monitor.begin_solve()?;
         x.expect_columns(b)?;
-        let (a, solutions) = (self.problem.a.clone(), self.asked.projected_guess.unwrap_or(0));
-        if self.projection.is_none() && solutions > 0 && b.columns() == 1 {
-            self.projection = Some(Projection::new(self.problem.rows.context(), x, solutions)?);
+        if sense == Sense::Adjoint && self.adjoint.is_none() {
+            self.adjoint = Some(Adjoint::of(&self.problem)?);
+        }
+        self.sense = if let Some(Adjoint::Same) = self.adjoint { Sense::Plain } else { sense };
+        let (a, solutions) = (self.posed().0.a.clone(), self.asked.projected_guess.unwrap_or(0));
+        let projection = &mut self.projections[sense as usize];
+        if projection.is_none() && solutions > 0 && b.columns() == 1 {
+            *projection = Some(Projection::new(self.problem.rows.context(), x, solutions)?);
         }
         let is_definite = self.stage.method.solver.needs_definite();
         let is_single = |_: &&mut Projection| b.columns() == 1;
-        self.projection
+        projection
             .iter_mut()
             .filter(is_single)
             .try_for_each(|it| it.guess(&*a, is_definite, b, x))?;
         let stop = self.stop;
         let report = control.run(self, Goal { exact: exact.unwrap_or(&*a), b, stop }, x);
         if report.as_ref().is_ok_and(Report::succeeded) {
-            self.projection.iter_mut().filter(is_single).try_for_each(|it| it.record(b, x))?;
+            self.projections[sense as usize]
+                .iter_mut()
+                .filter(is_single)
+                .try_for_each(|it| it.record(b, x))?;
         }
         report
+    }
+
+    fn posed(&mut self) -> (&Problem<W>, &mut Findings<W>) {
+        Adjoint::posed(&mut self.adjoint, self.sense, (&self.problem, &mut self.findings))
     }
 
     /// Runs the stage once, and adds its iterations to those `spent`. With a `patience`, it must gain
@@ -192,10 +212,10 @@ impl<W: WideScalar> Driver<W> {
 
     /// The report of a solve that is given up, with its likeliest cause. An `obstacle` is what kept
     /// the caller from trying more.
-    pub fn explain(&self, mut report: Report, obstacle: Option<Cause>) -> Report {
+    pub fn explain(&mut self, mut report: Report, obstacle: Option<Cause>) -> Report {
         let needs_symmetry = self.stage.method.solver.needs_symmetry();
         let mismatch =
-            self.findings.diagnosis.as_ref().and_then(|found| found.mismatch(needs_symmetry));
+            self.posed().1.diagnosis.as_ref().and_then(|found| found.mismatch(needs_symmetry));
         report.cause =
             mismatch.or(obstacle).filter(|_| report.reason != Reason::TimeLimit).or(report.cause);
         report
@@ -203,10 +223,11 @@ impl<W: WideScalar> Driver<W> {
 
     /// Why no stage at all could reach the goal, if that can be shown. Collective.
     fn diagnose(&mut self, goal: Goal<'_>) -> Result<Option<Cause>> {
-        let Some(a) = &self.problem.matrix else { return Ok(None) };
-        let diagnosis = match &mut self.findings.diagnosis {
+        let (problem, findings) = self.posed();
+        let Some(a) = &problem.matrix else { return Ok(None) };
+        let diagnosis = match &mut findings.diagnosis {
             Some(known) => known,
-            unknown => unknown.insert(Diagnosis::of(&self.problem, a)?),
+            unknown => unknown.insert(Diagnosis::of(problem, a)?),
         };
         let proof = diagnosis.inconsistency(goal.b, goal.stop)?;
         let Pivots { is_singular, dependent_row: row, .. } = self.pivots();
@@ -227,12 +248,14 @@ impl<W: WideScalar> Driver<W> {
         let Stage { method, preconditioner, engine, .. } = &mut self.stage;
         let note = |repair| Ok(Some(format!("{}, so {repair}", failure.describe(method))));
         let Some(source) = self.problem.source() else { return Ok(None) };
-        if let Some(a) = &self.problem.matrix
-            && self.findings.decoupled_rows.is_none()
+        let (problem, findings) =
+            Adjoint::posed(&mut self.adjoint, self.sense, (&self.problem, &mut self.findings));
+        if let Some(a) = &problem.matrix
+            && findings.decoupled_rows.is_none()
             && (doubts_signs || method.precond.properties().needs_one_sign)
         {
-            self.findings.decoupled_rows = DecoupledRows::of_another_sign(a)?;
-            if self.findings.decoupled_rows.is_some() {
+            findings.decoupled_rows = DecoupledRows::of_another_sign(a)?;
+            if findings.decoupled_rows.is_some() {
                 return note("the rows that couple to nothing are solved first");
             }
         }
@@ -288,7 +311,8 @@ impl<W: WideScalar> Driver<W> {
         x: &mut Block,
     ) -> Result<Report> {
         self.stage.engine.is_direct = self.is_direct();
-        let Self { problem, stage, monitor, policy, findings, .. } = self;
+        let Self { problem, stage, monitor, policy, findings, adjoint, .. } = self;
+        let (posed, findings) = Adjoint::posed(adjoint, self.sense, (problem, findings));
         let Stage { method, preconditioner, values, engine } = stage;
         if let Some(rows) = &findings.decoupled_rows {
             problem.rows.context().agree_on_kernel(rows.solve(goal.b, x))?;
@@ -297,14 +321,19 @@ impl<W: WideScalar> Driver<W> {
         let has_inverse =
             built.is_some() && method.precond.properties().errors == Errors::Estimated;
         let preconditioner = problem.preconditioner.as_deref().or(built);
-        let input = method.solver.needs_symmetry().then_some(&self.projected);
-        let projected =
-            problem.null_space.as_deref().map(|basis| Projected { preconditioner, basis, input });
+        let (is_two_sided, input) = (method.solver.needs_symmetry(), &self.projected);
+        let projected = problem.null_space.as_deref().map(|basis| Projected {
+            preconditioner,
+            basis,
+            is_two_sided,
+            input,
+        });
         let preconditioner = projected.as_ref().map(|op| op as &dyn LinOp).or(preconditioner);
-        let recorded = preconditioner.map(|op| Recorded(op, problem.rows.context()));
+        let turned = preconditioner.map(|op| InSense(self.sense, op));
+        let recorded = turned.as_ref().map(|op| Recorded(op, problem.rows.context()));
         let preconditioner = recorded.as_ref().map(|op| op as &dyn LinOp);
-        let system = System { a: &*problem.a, exact: goal.exact, preconditioner, has_inverse };
-        let scaled = problem.matrix.as_ref().zip(problem.scales.as_ref());
+        let system = System { a: &*posed.a, exact: goal.exact, preconditioner, has_inverse };
+        let scaled = posed.matrix.as_ref().zip(posed.scales.as_ref());
         let mut gauge = findings
             .accuracy
             .as_mut()
@@ -346,6 +375,7 @@ impl<W: WideScalar> Driver<W> {
     pub fn take_new_values(&mut self, is_new: bool) -> Result<()> {
         // The estimate of the spectrum is out of date.
         self.stage.engine.forget();
+        self.adjoint = None;
         self.findings.revise(&mut self.problem, is_new)
     }
 

@@ -2,6 +2,7 @@
 //! date with new values. Which method that is, a [`Control`] decides.
 
 mod accuracy;
+mod adjoint;
 mod control;
 mod decoupled_rows;
 mod diagnosis;

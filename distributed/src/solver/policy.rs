@@ -33,6 +33,9 @@ const NEGLIGIBLE: f64 = 0.05;
 /// the update's price. The margin allows for the uneven convergence of Krylov methods.
 const OVERDUE: f64 = 1.5;
 
+/// The most updates between two attempts to keep a preconditioner. Their number doubles up to this.
+const MOST_EAGER: usize = 16;
+
 /// The costs of updating the preconditioner, in iterations.
 #[derive(Clone, Copy)]
 pub(crate) struct Prices {
@@ -58,7 +61,11 @@ pub(crate) struct Policy {
     values: Record,
     structure: Record,
     /// The iteration count of the last solve.
-    iterations: usize,
+    pub iterations: usize,
+    /// The matrices that it has been kept for since it last had new values.
+    keeps: usize,
+    /// After keeping it even once was too dear: the updates that do not try that again, and how many those were.
+    eager: [usize; 2],
     /// `None` unless the caller leaves the choice of update to the policy.
     prices: Option<Prices>,
     pub latest: Option<Update>,
@@ -77,6 +84,7 @@ impl Policy {
     /// The update that the iterations lost so far would pay for.
     pub fn choose(&self, prices: Prices) -> Update {
         let is_due = self.values.lost >= prices.refresh
+            || self.eager[0] > 0
             || prices.refresh <= NEGLIGIBLE * self.iterations as f64;
         let saved = if is_due { prices.refresh } else { 0.0 };
         match prices.rebuild {
@@ -88,6 +96,13 @@ impl Policy {
 
     /// Records an update, whether the caller or the policy chose it.
     pub fn note(&mut self, update: Update) {
+        let [left, last] = self.eager;
+        (self.keeps, self.eager) = match (update, self.keeps) {
+            (Update::Kept, keeps) => (keeps + 1, self.eager),
+            (_, 0) => (0, [left.saturating_sub(1), last]),
+            (_, 1) if self.prices.is_some() => (0, [(2 * last).clamp(1, MOST_EAGER); 2]),
+            _ => (0, [0; 2]),
+        };
         if update != Update::Kept {
             self.values = Record::default();
         }

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use super::block_layout::{BlockLayout, Index, Span, with_block_size};
 use super::multiply::{Call, Operands};
 use super::sparse_rows::Collector;
-use super::strip::{Bits, Strip};
+use super::strip::{Bits, Strip, StripPattern};
 use super::{Format, Layout, PREFETCH, with_bits};
 use crate::Result;
 use crate::cpu::field::{Field, Stored, with_pair};
@@ -245,6 +245,28 @@ impl Format for Blocks {
 
     fn revisits_rows(&self) -> bool {
         self.symmetric
+    }
+
+    fn unpack(&self, rows: StripPattern<'_>, bytes: usize, values: &mut [u8]) {
+        let Self { size, first_row, ref covered, .. } = *self;
+        // The place of a value, unless only its mirror image is stored, or it is in the remainder.
+        let find = |row: usize, column: usize| {
+            let span =
+                self.index.span(covered.contains(&row).then(|| (row - covered.start) / size)?);
+            let lefts = &self.index.columns[span.clone()];
+            let at = lefts.partition_point(|&left| left as usize <= column).checked_sub(1)?;
+            let within = Some(column - lefts[at] as usize).filter(|&it| it < size)?;
+            Some(((span.start + at) * size + (row - covered.start) % size) * size + within)
+        };
+        with_bits!(bytes bytes, |W| {
+            let (values, stored) = (memory::cast_mut::<u8, W>(values), self.values.view::<W>());
+            for row in covered.clone() {
+                for (value, &column) in values[rows.start(row)..].iter_mut().zip(rows.columns(row)) {
+                    let image = || find((column as usize).checked_sub(first_row)?, first_row + row);
+                    *value = find(row, column as usize).or_else(image).map_or(*value, |at| stored[at]);
+                }
+            }
+        });
     }
 
     fn name(&self) -> String {

@@ -67,6 +67,10 @@ impl Format for Csr {
         strip.copy_values_to(&mut self.values).map(|()| true)
     }
 
+    fn unpack(&self, _: StripPattern<'_>, _: usize, values: &mut [u8]) {
+        values.copy_from_slice(self.values.view());
+    }
+
     fn name(&self) -> String {
         "CSR".into()
     }

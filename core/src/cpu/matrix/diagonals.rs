@@ -12,7 +12,7 @@ use super::{Format, Layout, WINDOW, with_bits};
 use crate::Result;
 use crate::cpu::field::{Field, Stored, with_pair};
 use crate::cpu::simd::{Isa, LANES, vectorize};
-use crate::memory::{Buffer, cast};
+use crate::memory::{Buffer, cast, cast_mut};
 
 /// Each is a stream from memory, and prefetchers follow only so many.
 const MAX_DIAGONALS: usize = 32;
@@ -269,6 +269,21 @@ impl Format for Diagonals {
             self.skip_constant_diagonal::<W>(&strip.rows);
             Ok(suits)
         })
+    }
+
+    fn unpack(&self, rows: StripPattern<'_>, bytes: usize, values: &mut [u8]) {
+        with_bits!(bytes bytes, |W| {
+            let (mut values, stored) = (cast_mut::<u8, W>(values).iter_mut(), self.values.view::<W>());
+            for row in 0..rows.height {
+                let mut diagonals = self.diagonals.iter().peekable();
+                for (&column, value) in rows.columns(row).iter().zip(&mut values) {
+                    let shifted = column as isize - row as isize;
+                    while let Some(diagonal) = diagonals.next_if(|it| it.column <= shifted) {
+                        *value = stored[diagonal.start + row];
+                    }
+                }
+            }
+        });
     }
 
     fn name(&self) -> String {

@@ -56,6 +56,10 @@ impl DeviceHalo for CpuHalo {
         Ok(true)
     }
 
+    fn unpack(&self) -> Result<Buffer> {
+        Buffer::from_slice(self.entries.values.view::<u8>())
+    }
+
     fn pack(&self, x: &Block, packed: &mut Block) -> Result<()> {
         let (rows, columns, bytes) = (x.rows(), x.columns(), x.kind().bytes());
         let (x, packed) = (x.bytes()?, packed.bytes_mut()?);

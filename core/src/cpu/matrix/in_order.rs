@@ -1,7 +1,7 @@
 //! Rows summed by ascending global column, with fused multiply-adds, for reproducible products.
 
 use super::multiply::{Call, Operands};
-use super::strip::Strip;
+use super::strip::{Strip, StripPattern};
 use super::{Format, Layout, Values};
 use crate::cpu::field::{Field, Stored, with_pair};
 use crate::cpu::simd::{Fused, Isa, vectorize};
@@ -63,6 +63,10 @@ impl Format for InOrder {
 
     fn refill(&mut self, strip: &mut Strip<'_>, _: &Layout) -> Result<bool> {
         strip.copy_values_to(&mut self.values).map(|()| true)
+    }
+
+    fn unpack(&self, _: StripPattern<'_>, _: usize, values: &mut [u8]) {
+        values.copy_from_slice(self.values.view());
     }
 
     fn name(&self) -> String {

@@ -40,7 +40,8 @@ use self::strip::{Bits, Strip, StripPattern};
 use self::values::Scratch;
 pub use self::values::{Values, narrowest};
 use super::Cpu;
-use crate::{CsrView, Precision, Result, ScalarKind, parallel};
+use crate::memory::Buffer;
+use crate::{CsrView, Pattern, Precision, Result, ScalarKind, parallel};
 
 /// Strips, and the ranges that a format is asked for, start at multiples of this many rows.
 const WINDOW: usize = 256;
@@ -71,10 +72,13 @@ struct Part {
 /// Evaluates the body with the type `$W` set to the [`Bits`] of a value of this kind.
 macro_rules! with_bits {
     ($kind:expr, |$W:ident| $body:expr) => {
-        with_bits!(@among 2 4 8 16; $kind, $W, $body)
+        with_bits!(@among 2 4 8 16; $kind.bytes(), $W, $body)
     };
-    (@among $($each:literal)+; $kind:expr, $W:ident, $body:expr) => {
-        match $kind.bytes() {
+    (bytes $bytes:expr, |$W:ident| $body:expr) => {
+        with_bits!(@among 2 4 8 16; $bytes, $W, $body)
+    };
+    (@among $($each:literal)+; $bytes:expr, $W:ident, $body:expr) => {
+        match $bytes {
             $($each => {
                 type $W = [u8; $each];
                 $body
@@ -93,6 +97,10 @@ trait Format: Send + Sync {
     /// Overwrites the values, but not the remainder. It answers `false` if they lack a symmetry that
     /// it relies on.
     fn refill(&mut self, strip: &mut Strip<'_>, layout: &Layout) -> Result<bool>;
+
+    /// The reverse of filling it: sets the `values` of these `rows`, each of so many `bytes`, but for those of
+    /// the remainder.
+    fn unpack(&self, rows: StripPattern<'_>, bytes: usize, values: &mut [u8]);
 
     /// Whether it has [`multiply_bundles`](Self::multiply_bundles), and leaves no remainder.
     fn takes_bundles(&self) -> bool {
@@ -161,6 +169,23 @@ impl CpuMatrix {
             other => *parallel::lock(&outcome) = other,
         });
         parallel::lock(&outcome).clone()
+    }
+}
+
+impl CpuMatrix {
+    fn values_in(&self, pattern: &Pattern) -> Result<Buffer> {
+        let bytes = self.stored.bytes();
+        let mut values = Buffer::zeros(pattern.columns().len(), bytes)?;
+        let mut rest = values.view_mut::<u8>();
+        let pieces = self.parts.iter().map(|part| {
+            let rows = StripPattern::new(pattern, &part.rows);
+            (part, rows, rest.split_off_mut(..rows.entries() * bytes).expect("its values"))
+        });
+        self.cpu.share(self.parts.len(), pieces, |(part, rows, values)| {
+            part.format.unpack(rows, bytes, values);
+            part.remainder.unpack(rows, bytes, values);
+        });
+        Ok(values)
     }
 }
 

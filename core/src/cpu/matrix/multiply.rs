@@ -13,11 +13,11 @@ use crate::cpu::simd::{Isa, vectorize};
 use crate::cpu::team::Sums;
 use crate::cpu::{Simd, tile};
 use crate::faults::{self, Fault};
-use crate::memory::{cast, cast_mut};
+use crate::memory::{Buffer, cast, cast_mut};
 use crate::parallel::lock;
 use crate::{
-    C64, CsrView, DeviceMatrix, FusedDot, MAX_STEPS, Precision, Product, Result, ScalarKind,
-    Storage,
+    C64, CsrView, DeviceMatrix, FusedDot, MAX_STEPS, Pattern, Precision, Product, Result,
+    ScalarKind, Storage,
 };
 
 /// The rows done at a time, so that a second column, or the dot, finds them in cache.
@@ -199,6 +199,10 @@ impl DeviceMatrix for CpuMatrix {
 
     fn reload(&mut self, matrix: CsrView<'_>) -> Result<bool> {
         self.refill(matrix)
+    }
+
+    fn unpack(&self, pattern: &Pattern) -> Result<Buffer> {
+        self.values_in(pattern)
     }
 
     fn storage(&self) -> Storage {

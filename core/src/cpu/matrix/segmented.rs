@@ -11,11 +11,11 @@ use bytemuck::cast;
 use super::bundles::BUNDLE;
 use super::multiply::{Call, Operands};
 use super::segment_layout::{COLUMNS, ROWS, SegmentLayout};
-use super::strip::{Bits, Strip};
+use super::strip::{Bits, Strip, StripPattern};
 use super::{Format, Layout, PREFETCH, WINDOW, with_bits};
 use crate::cpu::field::{Field, Stored, with_pair};
 use crate::cpu::simd::{Avx512, Isa, LANES};
-use crate::memory::Buffer;
+use crate::memory::{Buffer, cast_mut};
 use crate::{Precision, Result};
 
 pub(super) struct Segmented {
@@ -156,6 +156,24 @@ impl Format for Segmented {
 
     fn refill(&mut self, strip: &mut Strip<'_>, _: &Layout) -> Result<bool> {
         with_bits!(strip.kind(), |W| self.fill::<W>(strip)).map(|()| true)
+    }
+
+    fn unpack(&self, rows: StripPattern<'_>, bytes: usize, values: &mut [u8]) {
+        let SegmentLayout { steps, slices, windows, .. } = &*self.layout;
+        with_bits!(bytes bytes, |W| {
+            let (values, stored, mut at) = (cast_mut::<u8, W>(values), self.values.view::<W>(), 0);
+            for (ends, first) in slices.windows(2).zip((0..).step_by(ROWS)) {
+                at = if first % WINDOW == 0 { windows[first / WINDOW] } else { at };
+                let mut next: [_; ROWS] = std::array::from_fn(|i| rows.start(rows.height.min(first + i)));
+                for step in &steps[ends[0]..ends[1]] {
+                    let mut left = step.rows;
+                    while left != 0 {
+                        let place = &mut next[left.trailing_zeros() as usize];
+                        (values[*place], *place, at, left) = (stored[at], *place + 1, at + 1, left & (left - 1));
+                    }
+                }
+            }
+        });
     }
 
     fn name(&self) -> String {

@@ -8,12 +8,12 @@ use arrayvec::ArrayVec;
 use super::bundles::BUNDLE;
 use super::multiply::{Call, Operands, Output};
 use super::slice_layout::{SliceLayout, Window};
-use super::strip::{Bits, Strip};
+use super::strip::{Bits, Strip, StripPattern};
 use super::{Format, Layout, PREFETCH, WINDOW, with_bits};
 use crate::Result;
 use crate::cpu::field::{Field, Stored, with_pair};
 use crate::cpu::simd::{Isa, LANES, vectorize};
-use crate::memory::{Buffer, cast};
+use crate::memory::{Buffer, cast, cast_mut};
 
 pub(super) struct Sliced {
     layout: Arc<SliceLayout>,
@@ -238,6 +238,23 @@ impl Format for Sliced {
         let Call { simd, stored, kind, .. } = calls[0];
         with_pair!(real, stored, kind, |V, X| {
             vectorize!(simd, |isa| self.bundle_kernel::<V, X>(isa, x, calls))
+        });
+    }
+
+    fn unpack(&self, rows: StripPattern<'_>, bytes: usize, values: &mut [u8]) {
+        with_bits!(bytes bytes, |W| {
+            let values = cast_mut::<u8, W>(values);
+            for (window, first) in self.layout.windows.iter().zip((0..).step_by(WINDOW)) {
+                let mut slices = &self.values.view::<[W; LANES]>()[window.starts.0..];
+                for (members, &length) in window.rows.iter().zip(&window.lengths) {
+                    let slice = slices.split_off(..length.into()).expect("the window's values");
+                    let members = members.iter().map(|&row| first + usize::from(row)).enumerate();
+                    for (lane, row) in members.filter(|it| it.1 < rows.height) {
+                        let own = &mut values[rows.start(row)..rows.start(row + 1)];
+                        own.iter_mut().zip(slice).for_each(|(value, lanes)| *value = lanes[lane]);
+                    }
+                }
+            }
         });
     }
 

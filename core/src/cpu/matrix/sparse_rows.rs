@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::multiply::{Call, Operands, Output};
-use super::strip::{Bits, Strip};
+use super::strip::{Bits, Strip, StripPattern};
 use crate::cpu::field::{Field, Stored, with_pair};
 use crate::cpu::simd::{Isa, vectorize};
 use crate::memory::{Buffer, cast};
@@ -74,6 +74,18 @@ impl SparseRows {
             }
         }
         Ok(())
+    }
+
+    /// Puts its values in their places among those of the strip's `rows`.
+    pub(super) fn unpack(&self, rows: StripPattern<'_>, bytes: usize, values: &mut [u8]) {
+        let mut stored = self.values.view::<u8>().chunks(bytes);
+        for (&row, ends) in self.rows.iter().zip(self.offsets.windows(2)) {
+            let (start, columns) = (rows.start(row as usize), rows.columns(row as usize));
+            for (own, value) in self.columns[ends[0]..ends[1]].iter().zip(&mut stored) {
+                let at = start + columns.partition_point(|column| column < own);
+                values[at * bytes..][..bytes].copy_from_slice(value);
+            }
+        }
     }
 
     /// Adds `alpha S x` to `y` in the call's rows, where `x` has a value every `stride` places.

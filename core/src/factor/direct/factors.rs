@@ -20,7 +20,7 @@ use crate::cpu::simd::{LANES, QUAD, vectorize};
 use crate::cpu::{Pool, Simd};
 use crate::memory::{cast, cast_mut};
 use crate::parallel::lock;
-use crate::{C64, Result, ScalarKind, WideScalar};
+use crate::{C64, Result, Scalar, ScalarKind, WideScalar};
 
 /// Fewer right-hand sides are solved one by one.
 const LEAST_TOGETHER: usize = 3;
@@ -30,6 +30,8 @@ const LEAST_TOGETHER: usize = 3;
 pub enum Factor {
     /// `A`.
     Whole,
+    /// `Aᴴ`.
+    Adjoint,
     /// The `G` of `A = G Gᴴ`, for a positive definite `A`. It is a permuted lower triangle.
     Lower,
     /// `Gᴴ`.
@@ -174,6 +176,17 @@ impl<T: Entry> Forest<T> {
         Self { nodes, order: tree.parts.by_height(), symmetry, rows: tree.order.len() }
     }
 
+    /// Those of the forward sweep and of the backward one.
+    fn sides(&self, factor: Factor) -> [usize; 2] {
+        let upper = self.symmetry.triangles() - 1;
+        if factor == Factor::Adjoint { [upper, 0] } else { [0, upper] }
+    }
+
+    /// Whether the sweeps are those of the transpose, and so must act on conjugates.
+    fn conjugates(&self, factor: Factor) -> bool {
+        T::KIND.complex && factor == Factor::Adjoint && self.symmetry != Symmetry::Hermitian
+    }
+
     /// For at most `N` vectors.
     fn solve_together<const N: usize>(&mut self, factor: Factor, b: &[T::Wide], x: &mut [T::Wide]) {
         self.nodes.iter_mut().for_each(|node| *node.sweeps.get_mut() = 0);
@@ -206,8 +219,8 @@ impl<T: Entry> Forest<T> {
     }
 
     fn forward<const N: usize>(&self, node: &Node<T>, factor: Factor, b: &[T::Wide]) {
-        let Part { sides: [Side { triangle, lines, scales, shared }, _], diagonal, .. } =
-            &node.part;
+        let ([side, _], Part { sides, diagonal, .. }) = (self.sides(factor), &node.part);
+        let Side { triangle, lines, scales, shared } = &sides[side];
         let Work { vector, .. } = &mut *node.work.write().unwrap_or_else(PoisonError::into_inner);
         let len = lines.len() + shared.len();
         if vector.rows::<N>().len() < len {
@@ -221,9 +234,12 @@ impl<T: Entry> Forest<T> {
             let scale = if factor == Factor::Upper { 1.0 } else { scale };
             *x = std::array::from_fn(|j| times(columns[j][line as usize], scale));
         }
+        if self.conjugates(factor) {
+            x.iter_mut().for_each(|x| *x = x.map(Scalar::conj));
+        }
         if factor != Factor::Upper {
             for child in node.children.iter().map(|&child| &self.nodes[child as usize]) {
-                let Side { lines, shared, .. } = &child.part.sides[0];
+                let Side { lines, shared, .. } = &child.part.sides[side];
                 let theirs = child.after(1);
                 for (&at, part) in shared.iter().zip(&theirs.vector.rows::<N>()[lines.len()..]) {
                     x[at as usize] = std::array::from_fn(|j| x[at as usize][j] + part[j]);
@@ -232,7 +248,7 @@ impl<T: Entry> Forest<T> {
             vectorize!(Simd::best(), |isa| triangle.forward(isa, x));
         }
         match factor {
-            Factor::Whole => diagonal.solve(x),
+            Factor::Whole | Factor::Adjoint => diagonal.solve(x),
             _ => x
                 .iter_mut()
                 .zip(diagonal.roots())
@@ -242,7 +258,7 @@ impl<T: Entry> Forest<T> {
 
     /// A Hermitian matrix's `L⁻ᴴ x` is the conjugate of `L⁻ᵀ` of the conjugate.
     fn backward<const N: usize>(&self, node: &Node<T>, factor: Factor) {
-        let Side { triangle, lines, shared, .. } = &node.part.sides[self.symmetry.triangles() - 1];
+        let Side { triangle, lines, shared, .. } = &node.part.sides[self.sides(factor)[1]];
         drop(node.after(1));
         // The parent has read this part's shared rows by then.
         let parent = self.nodes.get(node.parent).map(|parent| parent.after(2));
@@ -263,13 +279,15 @@ impl<T: Entry> Forest<T> {
     /// Sets the vectors `x` from the lanes that start at `first`.
     fn export<const N: usize>(&self, factor: Factor, first: usize, x: &mut [T::Wide]) {
         for node in &self.nodes {
-            let Side { lines, scales, .. } = &node.part.sides[self.symmetry.triangles() - 1];
+            let Side { lines, scales, .. } = &node.part.sides[self.sides(factor)[1]];
             let work = node.after(2);
             for (x, lane) in x.chunks_mut(self.rows).zip(first..N) {
                 let own = work.vector.rows::<N>();
                 for ((own, &line), &scale) in own.iter().zip(lines).zip(scales) {
                     let scale = if factor == Factor::Lower { 1.0 } else { scale };
-                    x[line as usize] = times(self.symmetry.mirror(own[lane]), scale);
+                    let value =
+                        if self.conjugates(factor) { Scalar::conj(own[lane]) } else { own[lane] };
+                    x[line as usize] = times(self.symmetry.mirror(value), scale);
                 }
             }
         }

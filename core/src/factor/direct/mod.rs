@@ -45,7 +45,6 @@ use self::reducible::Reducible;
 pub use self::sample::Sampled;
 use self::task::{Factored, Task};
 use super::Square;
-use crate::memory::{cast, cast_mut};
 use crate::{C64, Result, WideScalar, events};
 
 /// How many eigenvalues of a Hermitian matrix have each sign.
@@ -100,7 +99,7 @@ pub struct Direct<W> {
 
 enum Form<W> {
     Whole(Factored),
-    Reducible(Reducible<W>),
+    Reducible(Box<Reducible<W>>),
 }
 
 impl<W: WideScalar> Direct<W> {
@@ -112,7 +111,7 @@ impl<W: WideScalar> Direct<W> {
         let form = match &analysis.plan {
             Plan::Whole(symbolic) => whole(symbolic)?,
             Plan::Blocks(blocks) => match Reducible::new(a, blocks, options)? {
-                Some(reducible) => Form::Reducible(reducible),
+                Some(reducible) => Form::Reducible(reducible.into()),
                 // A singular block may make a consistent system look inconsistent.
                 None => whole(&Symbolic::new(a, options)?)?,
             },
@@ -127,15 +126,19 @@ impl<W: WideScalar> Direct<W> {
     /// If a triangle is asked of anything but the Cholesky factors of a positive matrix.
     pub fn solve(&mut self, factor: Factor, b: &[W], x: &mut [W]) {
         assert!(
-            factor == Factor::Whole || self.findings().is_positive,
+            matches!(factor, Factor::Whole | Factor::Adjoint) || self.findings().is_positive,
             "no triangle to solve with"
         );
         match &mut self.form {
-            Form::Whole(whole) if factor == Factor::Whole => whole.solve(b, x),
-            Form::Whole(whole) => whole.factors.solve(factor, cast(b), cast_mut(x)),
+            Form::Whole(whole) => whole.solve_with(factor, b, x),
             Form::Reducible(reducible) => {
                 let columns = b.chunks(self.rows).zip(x.chunks_mut(self.rows));
-                columns.for_each(|(b, x)| reducible.solve(b, x));
+                let solve = if factor == Factor::Whole {
+                    Reducible::solve
+                } else {
+                    Reducible::solve_adjoint
+                };
+                columns.for_each(|(b, x)| solve(reducible, b, x));
             }
         }
     }

@@ -32,7 +32,8 @@ pub(super) fn choose(
     let effort = DISSECTION_FLOPS * part.neighbors.len() as f64;
     // The widest level is about the top separator. On a mesh whose top front alone repays dissection,
     // minimum degree does not do better, unless the graph is stranger than it looks.
-    let is_mesh = part.len() >= LEAST_MESH && (widest.vertices as f64).powi(3) <= 64.0 * (part.len() as f64).powi(2);
+    let is_mesh = part.len() >= LEAST_MESH
+        && (widest.vertices as f64).powi(3) <= 64.0 * (part.len() as f64).powi(2);
     let first = match (is_mesh && widest.rows.powi(3) > effort).then(dissected).transpose()? {
         Some(first) if first.fill.flops < 30.0 * effort && first.fill.entries <= most_entries => {
             return Ok((first, true));

@@ -8,6 +8,7 @@ use super::super::{Sparse, Square};
 use super::analysis::Symbolic;
 use super::blocks::{Blocks, LARGEST_DENSE};
 use super::determinant::Determinant;
+use super::factors::Factor;
 use super::task::{Factored, Task};
 use super::{DirectOptions, Findings};
 use crate::{Result, WideScalar, memory, parallel};
@@ -28,6 +29,8 @@ pub(super) struct Reducible<W> {
     sparse: Vec<Factored>,
     /// `b` and `x` of the largest block.
     work: [Vec<W>; 2],
+    /// What is left of `b` in a solve with the adjoint.
+    rest: Vec<W>,
     pub findings: Findings,
 }
 
@@ -80,7 +83,17 @@ impl<W: WideScalar> Reducible<W> {
         let largest = blocks.spans().map(|span| span.len()).max().unwrap_or(0);
         let work = [memory::zeros(largest)?, memory::zeros(largest)?];
         let (starts, columns) = (blocks.columns.offsets.clone(), blocks.columns.items.clone());
-        Ok(Some(Self { starts, rows, columns, coupling, dense, sparse, work, findings }))
+        Ok(Some(Self {
+            starts,
+            rows,
+            columns,
+            coupling,
+            dense,
+            sparse,
+            work,
+            rest: Vec::new(),
+            findings,
+        }))
     }
 
     pub fn solve(&mut self, b: &[W], x: &mut [W]) {
@@ -102,6 +115,29 @@ impl<W: WideScalar> Reducible<W> {
         }
     }
 
+    pub fn solve_adjoint(&mut self, b: &[W], x: &mut [W]) {
+        let (mut dense, mut sparse) = (&self.dense[..], self.sparse.iter_mut());
+        b.clone_into(&mut self.rest);
+        for span in spans(&self.starts).rev() {
+            let (len, [own_b, own_x]) =
+                (span.len(), self.work.each_mut().map(|it| &mut it[..span.len()]));
+            own_b
+                .iter_mut()
+                .zip(&self.columns[span.clone()])
+                .for_each(|(b, &j)| *b = self.rest[j as usize]);
+            if let Some(block) = (len > LARGEST_DENSE).then(|| sparse.next_back()).flatten() {
+                block.solve_with(Factor::Adjoint, own_b, own_x);
+            } else {
+                let own = dense.split_off(dense.len() - len * len..).expect("its factors");
+                solve_dense_adjoint(own, own_b, own_x);
+            }
+            for (at, &known) in span.zip(&*own_x) {
+                x[self.rows[at] as usize] = known;
+                self.coupling.row(at).for_each(|(j, value)| self.rest[j] -= value.conj() * known);
+            }
+        }
+    }
+
     pub fn multiply(&self, determinant: &mut Determinant) {
         let (mut dense, mut sparse) = (&self.dense[..], self.sparse.iter());
         for span in spans(&self.starts) {
@@ -119,7 +155,7 @@ impl<W: WideScalar> Reducible<W> {
     }
 }
 
-fn spans(starts: &[usize]) -> impl Iterator<Item = Range<usize>> {
+fn spans(starts: &[usize]) -> impl DoubleEndedIterator<Item = Range<usize>> {
     starts.windows(2).map(|ends| ends[0]..ends[1])
 }
 
@@ -162,5 +198,15 @@ fn solve_dense<W: WideScalar>(factors: &[W], b: &[W], x: &mut [W]) {
     for i in (0..n).rev() {
         let rest = (i + 1..n).fold(x[i], |rest, j| rest - factors[i * n + j] * x[j]);
         x[i] = rest.divide(factors[i * n + i]);
+    }
+}
+
+fn solve_dense_adjoint<W: WideScalar>(factors: &[W], b: &[W], x: &mut [W]) {
+    let (n, entry) = (b.len(), |i: usize, j: usize| factors[j * b.len() + i].conj());
+    for i in 0..n {
+        x[i] = (0..i).fold(b[i], |rest, j| rest - entry(i, j) * x[j]).divide(entry(i, i));
+    }
+    for i in (0..n).rev() {
+        x[i] = (i + 1..n).fold(x[i], |rest, j| rest - entry(i, j) * x[j]);
     }
 }

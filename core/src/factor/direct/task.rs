@@ -49,7 +49,12 @@ pub(super) struct Task<'a, W> {
 impl Factored {
     /// `x = A⁻¹ b`, for vectors that follow each other.
     pub fn solve<W: WideScalar>(&mut self, b: &[W], x: &mut [W]) {
-        self.factors.solve(Factor::Whole, cast(b), cast_mut(x));
+        self.solve_with(Factor::Whole, b, x);
+    }
+
+    /// The same with any `factor`.
+    pub fn solve_with<W: WideScalar>(&mut self, factor: Factor, b: &[W], x: &mut [W]) {
+        self.factors.solve(factor, cast(b), cast_mut(x));
         if self.sign < 0.0 {
             x.iter_mut().for_each(|value| *value = -*value);
         }

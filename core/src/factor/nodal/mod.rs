@@ -21,7 +21,7 @@ use crate::cpu::Simd;
 use crate::cpu::simd::vectorize;
 use crate::memory::{self, Buffer};
 use crate::sparse::Patched;
-use crate::{Deadline, Result, WideScalar, error};
+use crate::{Deadline, Result, Sense, WideScalar, error};
 
 /// A place in a node that no row fills.
 pub const NO_ROW: u32 = u32::MAX;
@@ -166,12 +166,14 @@ impl NodalFactors {
     }
 
     /// Solves in place. `work` is zero in the places that no row has.
-    pub fn solve(&self, work: &mut [f64]) {
+    pub fn solve(&self, sense: Sense, work: &mut [f64]) {
         let (triangles, overlap) = (&self.triangles, self.nodes.overlap);
         with_shape!(self.order, self.is_wide, |V, B, L| {
             let (values, x) = (self.values.each_ref().map(Buffer::view), work.as_chunks_mut().0);
             vectorize!(self.options.simd, |isa| match self.options.is_hermitian {
                 true => sweeps::cholesky::<V, B, L>(isa, triangles, values, overlap, x),
+                false if sense == Sense::Adjoint =>
+                    sweeps::lu_transposed::<V, B, L>(isa, triangles, values, overlap, x),
                 false => sweeps::lu::<V, B, L>(isa, triangles, values, overlap, x),
             })
         });

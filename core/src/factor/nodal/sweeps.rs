@@ -77,15 +77,45 @@ pub(super) fn cholesky<V: Stored<f64>, const B: usize, const L: usize>(
         x[i] = product::<V, B, L, false>(isa, (&diagonal.columns, inverses), i - 1..i, x);
     }
     for i in (1..x.len()).rev() {
-        let (own, span) = (x[i], lower.span(i));
-        for (at, &column) in (span.start..).zip(&lower.columns[span]) {
-            let (block, target) = (block::<V, B, L>(values, at), &mut x[column as usize]);
-            prefetch::<V, B, true>(isa, block);
-            let mut sum = *target;
-            for row in 0..B {
-                sum = mul_add(isa, load(isa, &block[row * B..]), [own[row]; L], sum);
-            }
-            *target = sum;
+        scatter::<V, B, L, true>(isa, (&lower.columns, values), lower.span(i), x[i], x);
+    }
+}
+
+/// The steps of [`lu`] in reverse, each transposed.
+#[inline(always)]
+pub(super) fn lu_transposed<V: Stored<f64>, const B: usize, const L: usize>(
+    isa: impl Isa,
+    [lower, upper]: &[Triangle; 2],
+    values: [&[V]; 2],
+    overlap: usize,
+    x: &mut [[f64; L]],
+) {
+    for i in 1..x.len() {
+        scatter::<V, B, L, false>(isa, (&upper.columns, values[1]), upper.span(i), x[i], x);
+    }
+    x[..=overlap].fill([0.0; L]);
+    for i in (1..x.len()).rev() {
+        let own = std::mem::replace(&mut x[i], [0.0; L]);
+        scatter::<V, B, L, true>(isa, (&lower.columns, values[0]), lower.span(i), own, x);
+    }
+}
+
+/// Adds the transpose of each block in `span`, times `own`, to `x`. Lanes past `B` then mean nothing.
+#[inline(always)]
+fn scatter<V: Stored<f64>, const B: usize, const L: usize, const BACK: bool>(
+    isa: impl Isa,
+    (columns, values): (&[u32], &[V]),
+    span: std::ops::Range<usize>,
+    own: [f64; L],
+    x: &mut [[f64; L]],
+) {
+    for (at, &column) in (span.start..).zip(&columns[span]) {
+        let (block, target) = (block::<V, B, L>(values, at), &mut x[column as usize]);
+        prefetch::<V, B, BACK>(isa, block);
+        let mut sum = *target;
+        for row in 0..B {
+            sum = mul_add(isa, load(isa, &block[row * B..]), [own[row]; L], sum);
         }
+        *target = sum;
     }
 }

@@ -22,8 +22,10 @@ pub(super) enum Event<'a> {
     Hurried,
     /// The caller would have the first stage built during the first solve.
     Deferred,
-    /// A solve for so many `columns` begins with `stage`, whose preconditioner stores so many `values`.
+    /// A solve for so many `columns` begins with `stage`, whose preconditioner stores so many `values`. The
+    /// `last` solve took so many iterations, if there was one.
     Started {
+        last: usize,
         stage: &'a Method,
         values: u64,
         columns: usize,
@@ -85,8 +87,8 @@ pub(super) struct Choice {
     solves: usize,
     /// The iterations that the running stage took last time, or is expected to take.
     iterations: f64,
-    /// Those of its current run.
-    done: usize,
+    /// How many sets of values there have been.
+    pub matrices: usize,
     is_trial: bool,
     next_review: usize,
     /// Set once the running stage is to be abandoned.
@@ -139,7 +141,7 @@ enum Role {
 
 impl Choice {
     pub fn new(mut plan: Plan, model: Option<CostModel>, notes: Vec<String>) -> Self {
-        let demand = Demand { solves: plan.solves as f64, columns: 1 };
+        let demand = Demand { matrices: 1, solves: plan.solves as f64, columns: 1 };
         let seconds =
             |stage: &Candidate| model.map_or(0.0, |it| demand.iterating(it.expected(stage)));
         let ledger = model.map(|model| Ledger::new(&plan, model)).unwrap_or_default();
@@ -157,7 +159,7 @@ impl Choice {
             columns: 1,
             solves: 0,
             iterations: 0.0,
-            done: 0,
+            matrices: 1,
             is_trial: false,
             next_review: FIRST_REVIEW,
             verdict: None,
@@ -170,7 +172,10 @@ impl Choice {
             Event::Hurried if !self.is_next_long() && !self.plan.is_guess => self.take(false, true),
             Event::Hurried if !self.is_next_long() => self.choose_for(0.0),
             Event::Wanted | Event::Hurried => self.choose(),
-            Event::Started { stage, values, columns } => self.look_ahead(stage, values, columns),
+            Event::Started { last, stage, values, columns } => {
+                self.iterations = if last > 0 { last as f64 } else { self.iterations };
+                self.look_ahead(stage, values, columns)
+            }
             Event::Deferred => {
                 self.verdict = Some(Successor::Next);
                 Action::Continue
@@ -187,7 +192,7 @@ impl Choice {
             Event::Analysed(outcome) => self.weigh(outcome),
             Event::Built(outcome) => self.commit(outcome),
             Event::Renewed => {
-                self.solves = 0;
+                (self.solves, self.matrices) = (0, self.matrices + 1);
                 Action::Continue
             }
         }
@@ -230,27 +235,33 @@ impl Choice {
     }
 
     fn demand(&self) -> Demand {
-        Demand { columns: self.columns, solves: self.plan.solves.div_ceil(self.columns) as f64 }
+        Demand {
+            matrices: self.matrices,
+            columns: self.columns,
+            solves: self.plan.solves.div_ceil(self.columns) as f64,
+        }
     }
 
-    /// As many solves are expected as there have been. Factors so cost at most what iterating already has.
+    /// As many solves and matrices are expected as there have been. Factors so cost at most what iterating already has.
     fn look_ahead(&mut self, stage: &Method, values: u64, columns: usize) -> Action {
-        if self.done > 0 {
-            self.iterations = std::mem::take(&mut self.done) as f64;
-        }
         (self.columns, self.solves) = (columns.max(1), self.solves + 1);
         self.ledger.begin_solve();
-        let demand = Demand { solves: self.demand().solves.max(self.solves as f64), columns };
-        let is_open = (columns > 1 || self.solves > 1) && !self.has_decided() && self.plan.is_free;
+        let demand =
+            Demand { solves: self.demand().solves.max(self.solves as f64), ..self.demand() };
+        let is_open = (columns > 1 || self.solves > 1 || self.matrices > 1)
+            && !self.has_decided()
+            && self.plan.is_free;
         let Some(model) = self.model.filter(|_| is_open) else { return Action::Continue };
         let solve = self.iterations * model.iteration(stage, values);
-        let seconds = demand.iterating(Price { set_up: 0.0, solve }) / MARGIN;
+        let set_up = if self.matrices > 1 { model.upkeep(stage, values) } else { 0.0 };
+        let seconds = demand.iterating(Price { once: 0.0, set_up, solve }) / MARGIN;
         if !self.may_beat(seconds, demand) {
             return Action::Continue;
         }
         let (name, count) = (stage.name(), self.solves * columns);
         let note = format!(
-            "for {count} right-hand sides, the forecast for {name} was {:.2} s",
+            "for {count} right-hand sides of matrix {}, the forecast for {name} was {:.2} s",
+            self.matrices,
             MARGIN * seconds
         );
         self.compare(Rival { role: Role::Ready, seconds, demand, note })
@@ -262,15 +273,14 @@ impl Choice {
         let Some(model) = self.model.filter(|_| !self.has_decided()) else {
             return if self.has_decided() { Action::Abandon } else { Action::Continue };
         };
-        self.done = residuals.len();
-        if self.done == 1 {
+        if residuals.len() == 1 {
             self.next_review = FIRST_REVIEW;
         }
-        if self.done < self.next_review {
+        if residuals.len() < self.next_review {
             return Action::Continue;
         }
         self.next_review += self.next_review / REVIEW_DIVISOR;
-        let (done, demand) = (self.done as f64, self.demand());
+        let (done, demand) = (residuals.len() as f64, self.demand());
         let left = iterations_left(residuals, stop.rtol.max(f64::EPSILON));
         let room = stop.max_iterations.saturating_sub(total) as f64;
         let trust = if stage.solver.needs_symmetry() { SYMMETRIC_TRUST } else { TRUST };
@@ -278,7 +288,11 @@ impl Choice {
         let trust = if self.is_trial && 2.0 * done < self.iterations { 0.0 } else { trust };
         let trusted = left.min((self.iterations - done).max(trust * done));
         let seconds_of = |count: f64| {
-            demand.iterating(Price { set_up: 0.0, solve: count * model.iteration(stage, values) })
+            demand.iterating(Price {
+                once: 0.0,
+                set_up: 0.0,
+                solve: count * model.iteration(stage, values),
+            })
         };
         let is_hopeless = left > room && room <= total as f64;
         let seconds = if is_hopeless { f64::MAX } else { seconds_of(trusted) / MARGIN };
@@ -448,7 +462,7 @@ impl Choice {
         let Candidate { method: stage, iterations, is_trial, .. } = self.plan.remove(place);
         self.verdict = None;
         let Err(Setback { error, .. }) = outcome else {
-            (self.iterations, self.done, self.is_trial) = (iterations, 0, is_trial);
+            (self.iterations, self.is_trial) = (iterations, is_trial);
             self.ledger.begin_stage(&stage);
             return Action::Continue;
         };

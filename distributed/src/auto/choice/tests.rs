@@ -196,16 +196,18 @@ fn many_right_hand_sides_of_one_matrix_pay_for_factors() {
             if is_renewed {
                 choice.step(Event::Renewed);
             }
-            choice.step(Event::Started { stage: &stage, values: 10 * LARGE, columns })
+            choice.step(Event::Started { last: 0, stage: &stage, values: 10 * LARGE, columns })
                 != Action::Continue
         })
     };
-    assert_eq!((first_asked(100, true), first_asked(1, true)), (Some(1), None));
-    assert!(first_asked(1, false).is_some_and(|solve| (2..10).contains(&solve)));
+    assert_eq!(first_asked(100, true), Some(1));
+    for is_renewed in [false, true] {
+        assert!(first_asked(1, is_renewed).is_some_and(|solve| solve < 10));
+    }
 
     // If they cannot be made after all, the stage stays.
     let ((mut choice, stage), error) = (running(), error!(Numerical, "a pivot"));
-    choice.step(Event::Started { stage: &stage, values: 10 * LARGE, columns: 100 });
+    choice.step(Event::Started { last: 0, stage: &stage, values: 10 * LARGE, columns: 100 });
     choice.step(sampled(1e9));
     assert_eq!(told(&choice.step(analysed(1e9))), "factor fgmres with ldlt");
     let failure = Event::Built(Err(Setback { error: &error, is_late: false }));

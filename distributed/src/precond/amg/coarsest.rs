@@ -1,7 +1,7 @@
 //! The last level's direct solve, as a dense inverse. A product applies it, on any device.
 
 use biloba_core::dense::gauss_jordan::generalized_inverse;
-use biloba_core::{Block, Precision, Product, Result, Storage, WideScalar, events};
+use biloba_core::{Block, Precision, Product, Result, Sense, Storage, WideScalar, events};
 
 use super::scaling::Scaling;
 use super::tuning::coarsest::{LEAST_NARROW_PIVOT, LEAST_PIVOT, MOST_ROWS};
@@ -38,8 +38,9 @@ impl Inverse {
     }
 
     /// Collective.
-    pub fn apply(&mut self, b: &Block, x: &mut Block) -> Result<()> {
-        self.adapter.apply(b, x, |b, x| self.product.multiply(Product::new(b, x), None))
+    pub fn apply(&mut self, sense: Sense, b: &Block, x: &mut Block) -> Result<()> {
+        let product = self.product.in_sense(sense)?;
+        self.adapter.apply(b, x, |b, x| product.multiply(Product::new(b, x), None))
     }
 }
 

@@ -1,7 +1,7 @@
 //! The multigrid cycle, in products, so that it runs on any back end.
 
 use biloba_core::{
-    Block, C64, Column, LinOp, Operand, Product, Result, Scalar, ScalarKind, Step, WideScalar,
+    Block, C64, Diagonal, LinOp, Product, Result, Scalar, ScalarKind, Sense, WideScalar,
     with_scalar,
 };
 
@@ -77,12 +77,12 @@ pub(super) struct Cycle {
     pub kind: ScalarKind,
     pub levels: Vec<Level>,
     /// The finest level's left and right scaling, in units that bring them near 1.
-    weights: [Block; 2],
+    weights: [Diagonal; 2],
     /// The product of those units.
     unit: f64,
     pub vectors: Vec<Vectors>,
-    /// The columns for which all levels have their buffers, on all ranks.
-    ready_for: Option<usize>,
+    /// In each sense, the columns for which all levels have their buffers, on all ranks.
+    ready_for: [Option<usize>; 2],
 }
 
 impl Cycle {
@@ -103,7 +103,7 @@ impl Cycle {
         } else {
             weights(scaling.own_right())
         };
-        let weights = [left, right?];
+        let weights = [left.into(), right?.into()];
         Ok(Self {
             context: context.clone(),
             kind,
@@ -111,12 +111,18 @@ impl Cycle {
             weights,
             unit: (root * root).recip(),
             vectors: Vec::new(),
-            ready_for: None,
+            ready_for: [None; 2],
         })
     }
 
     /// Collective.
-    pub fn apply(&mut self, given: Option<&dyn LinOp>, x: &Block, y: &mut Block) -> Result<()> {
+    pub fn apply(
+        &mut self,
+        given: Option<&dyn LinOp>,
+        sense: Sense,
+        x: &Block,
+        y: &mut Block,
+    ) -> Result<()> {
         let columns = x.columns();
         if self.vectors.first().is_none_or(|vectors| vectors.b.columns() != columns) {
             let for_level = |level: &Level| {
@@ -132,23 +138,17 @@ impl Cycle {
             self.vectors =
                 self.context.comm().agree(self.levels.iter().map(for_level).collect())?;
         }
-        let weigh = |target: &mut Block, factor: f64, source: &Block, weights: &Block| {
-            (0..columns).try_for_each(|j| {
-                let weighted =
-                    Operand { values: Column::new(1, j), weights: Some(Column::new(2, 0)) };
-                target.write(Step::assign(Column::new(0, j), factor, weighted), &[source, weights])
-            })
-        };
-        let weighed = weigh(&mut self.vectors[0].b, 1.0, x, &self.weights[0]);
-        let cycle = &mut || visit(&mut self.levels, &mut self.vectors, given, true);
+        let (first, ready_for) = (sense as usize, &mut self.ready_for[sense as usize]);
+        let weighed = self.weights[first].update(sense, 1.0, x, 0.0, &mut self.vectors[0].b);
+        let cycle = &mut || visit(&mut self.levels, &mut self.vectors, (given, sense), true);
         let mut outcome = weighed.and(self.context.device().capture(cycle));
-        if self.ready_for != Some(columns) {
+        if *ready_for != Some(columns) {
             // If there was no room for a buffer, only the ranks that have its level know.
             outcome = self.context.comm().agree(outcome);
-            self.ready_for = outcome.is_ok().then_some(columns);
+            *ready_for = outcome.is_ok().then_some(columns);
         }
         outcome?;
-        weigh(y, self.unit, &self.vectors[0].x, &self.weights[1])
+        self.weights[1 - first].update(sense, self.unit, &self.vectors[0].x, 0.0, y)
     }
 }
 
@@ -157,19 +157,21 @@ impl Cycle {
 fn visit(
     levels: &mut [Level],
     vectors: &mut [Vectors],
-    given: Option<&dyn LinOp>,
+    how @ (given, sense): (Option<&dyn LinOp>, Sense),
     from_zero: bool,
 ) -> Result<()> {
     let (level, coarser) = levels.split_first_mut().expect("there is a level");
     let (own, lower) = vectors.split_first_mut().expect("each level has vectors");
     let relaxation = match &mut level.solve {
-        Solve::Direct(inverse) => return inverse.apply(&own.b, &mut own.x),
-        Solve::External => return given.expect("this cycle needs one").apply(&own.b, &mut own.x),
+        Solve::Direct(inverse) => return inverse.apply(sense, &own.b, &mut own.x),
+        Solve::External => {
+            return given.expect("this cycle needs one").apply_as(sense, &own.b, &mut own.x);
+        }
         Solve::Agglomerated { gather, visits } => {
             let mut outcome =
                 gather.inward(&own.b, lower.first_mut().map(|it| [&mut it.b, &mut it.spare]));
             for turn in 0..if coarser.is_empty() { 0 } else { *visits } {
-                outcome = outcome.and(visit(coarser, lower, given, turn == 0));
+                outcome = outcome.and(visit(coarser, lower, how, turn == 0));
             }
             return outcome.and(
                 gather.outward(lower.first_mut().map(|it| [&mut it.x, &mut it.spare]), &mut own.x),
@@ -177,17 +179,21 @@ fn visit(
         }
         Solve::Relax(relaxation) => relaxation,
     };
-    let mut outcome = relaxation.smooth(own, from_zero, false);
+    let mut outcome = relaxation.smooth(sense, own, from_zero, false);
     if let Some(Correction { restriction, interpolation, visits, factor }) = &mut level.correction {
-        outcome = outcome.and(relaxation.residual(own));
-        outcome =
-            outcome.and(restriction.multiply(Product::new(&own.spare, &mut lower[0].b), None));
+        let [down, up] = match sense {
+            Sense::Plain => [restriction, interpolation],
+            Sense::Adjoint => [interpolation, restriction],
+        };
+        outcome = outcome.and(relaxation.residual(sense, own));
+        let restricted = Product::new(&own.spare, &mut lower[0].b);
+        outcome = outcome.and(down.in_sense(sense).and_then(|it| it.multiply(restricted, None)));
         for turn in 0..*visits {
-            outcome = outcome.and(visit(coarser, lower, given, turn == 0));
+            outcome = outcome.and(visit(coarser, lower, how, turn == 0));
         }
         let (alpha, beta) = ((*factor).into(), C64::ONE);
         let correction = Product { alpha, beta, ..Product::new(&lower[0].x, &mut own.x) };
-        outcome = outcome.and(interpolation.multiply(correction, None));
+        outcome = outcome.and(up.in_sense(sense).and_then(|it| it.multiply(correction, None)));
     }
-    outcome.and(relaxation.smooth(own, false, true))
+    outcome.and(relaxation.smooth(sense, own, false, true))
 }

@@ -28,7 +28,7 @@ mod view;
 use std::sync::Mutex;
 
 use biloba_core::parallel::lock;
-use biloba_core::{Block, LinOp, Precision, Result, WideScalar, error};
+use biloba_core::{Block, LinOp, Precision, Result, Sense, WideScalar, error};
 
 use self::agglomeration::RankOrder;
 use self::cycle::Cycle;
@@ -128,9 +128,9 @@ fn smooth_errors<W: WideScalar>(
 }
 
 impl<W: WideScalar> LinOp for Amg<W> {
-    fn apply(&self, x: &Block, y: &mut Block) -> Result<()> {
+    fn apply_as(&self, sense: Sense, x: &Block, y: &mut Block) -> Result<()> {
         match &mut *lock(&self.cycle) {
-            Some(cycle) => cycle.apply(None, x, y),
+            Some(cycle) => cycle.apply(None, sense, x, y),
             None => Err(error!(Numerical, "AMG has no levels, since its last refresh failed")),
         }
     }

@@ -3,7 +3,7 @@
 use std::f64::consts::PI;
 
 use biloba_core::cpu::GaussSeidel;
-use biloba_core::{Block, C64, Precision, Product, Result, ScalarKind, WideScalar};
+use biloba_core::{Block, C64, Precision, Product, Result, ScalarKind, Sense, WideScalar};
 
 use super::scaling::Scaling;
 use super::spectrum;
@@ -100,13 +100,19 @@ impl Relaxation {
     }
 
     /// Puts `b - A x` in the spare vector.
-    pub fn residual(&mut self, own: &mut Vectors) -> Result<()> {
-        residual(&mut self.a, own)
+    pub fn residual(&mut self, sense: Sense, own: &mut Vectors) -> Result<()> {
+        residual(self.a.in_sense(sense)?, own)
     }
 
     /// Improves `x`, which counts as zero if `from_zero`.
-    pub fn smooth(&mut self, own: &mut Vectors, from_zero: bool, backward: bool) -> Result<()> {
-        let a = &mut self.a;
+    pub fn smooth(
+        &mut self,
+        sense: Sense,
+        own: &mut Vectors,
+        from_zero: bool,
+        backward: bool,
+    ) -> Result<()> {
+        let a = self.a.in_sense(sense)?;
         match &self.scheme {
             Scheme::Polynomial(weights) if backward => steps(a, weights.iter().rev(), own),
             Scheme::Polynomial(weights) => {
@@ -123,7 +129,7 @@ impl Relaxation {
             }
             Scheme::GaussSeidel { count, triangles, adapter } => {
                 let solve = |b: &Block, x: &mut Block| {
-                    adapter.apply(b, x, |b, x| triangles.solve(backward, b, x))
+                    adapter.apply(b, x, |b, x| triangles.solve(sense, backward, b, x))
                 };
                 let mut outcome = if from_zero { solve(&own.b, &mut own.x) } else { Ok(()) };
                 for _ in usize::from(from_zero)..*count {

@@ -3,7 +3,7 @@
 use std::sync::Mutex;
 
 use biloba_core::parallel::lock;
-use biloba_core::{Block, LinOp, Result, WideScalar};
+use biloba_core::{Block, LinOp, Result, Sense, WideScalar};
 
 use super::Smoother;
 use super::cycle::{Cycle, Schedule};
@@ -33,7 +33,7 @@ impl TwoLevel {
     }
 
     /// `coarse` is given vectors of the precision that this computes in. Collective.
-    pub fn apply(&self, coarse: &dyn LinOp, x: &Block, y: &mut Block) -> Result<()> {
-        lock(&self.0).apply(Some(coarse), x, y)
+    pub fn apply(&self, coarse: &dyn LinOp, sense: Sense, x: &Block, y: &mut Block) -> Result<()> {
+        lock(&self.0).apply(Some(coarse), sense, x, y)
     }
 }

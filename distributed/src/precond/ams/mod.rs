@@ -9,7 +9,7 @@ mod mesh;
 mod spaces;
 
 use biloba_core::events::Activity;
-use biloba_core::{Block, C64, LinOp, Product, Result, WideScalar, error};
+use biloba_core::{Block, LinOp, Result, Sense, WideScalar, error};
 
 use self::mesh::Mesh;
 use self::spaces::Space;
@@ -121,27 +121,24 @@ impl<W: WideScalar> Nested<W> for Ams<W> {
 }
 
 impl<W: WideScalar> LinOp for VectorFields<W> {
-    fn apply(&self, x: &Block, y: &mut Block) -> Result<()> {
+    fn apply_as(&self, sense: Sense, x: &Block, y: &mut Block) -> Result<()> {
         let _event = self.context.begin(Activity::AuxiliarySpace);
-        self.components.apply(&self.nodal, x, y)
+        self.components.apply(&self.nodal, sense, x, y)
     }
 }
 
 impl<W: WideScalar> LinOp for Ams<W> {
-    fn apply(&self, x: &Block, y: &mut Block) -> Result<()> {
+    fn apply_as(&self, sense: Sense, x: &Block, y: &mut Block) -> Result<()> {
         self.adapter.apply(x, y, |x, y| {
-            let cycled = self.edges.apply(&self.vectors, x, y);
+            let cycled = self.edges.apply(&self.vectors, sense, x, y);
             let Some(Gradients { gradient, divergence, nodal, scratch }) = &self.gradients else {
                 return cycled;
             };
             let _event = self.vectors.context.begin(Activity::AuxiliarySpace);
             cycled.and(scratch.with(x, |[charge, potential]| {
-                let solved = divergence
-                    .multiply(Product::new(x, charge))
-                    .and(nodal.apply(charge, potential));
-                solved.and(
-                    gradient.multiply(Product { beta: C64::ONE, ..Product::new(potential, y) }),
-                )
+                let solved =
+                    divergence.apply(x, charge).and(nodal.apply_as(sense, charge, potential));
+                solved.and(gradient.add(Sense::Plain, potential, y))
             }))
         })
     }

@@ -10,7 +10,7 @@ use std::sync::Mutex;
 use biloba_core::factor::{NO_ROW, NodalFactors, NodalOptions};
 use biloba_core::memory::{self, cast, cast_mut};
 use biloba_core::parallel::{self, lock};
-use biloba_core::{Block, LinOp, Precision, Result, WideScalar, events};
+use biloba_core::{Block, LinOp, Precision, Result, Sense, WideScalar, events};
 
 pub(super) use self::nodes::Order;
 use self::nodes::Subdomain;
@@ -151,13 +151,13 @@ impl<W: WideScalar> BlockIncomplete<W> {
         Ok(())
     }
 
-    fn solve(&self, b: &[W], x: &mut [W]) -> Result<()> {
+    fn solve(&self, sense: Sense, b: &[W], x: &mut [W]) -> Result<()> {
         let State { strips, fetch, ghosts, room } = &mut *lock(&self.state);
         fetch.get_into(b, room, ghosts)?;
         let (count, mut rest) = (strips.len(), &mut *x);
         let pieces = strips.iter_mut().map(|strip| (rest.split_off_mut(..strip.rows.len()), strip));
         self.context.cpu().share(count, pieces, |(x, strip)| {
-            strip.solve([b, ghosts], x.expect("the strips cover the rows"));
+            strip.solve(sense, [b, ghosts], x.expect("the strips cover the rows"));
         });
         ghosts.fill(W::zero());
         for strip in strips.iter() {
@@ -178,7 +178,7 @@ impl Strip {
         rows.map(|&row| (row as usize, place::<W>(self.factors.places()[row as usize])))
     }
 
-    fn solve<W: WideScalar>(&mut self, [b, ghosts]: [&[W]; 2], x: &mut [W]) {
+    fn solve<W: WideScalar>(&mut self, sense: Sense, [b, ghosts]: [&[W]; 2], x: &mut [W]) {
         let mut work = std::mem::take(&mut self.work);
         let (places, values) = (&self.factors.places()[self.rows.clone()], cast_mut(&mut work));
         values.fill(W::zero());
@@ -186,7 +186,7 @@ impl Strip {
         for (row, at) in self.overlap::<W>() {
             values[at] = b.get(row).copied().unwrap_or_else(|| ghosts[row - b.len()]);
         }
-        self.factors.solve(&mut work);
+        self.factors.solve(sense, &mut work);
         let values = cast::<f64, W>(&work);
         places.iter().zip(x).for_each(|(&at, x)| *x = values[place::<W>(at)]);
         self.work = work;
@@ -215,8 +215,8 @@ fn strips<W: WideScalar>(a: &Matrix<W>, size: usize) -> Vec<Range<usize>> {
 }
 
 impl<W: WideScalar> LinOp for BlockIncomplete<W> {
-    fn apply(&self, x: &Block, y: &mut Block) -> Result<()> {
-        self.adapter.by_columns(x, y, |b, x| self.solve(b, x))
+    fn apply_as(&self, sense: Sense, x: &Block, y: &mut Block) -> Result<()> {
+        self.adapter.by_columns(x, y, |b, x| self.solve(sense, b, x))
     }
 }
 

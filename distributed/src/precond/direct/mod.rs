@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use biloba_core::factor::{Analysis, Direct, DirectOptions, Factor, Findings};
 use biloba_core::parallel::lock;
 use biloba_core::{
-    Block, C64, Deadline, LinOp, Precision, Result, WideScalar, ensure, error, memory,
+    Block, C64, Deadline, LinOp, Precision, Result, Sense, WideScalar, ensure, error, memory,
 };
 
 pub(crate) use self::analysed::Analysed;
@@ -232,9 +232,10 @@ impl<W: WideScalar> GatheredFactors<W> {
 }
 
 impl<W: WideScalar> LinOp for GatheredFactors<W> {
-    fn apply(&self, x: &Block, y: &mut Block) -> Result<()> {
+    fn apply_as(&self, sense: Sense, x: &Block, y: &mut Block) -> Result<()> {
         self.found()?;
-        self.adapter.apply(x, y, |x, y| self.solve(Factor::Whole, x, y))
+        let factor = if sense == Sense::Plain { Factor::Whole } else { Factor::Adjoint };
+        self.adapter.apply(x, y, |x, y| self.solve(factor, x, y))
     }
 }
 

@@ -8,7 +8,7 @@
 
 mod substitution;
 
-use biloba_core::{Block, C64, LinOp, Precision, Product, Result, WideScalar, error, events};
+use biloba_core::{Block, LinOp, Precision, Result, Sense, WideScalar, error, events};
 
 use self::substitution::Slave;
 use super::adapter::Adapter;
@@ -204,24 +204,40 @@ fn basis<W: WideScalar>(
 
 impl<W: WideScalar> LinOp for Elimination<W> {
     /// It continues after an error, since other ranks wait for its messages.
-    fn apply(&self, x: &Block, y: &mut Block) -> Result<()> {
-        let Self { basis: [z, adjoint], picks: [picks, puts], couplings: [columns, rows], .. } =
-            self;
-        let add = |a: &Rounded, x: &Block, y: &mut Block| {
-            a.multiply(Product { beta: C64::ONE, ..Product::new(x, y) })
-        };
+    fn apply_as(&self, sense: Sense, x: &Block, y: &mut Block) -> Result<()> {
+        use Sense::{Adjoint, Plain};
+        let Self {
+            basis: [z, adjoint],
+            picks: [picks, puts],
+            couplings: [columns, rows],
+            pivots,
+            ..
+        } = self;
         self.adapter.apply(x, y, |b, x| {
-            self.scratch.with(b, |[force, free, given, solved]| {
-                (picks[0].apply(b, given).and(self.pivots[0].apply(given, solved)))
+            self.scratch.with(b, |[force, free, given, solved]| match sense {
+                Plain => (picks[0].apply(b, given).and(pivots[0].apply(given, solved)))
                     .and(adjoint.apply(b, force))
-                    .and(columns.subtract(solved, force))
+                    .and(columns.subtract(Plain, solved, force))
                     .and(self.reduced.apply(force, free))
                     .and(z.apply(free, x))
-                    .and(add(&puts[1], solved, x))
+                    .and(puts[1].add(Plain, solved, x))
                     .and(picks[1].apply(b, given))
-                    .and(rows.subtract(x, given))
-                    .and(self.pivots[1].apply(given, solved))
-                    .and(add(&puts[0], solved, x))
+                    .and(rows.subtract(Plain, x, given))
+                    .and(pivots[1].apply(given, solved))
+                    .and(puts[0].add(Plain, solved, x)),
+                Adjoint => {
+                    (picks[0].apply(b, given).and(pivots[1].apply_as(Adjoint, given, solved)))
+                        .and(x.assign(b))
+                        .and(rows.subtract(Adjoint, solved, x))
+                        .and(adjoint.apply(x, force))
+                        .and(self.reduced.apply_as(Adjoint, force, free))
+                        .and(picks[1].apply(x, given))
+                        .and(columns.subtract(Adjoint, free, given))
+                        .and(z.apply(free, x))
+                        .and(puts[1].add(Plain, solved, x))
+                        .and(pivots[0].apply_as(Adjoint, given, solved))
+                        .and(puts[0].add(Plain, solved, x))
+                }
             })
         })
     }

@@ -4,7 +4,7 @@
 //! approximate commutators", SIAM J. Sci. Comput. 27(5), 2006. The fitted one has the form of
 //! J. Cahouet and J.-P. Chabard, Int. J. Numer. Methods Fluids 8(8), 1988.
 
-use biloba_core::{Block, C64, Column, ErrorKind, LinOp, Operand, Result, Step, WideScalar, error};
+use biloba_core::{Block, Diagonal, ErrorKind, LinOp, Result, Sense, WideScalar, error};
 
 use super::elimination::Elimination;
 use super::saddle_point::SaddlePoint;
@@ -35,7 +35,7 @@ enum Form {
     /// LSC: a product with `S` between two solves, with `diag(A)⁻¹ A diag(A)⁻¹` in place of `A⁻¹`.
     Commutator(Box<(Elimination, Rounded, Scratch)>),
     /// The weight of `part`, and the inverse diagonal times one minus that weight.
-    Mean(f64, Block),
+    Mean(f64, Diagonal),
 }
 
 impl<W: WideScalar> Approximation<W> {
@@ -117,7 +117,7 @@ impl<W: WideScalar> Approximation<W> {
                 };
                 let inverse: Vec<_> = diagonal.iter().map(invert).collect();
                 let inverse = Block::from_slice(d.context().device(), &inverse);
-                Form::Mean(weight, d.context().comm().agree(inverse)?)
+                Form::Mean(weight, d.context().comm().agree(inverse)?.into())
             }
             _ => Form::Scaled(1.0),
         };
@@ -138,31 +138,23 @@ impl<W: WideScalar> Approximation<W> {
 }
 
 impl<W: WideScalar> LinOp for Approximation<W> {
-    fn apply(&self, x: &Block, y: &mut Block) -> Result<()> {
+    fn apply_as(&self, sense: Sense, x: &Block, y: &mut Block) -> Result<()> {
         match &self.form {
-            Form::Scaled(1.0) => self.part.apply(x, y),
-            Form::Scaled(sign) => self.part.apply(x, y).and(y.scale(sign.into())),
+            Form::Scaled(1.0) => self.part.apply_as(sense, x, y),
+            Form::Scaled(sign) => self.part.apply_as(sense, x, y).and(y.scale(sign.into())),
             Form::Commutator(products) => {
                 let (outer, inner, scratch) = &**products;
                 scratch.with(x, |[solved, multiplied]| {
-                    let outcome =
-                        self.part.apply(x, solved).and(outer.with(inner).apply(solved, multiplied));
-                    outcome.and(self.part.apply(multiplied, y))
+                    let outcome = self
+                        .part
+                        .apply_as(sense, x, solved)
+                        .and(outer.with(inner).apply_as(sense, solved, multiplied));
+                    outcome.and(self.part.apply_as(sense, multiplied, y))
                 })
             }
             Form::Mean(weight, inverse) => {
-                self.part.apply(x, y)?;
-                (0..x.columns()).try_for_each(|j| {
-                    let scaled =
-                        Operand { values: Column::new(1, j), weights: Some(Column::new(2, 0)) };
-                    let step = Step::Update {
-                        y: Column::new(0, j),
-                        alpha: C64::ONE,
-                        x: scaled,
-                        beta: weight.into(),
-                    };
-                    y.write(step, &[x, inverse])
-                })
+                self.part.apply_as(sense, x, y)?;
+                inverse.update(sense, 1.0, x, *weight, y)
             }
         }
     }

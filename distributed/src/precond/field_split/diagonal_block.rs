@@ -1,6 +1,6 @@
 //! The preconditioner of one group's diagonal block.
 
-use biloba_core::{Block, LinOp, Result, WideScalar};
+use biloba_core::{Block, LinOp, Result, Sense, WideScalar};
 
 use super::node_survey::NodeSurvey;
 use crate::matrix::{Field, Subset};
@@ -52,10 +52,10 @@ impl<W: WideScalar> DiagonalBlock<W> {
 }
 
 impl<W: WideScalar> LinOp for DiagonalBlock<W> {
-    fn apply(&self, x: &Block, y: &mut Block) -> Result<()> {
+    fn apply_as(&self, sense: Sense, x: &Block, y: &mut Block) -> Result<()> {
         match &self.copies {
-            Some((components, _)) => components.apply(&self.part, x, y),
-            None => self.part.apply(x, y),
+            Some((components, _)) => components.apply(&self.part, sense, x, y),
+            None => self.part.apply_as(sense, x, y),
         }
     }
 }

@@ -1,6 +1,6 @@
 //! Products with `D - C M B`, where `M` stands for the inverse of `A` in a system `[A B; C D]`.
 
-use biloba_core::{Block, LinOp, Precision, Product, Result, WideScalar};
+use biloba_core::{Block, LinOp, Precision, Result, Sense, WideScalar};
 
 use crate::Matrix;
 use crate::matrix::Rounded;
@@ -32,11 +32,13 @@ impl Elimination {
 struct Eliminated<'a>(&'a Elimination, &'a dyn LinOp);
 
 impl LinOp for Eliminated<'_> {
-    fn apply(&self, x: &Block, y: &mut Block) -> Result<()> {
+    fn apply_as(&self, sense: Sense, x: &Block, y: &mut Block) -> Result<()> {
         let Self(Elimination { blocks: [b, c, d], scratch }, inverse) = self;
+        let (b, c) = if sense == Sense::Plain { (b, c) } else { (c, b) };
         scratch.with(x, |[force, response]| {
-            let responded = b.multiply(Product::new(x, force)).and(inverse.apply(force, response));
-            responded.and(d.multiply(Product::new(x, y))).and(c.subtract(response, y))
+            let responded =
+                b.apply_as(sense, x, force).and(inverse.apply_as(sense, force, response));
+            responded.and(d.apply_as(sense, x, y)).and(c.subtract(sense, response, y))
         })
     }
 }

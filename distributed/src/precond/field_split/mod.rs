@@ -15,7 +15,7 @@ mod saddle_point;
 mod schur;
 
 use biloba_core::events::{self, Activity};
-use biloba_core::{Block, C64, LinOp, Precision, Product, Result, WideScalar};
+use biloba_core::{Block, C64, LinOp, Precision, Product, Result, Sense, WideScalar};
 
 pub(crate) use self::constraints::constraint_rows;
 use self::diagonal_block::DiagonalBlock;
@@ -177,10 +177,12 @@ impl<W: WideScalar> FieldSplit<W> {
                 if let Some(coupling) =
                     coupling.as_ref().filter(|_| self.visits[..turn].contains(&other))
                 {
-                    outcome = outcome.and(coupling.subtract(&solutions[other], residual));
+                    outcome =
+                        outcome.and(coupling.subtract(Sense::Plain, &solutions[other], residual));
                 }
             }
-            outcome = outcome.and(self.solve(number, residual, &mut solutions[number]));
+            outcome =
+                outcome.and(self.solve(Sense::Plain, number, residual, &mut solutions[number]));
         }
         let mut beta = C64::ZERO;
         for (group, solution) in self.groups.iter().zip(solutions) {
@@ -191,29 +193,60 @@ impl<W: WideScalar> FieldSplit<W> {
         outcome
     }
 
-    fn solve(&self, group: usize, b: &Block, x: &mut Block) -> Result<()> {
+    /// The adjoint of that sweep: its steps in reverse, each handing its result to those that fed it.
+    fn visit_in_reverse(&self, x: &Block, y: &mut Block, vectors: &mut [Block]) -> Result<()> {
+        let (mut outcome, (loads, solutions)) = (Ok(()), vectors.split_at_mut(self.groups.len()));
+        for (group, load) in self.groups.iter().zip(&mut *loads) {
+            outcome = outcome.and(group.gather.multiply(Product::new(x, load)));
+        }
+        let mut beta = C64::ZERO;
+        for (turn, &number) in self.visits.iter().enumerate().rev() {
+            let (group, solution, earlier) =
+                (&self.groups[number], &mut solutions[number], &self.visits[..turn]);
+            outcome = outcome.and(self.solve(Sense::Adjoint, number, &loads[number], solution));
+            if earlier.contains(&number) {
+                outcome = outcome.and(loads[number].fill(C64::ZERO));
+            }
+            for (other, coupling) in group.couplings.iter().enumerate() {
+                if let Some(coupling) = coupling.as_ref().filter(|_| earlier.contains(&other)) {
+                    outcome =
+                        outcome.and(coupling.subtract(Sense::Adjoint, solution, &mut loads[other]));
+                }
+            }
+            outcome =
+                outcome.and(group.scatter.multiply(Product { beta, ..Product::new(solution, y) }));
+            beta = C64::ONE;
+        }
+        outcome
+    }
+
+    fn solve(&self, sense: Sense, group: usize, b: &Block, x: &mut Block) -> Result<()> {
         match self.complement.as_ref().filter(|_| group == self.blocks.len()) {
             Some(complement) => {
                 let _event = self.context.begin(Activity::SchurBlock);
-                complement.apply(&self.blocks[0], b, x)
+                complement.apply(&self.blocks[0], sense, b, x)
             }
             None => {
                 let _event = self.context.begin(Activity::FieldBlock);
-                self.blocks[group].apply(b, x)
+                self.blocks[group].apply_as(sense, b, x)
             }
         }
     }
 }
 
 impl<W: WideScalar> LinOp for FieldSplit<W> {
-    fn apply(&self, x: &Block, y: &mut Block) -> Result<()> {
+    fn apply_as(&self, sense: Sense, x: &Block, y: &mut Block) -> Result<()> {
         self.adapter.apply(x, y, |x, y| {
-            self.scratch.with_all(x, |vectors| match &self.decoupling {
-                None => self.visit_all(x, y, vectors),
-                Some((inverses, scratch)) => scratch.with(x, |[decoupled]| {
-                    inverses
-                        .multiply(Product::new(x, decoupled))
-                        .and(self.visit_all(decoupled, y, vectors))
+            self.scratch.with_all(x, |vectors| match (&self.decoupling, sense) {
+                (None, Sense::Plain) => self.visit_all(x, y, vectors),
+                (None, Sense::Adjoint) => self.visit_in_reverse(x, y, vectors),
+                (Some((inverses, scratch)), _) => scratch.with(x, |[between]| match sense {
+                    Sense::Plain => {
+                        inverses.apply(x, between).and(self.visit_all(between, y, vectors))
+                    }
+                    Sense::Adjoint => self
+                        .visit_in_reverse(x, between, vectors)
+                        .and(inverses.apply_as(sense, between, y)),
                 }),
             })
         })

@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex};
 
 use biloba_core::krylov::{Engine, Stop, System};
 use biloba_core::parallel::lock;
-use biloba_core::{Block, C64, LinOp, Result, WideScalar, events};
+use biloba_core::{Block, C64, InSense, LinOp, Result, Sense, WideScalar, events};
 
 use super::approximation::Approximation;
 use super::elimination::Elimination;
@@ -19,8 +19,9 @@ pub(super) struct Complement<W: WideScalar> {
     iteration: Option<Iteration>,
     /// The constants, if the complement maps them to zero.
     constants: Option<Arc<Basis>>,
-    /// A buffer for projecting the constants out of the right-hand side too, for symmetry.
-    projected: Option<Mutex<Option<Block>>>,
+    /// Whether the constants are projected out of the right-hand side too, and a buffer for that.
+    is_symmetric: bool,
+    projected: Mutex<Option<Block>>,
     /// Whether the result is negated, to have the sign of the first block's.
     is_negated: bool,
     view: View,
@@ -66,7 +67,8 @@ impl<W: WideScalar> Complement<W> {
             approximation,
             iteration,
             constants: system.constants.clone(),
-            projected: system.purpose.symmetric.then(Mutex::default),
+            is_symmetric: system.purpose.symmetric,
+            projected: Mutex::default(),
             is_negated: split == Split::SchurDiagonal
                 && (!system.purpose.symmetric || system.is_indefinite()?),
             view,
@@ -78,18 +80,20 @@ impl<W: WideScalar> Complement<W> {
     }
 
     /// `first` stands for the inverse of the first block. Collective.
-    pub fn apply(&self, first: &dyn LinOp, b: &Block, x: &mut Block) -> Result<()> {
-        let (approximation, input) = (&self.approximation as &dyn LinOp, self.projected.as_ref());
+    pub fn apply(&self, first: &dyn LinOp, sense: Sense, b: &Block, x: &mut Block) -> Result<()> {
+        let (approximation, input) = (&self.approximation as &dyn LinOp, &self.projected);
         let projected = self.constants.as_deref().map(|basis| Projected {
             preconditioner: Some(approximation),
             basis,
+            is_two_sided: self.is_symmetric,
             input,
         });
-        let inverse = projected.as_ref().map_or(approximation, |op| op);
+        let inverse = &InSense(sense, projected.as_ref().map_or(approximation, |op| op));
         match &self.iteration {
             None => inverse.apply(b, x)?,
             Some(Iteration { elimination, engine, stop }) => {
-                let a = &elimination.with(first);
+                let complement = elimination.with(first);
+                let a = &InSense(sense, &complement);
                 let system =
                     System { a, exact: a, preconditioner: Some(inverse), has_inverse: false };
                 lock(engine).approximate(system, *stop, b.kind(), b, x)?;

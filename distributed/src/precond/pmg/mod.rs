@@ -6,7 +6,7 @@ mod elements;
 mod promotion;
 mod vertices;
 
-use biloba_core::{Block, LinOp, Precision, Result, WideScalar, events};
+use biloba_core::{Block, LinOp, Precision, Result, Sense, WideScalar, events};
 
 use super::adapter::Adapter;
 use super::block_incomplete::{BlockIncomplete, Order};
@@ -127,10 +127,10 @@ impl<W: WideScalar> LowOrder<W> {
 }
 
 impl<W: WideScalar> LinOp for Pmg<W> {
-    fn apply(&self, x: &Block, y: &mut Block) -> Result<()> {
+    fn apply_as(&self, sense: Sense, x: &Block, y: &mut Block) -> Result<()> {
         self.adapter.apply(x, y, |x, y| match &self.levels {
-            Levels::One(only) => only.apply(x, y),
-            Levels::Two { correction, smoother, .. } => correction.apply(smoother, x, y),
+            Levels::One(only) => only.apply_as(sense, x, y),
+            Levels::Two { correction, smoother, .. } => correction.apply(smoother, sense, x, y),
         })
     }
 }

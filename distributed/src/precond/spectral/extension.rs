@@ -7,7 +7,7 @@ use std::sync::Mutex;
 use biloba_core::factor::{DirectOptions, Factor};
 use biloba_core::parallel::{self, lock};
 use biloba_core::sparse::Patched;
-use biloba_core::{Block, C64, LinOp, Result, WideScalar, events, memory};
+use biloba_core::{Block, C64, LinOp, Result, Sense, WideScalar, events, memory};
 
 use super::layout::Layout;
 use super::{faces, factors_of};
@@ -113,14 +113,14 @@ impl<W: WideScalar> Extension<W> {
     }
 
     /// It continues after an error, since other ranks wait for its messages. Collective.
-    fn solve(&self, b: &[W], x: &mut [W]) -> Result<()> {
+    fn solve(&self, sense: Sense, b: &[W], x: &mut [W]) -> Result<()> {
         let state = &mut *lock(&self.state);
         let State { tables, fetch, coefficients, room, own, .. } = state;
         self.on_tables(tables, coefficients, &|table, sums| table.restrict(b, &self.weights, sums));
         own.fill(W::zero());
         fetch.add_back(coefficients, room, own)?;
         let outcome = (state.b.block.upload(own))
-            .and(self.solver.apply(&state.b.block, &mut state.x.block))
+            .and(self.solver.apply_as(sense, &state.b.block, &mut state.x.block))
             .and(state.x.block.edit(|solved| own.copy_from_slice(solved)));
         fetch.get_into(own, room, coefficients)?;
         self.on_tables(tables, coefficients, &|table, coefficients| table.expand(coefficients));
@@ -148,8 +148,8 @@ impl<W: WideScalar> Extension<W> {
 }
 
 impl<W: WideScalar> LinOp for Extension<W> {
-    fn apply(&self, x: &Block, y: &mut Block) -> Result<()> {
-        self.adapter.by_columns(x, y, |b, x| self.solve(b, x))
+    fn apply_as(&self, sense: Sense, x: &Block, y: &mut Block) -> Result<()> {
+        self.adapter.by_columns(x, y, |b, x| self.solve(sense, b, x))
     }
 }
 

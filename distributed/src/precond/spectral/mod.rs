@@ -14,7 +14,7 @@ use std::sync::Arc;
 
 use biloba_core::factor::{Analysis, Direct, DirectOptions, Square};
 use biloba_core::sparse::Patched;
-use biloba_core::{Block, LinOp, Pattern, Precision, Result, WideScalar, ensure, memory};
+use biloba_core::{Block, LinOp, Pattern, Precision, Result, Sense, WideScalar, ensure, memory};
 
 use self::extension::Extension;
 use self::layout::Layout;
@@ -85,11 +85,11 @@ impl<W: WideScalar> Nested<W> for SpectralSchwarz<W> {
 
 impl<W: WideScalar> LinOp for SpectralSchwarz<W> {
     /// With a coarse correction on both sides, the sweeps need no damping.
-    fn apply(&self, x: &Block, y: &mut Block) -> Result<()> {
+    fn apply_as(&self, sense: Sense, x: &Block, y: &mut Block) -> Result<()> {
         self.adapter.apply(x, y, |x, y| match &self.coarse {
             Some(coarse) => {
                 let steps: [&dyn LinOp; 3] = [coarse, &self.sweeps, coarse];
-                in_turn(&mut steps.into_iter(), Some(&*self.a), &self.scratch, x, y)
+                in_turn(sense, &mut steps.into_iter(), Some(&*self.a), &self.scratch, x, y)
             }
             None => self.sweeps.apply(x, y),
         })

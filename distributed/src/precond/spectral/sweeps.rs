@@ -6,7 +6,7 @@ use std::sync::Mutex;
 use biloba_core::factor::{Direct, DirectOptions, Factor};
 use biloba_core::parallel::{self, lock};
 use biloba_core::sparse::{Csr, Patched, Row};
-use biloba_core::{Block, LinOp, Result, WideScalar, events, memory};
+use biloba_core::{Block, LinOp, Result, Sense, WideScalar, events, memory};
 
 use super::factors_of;
 use super::layout::Layout;
@@ -210,7 +210,8 @@ impl<W: WideScalar> Chain<W> {
 }
 
 impl<W: WideScalar> LinOp for Sweeps<W> {
-    fn apply(&self, x: &Block, y: &mut Block) -> Result<()> {
+    /// They are Hermitian.
+    fn apply_as(&self, _: Sense, x: &Block, y: &mut Block) -> Result<()> {
         self.adapter.by_columns(x, y, |b, x| self.solve(b, x))
     }
 }
