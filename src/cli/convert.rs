@@ -13,14 +13,17 @@ use crate::{output, overwrite};
 pub struct Options {
     #[command(flatten)]
     input: MatrixOptions,
-    /// The file to write, whole or not at all: .mtx, .mtx.gz or .petsc
+    /// The file to write, whole or not at all: .mtx, .mtx.gz or .petsc, or for a vector .npy
     output: PathBuf,
 }
 
 pub fn run(context: &Context, options: &Options) -> Result<()> {
     let format = Format::of(&options.output).ok_or_else(|| {
-        Error::new(ErrorKind::InvalidInput, "the name must end with .mtx, .mtx.gz or .petsc")
-            .at(options.output.display())
+        Error::new(
+            ErrorKind::InvalidInput,
+            "the name must end with .mtx, .mtx.gz or .petsc, or for a vector .npy",
+        )
+        .at(options.output.display())
     })?;
     let source = options.input.open(context, ReadOptions::new().allow_non_finite(true))?;
     overwrite::refuse(

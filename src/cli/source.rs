@@ -14,7 +14,8 @@ const PROBLEMS: [(&str, usize); 2] = [("poisson2d", 2), ("poisson3d", 3)];
 
 #[derive(Args)]
 pub struct MatrixOptions {
-    /// A Matrix Market file (plain, gzip or in a tar archive), a PETSc binary file, poisson2d:N or poisson3d:N
+    /// A Matrix Market file (plain, gzip or in a tar archive), a PETSc binary file, scipy's .npz, a
+    /// Harwell-Boeing file, poisson2d:N or poisson3d:N
     pub matrix: PathBuf,
     /// The scalars of PETSc files, where their length leaves it open: f64, f32, f128, or one of
     /// them after complex-

@@ -1,4 +1,4 @@
-//! Matrix Market and PETSc files, read and written on 1 to 4 ranks.
+//! Files, read and written on 1 to 4 ranks.
 
 mod archives;
 #[cfg(feature = "cli")]
@@ -6,6 +6,7 @@ mod convert;
 mod dialects;
 mod market;
 mod market_faults;
+mod others;
 mod petsc;
 mod support;
 mod writing;

@@ -71,6 +71,10 @@ impl Input {
         self.parts.is_some()
     }
 
+    pub fn is_member(&self) -> bool {
+        self.member.is_some()
+    }
+
     /// Whether its [`contents`](Self::contents) can be read only from their start.
     pub fn is_stream(&self) -> bool {
         self.gzip || self.member.is_some()

@@ -1,4 +1,4 @@
-//! Matrix Market and PETSc binary files.
+//! Files: Matrix Market, PETSc's, numpy's and scipy's, Harwell-Boeing, and columns of text.
 //!
 //! A file is read by its content, and written by its extension. Every call that touches a file is
 //! collective, and fails alike on all ranks. `docs/files.md` describes the formats and the limits.
@@ -18,6 +18,7 @@
 
 mod archive;
 mod contents;
+mod foreign;
 mod identity;
 mod input;
 mod market;
@@ -29,6 +30,7 @@ mod reader;
 mod scatter;
 mod stream;
 mod triangle;
+mod whole;
 mod writer;
 
 use std::path::Path;

@@ -6,15 +6,16 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use biloba_core::events::Activity;
 use biloba_core::{C64, Error, Result, Scalar, WideScalar, ensure, error};
 
-use super::contents::Contents;
+use super::contents::{Contents, Header};
 use super::input::Input;
 use super::scatter::{Sink, collect_vector};
+use super::whole::{Kind, Whole};
 use super::{ReadOptions, market, petsc, triangle};
 use crate::assembly::{Entry, Triplets};
 use crate::comm::ReduceOp;
 use crate::{Context, Matrix, Partition, Rows, Vector};
 
-/// An open Matrix Market or PETSc file, of which only the headers have been read.
+/// An open file. Of a Matrix Market or PETSc file only the headers have been read, and any other is whole on rank 0.
 ///
 /// Every rank must see the same file under the path that it gives. Opening and reading are
 /// collective. Asking what the headers say is not.
@@ -70,16 +71,17 @@ impl Reader {
         self.contents.claim(0).complex
     }
 
-    /// Whether the first object is a PETSc `Vec`, a `vector`, or an array of one column.
+    /// Whether the first object is a PETSc `Vec`, a `vector`, an array of one column, or columns of text.
     pub fn is_vector(&self) -> bool {
         self.contents.claim(0).is_vector
     }
 
-    /// How many vectors follow the first object of a PETSc file, perhaps after other matrices.
+    /// How many vectors follow the first object of a PETSc or Harwell-Boeing file.
     pub fn trailing_vectors(&self) -> usize {
         match &self.contents {
             Contents::Market(_) => 0,
             Contents::Petsc(layout) => layout.objects.len() - 1,
+            Contents::Whole(whole) => whole.claims.len() - 1,
         }
     }
 
@@ -91,6 +93,7 @@ impl Reader {
         let of_header = match &self.contents {
             Contents::Market(header) => header.warning().map(String::from),
             Contents::Petsc(layout) => layout.warning(&self.input),
+            Contents::Whole(_) => None,
         };
         let of_entries = self.is_one_triangle.load(Ordering::Relaxed).then(|| TRIANGLE.into());
         let warnings: Vec<_> = of_header.into_iter().chain(of_entries).collect();
@@ -154,12 +157,12 @@ impl Reader {
 
     fn of(context: &Context, input: Input, options: ReadOptions) -> Result<Self> {
         let path = &input.path;
-        let contents = Contents::read(&input, options).map_err(|error| error.at(path.display()));
-        let contents = context.comm().agree(contents)?;
+        let header = Header::read(&input, options).map_err(|error| error.at(path.display()));
+        let header = context.comm().agree(header)?;
 
         // Ranks that saw different headers would go on to different collective calls.
         let same = context.comm().is_unanimous(&(
-            &contents,
+            &header,
             input.len,
             input.is_stream(),
             input.is_archive(),
@@ -170,6 +173,14 @@ impl Reader {
         let ReadOptions { allow_non_finite, symmetric, .. } = options;
         let same = context.comm().is_unanimous(&symmetric)?;
         ensure!(same, InvalidInput, "only some ranks set the symmetric option");
+        let contents = match header {
+            Header::Market(header) => Contents::Market(header),
+            Header::Petsc(layout) => Contents::Petsc(layout),
+            Header::Whole(kind) => Contents::Whole(
+                Whole::read(context.comm(), &input, kind, allow_non_finite)
+                    .map_err(|error| error.at(path.display()))?,
+            ),
+        };
         let (context, is_one_triangle) = (context.clone(), AtomicBool::new(false));
         let reader =
             Self { context, input, contents, allow_non_finite, symmetric, is_one_triangle };
@@ -222,10 +233,15 @@ impl Reader {
                 let (offsets, indices, values) = self.petsc(layout, 0).rows(&rows)?;
                 Matrix::from_rows(&rows, &columns, Rows::new(offsets, indices, values))
             }
-            Contents::Market(header) => {
+            Contents::Whole(Whole { kind: Kind::Table, .. }) => Err(error!(
+                Format,
+                "line 1: neither PETSc binary nor Matrix Market, whose first line is \"%%MatrixMarket ...\": columns \
+                 of numbers are read only as vectors"
+            )),
+            _ => {
                 let mut triplets = Triplets::new(&rows);
                 self.entries::<W>(0, &mut |mut batches| {
-                    for batch in batches.iter_mut().filter(|_| header.array) {
+                    for batch in batches.iter_mut().filter(|_| self.contents.claim(0).is_dense) {
                         batch.retain(|entry| !entry.value.is_zero());
                         batch.shrink_to_fit();
                     }
@@ -255,6 +271,7 @@ impl Reader {
             Contents::Market(header) => {
                 market::read_entries(context, input, header, *allow_non_finite, sink)
             }
+            Contents::Whole(whole) => whole.entries(object, sink),
             Contents::Petsc(layout) => {
                 let rows = Partition::uniform(context, self.contents.claim(object).shape.0)?;
                 let (offsets, columns, values) = self.petsc(layout, object).rows(&rows)?;
@@ -308,7 +325,7 @@ impl Reader {
     fn in_header(&self, error: Error) -> Error {
         match &self.contents {
             Contents::Market(header) => error.at(format_args!("line {}", header.size_line)),
-            Contents::Petsc(_) => error,
+            _ => error,
         }
     }
 }

@@ -7,6 +7,7 @@ use biloba_core::{C64, Result, Scalar, ensure, error};
 use super::market;
 use super::petsc::write::Encoding;
 use super::stream::{RowSource, Stream};
+use super::whole::npy_header;
 use crate::{Context, Matrix, Partition, Vector};
 
 /// A format to write.
@@ -19,6 +20,8 @@ pub enum Format {
     MatrixMarketGzip,
     /// PETSc binary: `.petsc`.
     Petsc,
+    /// numpy's array, for a vector: `.npy`.
+    Numpy,
 }
 
 impl Format {
@@ -28,6 +31,7 @@ impl Format {
             "mtx" | "mm" => Some(Self::MatrixMarket),
             "gz" => Some(Self::MatrixMarketGzip),
             "petsc" => Some(Self::Petsc),
+            "npy" => Some(Self::Numpy),
             _ => None,
         }
     }
@@ -54,8 +58,18 @@ impl Writer {
         let path = path.as_ref().to_owned();
         let format = Format::of(&path).unwrap_or(Format::MatrixMarket);
         let gzip = format == Format::MatrixMarketGzip;
-        let stream = if gzip && Format::of(path.with_extension("")) == Some(Format::Petsc) {
-            Err(error!(InvalidInput, "PETSc files are not compressed: use .petsc or .mtx.gz"))
+        let is_binary =
+            matches!(Format::of(path.with_extension("")), Some(Format::Petsc | Format::Numpy));
+        let stream = if gzip && is_binary {
+            Err(error!(
+                InvalidInput,
+                "PETSc and numpy files are not compressed: use .petsc, .npy or .mtx.gz"
+            ))
+        } else if path.extension().is_some_and(|it| it.eq_ignore_ascii_case("npz")) {
+            Err(error!(
+                InvalidInput,
+                ".npz is not written: use .npy for a vector, and .mtx for a matrix"
+            ))
         } else {
             Stream::create(context, &path, gzip)
         };
@@ -96,6 +110,10 @@ impl Writer {
         let format = self.format;
         self.object(rows, complex, false, &|stream, encoding| match format {
             Format::Petsc => encoding.sparse(stream, rows),
+            Format::Numpy => Err(error!(
+                InvalidInput,
+                ".npy holds a dense array: write a matrix to .mtx or .petsc"
+            )),
             _ => market::write::matrix(stream, rows, complex),
         })
     }
@@ -121,6 +139,13 @@ impl Writer {
                 return encoding.dense(stream, &rows);
             }
             let shape = (partition.global_len(), rows.columns);
+            if format == Format::Numpy {
+                stream.bytes(&npy_header(shape, complex))?;
+                return stream.entries(&rows, &|entry, bytes| {
+                    let parts = [entry.value.re, entry.value.im];
+                    parts[..=complex.into()].iter().for_each(|it| bytes.extend(it.to_le_bytes()));
+                });
+            }
             stream.bytes(market::write::array_header(shape, complex).as_bytes())?;
             (0..columns).try_for_each(|j| {
                 let column = RowSource { row: &|local, visit| visit(0, value(local, j)), ..rows };

@@ -5,7 +5,7 @@
 mod array;
 mod blocks;
 mod header;
-mod number;
+pub(super) mod number;
 mod parse;
 mod read;
 pub(super) mod write;
@@ -22,8 +22,14 @@ fn line_too_long() -> Error {
     biloba_core::error!(Limit, "the line is longer than the limit of {MAX_LINE} bytes")
 }
 
-fn at_line(error: Error, line: u64) -> Error {
+pub(super) fn at_line(error: Error, line: u64) -> Error {
     error.at(format_args!("line {line}"))
+}
+
+/// The lines of a text, which end with LF, CRLF or CR alone.
+pub(super) fn lines(text: &[u8]) -> impl Iterator<Item = &[u8]> + Clone {
+    let pieces = text.split(|&byte| byte == b'\n');
+    pieces.flat_map(|piece| piece.strip_suffix(b"\r").unwrap_or(piece).split(|&byte| byte == b'\r'))
 }
 
 /// The words of a line, up to a comment.
@@ -38,7 +44,7 @@ fn has_data(line: &[u8]) -> bool {
 }
 
 /// The start of a word from a file, safe to print.
-fn quote(word: &[u8]) -> String {
+pub(super) fn quote(word: &[u8]) -> String {
     const SHOWN: usize = 40;
     let more = if word.len() > SHOWN { "..." } else { "" };
     format!("\"{}{more}\"", word[..word.len().min(SHOWN)].escape_ascii())

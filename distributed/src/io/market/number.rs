@@ -30,7 +30,7 @@ fn digits_in_word(bytes: [u8; 8]) -> (u64, usize) {
 }
 
 /// A count or an index. Tools that know only floats write these as `3.0` or `3.000e+00`.
-pub(super) fn whole(word: &[u8], what: &str) -> Result<u64> {
+pub(in crate::io) fn whole(word: &[u8], what: &str) -> Result<u64> {
     const EXACT_BELOW: f64 = (1u64 << f64::MANTISSA_DIGITS) as f64;
     if let Some(number) = str::from_utf8(word).ok().and_then(|word| word.parse().ok()) {
         return Ok(number);
@@ -43,7 +43,7 @@ pub(super) fn whole(word: &[u8], what: &str) -> Result<u64> {
 }
 
 /// The nearest f64. It is NaN or infinite only if the word spells that.
-pub(super) fn real(word: &[u8]) -> Result<f64> {
+pub(in crate::io) fn real(word: &[u8]) -> Result<f64> {
     let value: f64 = fast_float2::parse(word)
         .or_else(|_| fast_float2::parse(from_fortran(word)))
         .map_err(|_| error!(Format, "the value {} is not a number", quote(word)))?;
