@@ -60,6 +60,9 @@
 //! Traits come from `bytemuck` 1 (for [`MpiType`](comm::MpiType)), `num-traits` 0.2 (for
 //! [`Scalar`]), `serde` 1 and, with `testing`, `proptest` 1.
 
+#[doc(hidden)]
+pub use biloba_core::Job;
+pub use biloba_core::cpu::{limit_threads, thread_limit};
 pub use biloba_core::factor::Inertia;
 pub use biloba_core::krylov::{Cause, Reason, Report};
 pub use biloba_core::{
@@ -70,10 +73,10 @@ pub use biloba_core::{
 pub use biloba_distributed::rsmpi;
 pub use biloba_distributed::{
     Assembly, AssemblyPlan, Attempt, Batch, Coarsening, ColumnView, ColumnViewMut, Context,
-    ContextBuilder, Csr, CsrIndex, DeviceKind, Ghosts, LogDeterminant, Matrix, MatrixNorm, Method,
-    Norm, NullSpace, Operator, Partition, Partitioner, Phase, Precond, Profile, Progress, Rows,
-    Schur, Smoother, Solver, Split, Symmetry, Transposition, Triangle, Update, Vector, View, comm,
-    io, nalgebra, nalgebra_sparse, problems,
+    ContextBuilder, Csr, CsrIndex, Current, DeviceKind, Ghosts, LogDeterminant, Matrix, MatrixNorm,
+    Method, Norm, NullSpace, Operator, Partition, Partitioner, Phase, Precond, Profile, Progress,
+    Rows, Schur, Smoother, Solver, Split, Symmetry, Transposition, Triangle, Update, Vector, View,
+    comm, io, nalgebra, nalgebra_sparse, problems,
 };
 pub use half::{bf16, f16};
 pub use num_complex::Complex;

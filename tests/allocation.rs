@@ -181,7 +181,7 @@ fn allocations_of_a_step(
         assert!(report.iterations > 0);
         region.change().allocations + region.change().reallocations
     };
-    let steps: Vec<_> = (0..10).map(step).collect();
+    let steps: Vec<_> = (0..16).map(step).collect();
     // Two steps in a row, since two sets of values take turns.
     steps[6..].windows(2).map(|pair| pair[0] + pair[1]).min().unwrap()
 }

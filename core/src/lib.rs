@@ -27,7 +27,7 @@ pub use biloba_base::{
 };
 pub use block::Block;
 pub use csr::{CsrView, Pattern, check_offsets};
-pub use deadline::Deadline;
+pub use deadline::{Deadline, Job};
 pub use linop::{Diagonal, InSense, LinOp, Sense};
 pub use pass::{Column, MAX_STEPS, Operand, Pass, Step};
 pub use reduction::{Reduction, ScaledSquares};

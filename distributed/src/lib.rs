@@ -35,7 +35,7 @@ pub use partition::Partition;
 pub use precond::{LogDeterminant, Triangle};
 pub use profile::{Phase, Profile};
 pub use rows::Rows;
-pub use solver::{Progress, Update};
+pub use solver::{Current, Progress, Update};
 pub use vector::{ColumnView, ColumnViewMut, Ghosts, Norm, Vector};
 pub use view::View;
 pub use {nalgebra, nalgebra_sparse};

@@ -1,11 +1,16 @@
 //! What every Krylov method promises: on the CPU, alone and on ranks of which some have no rows,
 //! and through the CUDA kernels. That a repeated solve allocates nothing is in `allocation.rs`.
 
+mod adjoints;
 mod convergence;
+#[path = "../support/coupled.rs"]
+mod coupled;
 #[cfg(feature = "cuda")]
 #[path = "../support/emulator/mod.rs"]
 mod emulator;
 mod endings;
+#[path = "../support/fields.rs"]
+mod fields;
 mod harness;
 #[path = "../support/layout.rs"]
 mod layout;

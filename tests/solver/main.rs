@@ -2,6 +2,7 @@
 
 mod accuracy;
 mod auto;
+mod batches;
 mod causes;
 mod config;
 #[path = "../support/coupled.rs"]
@@ -9,6 +10,7 @@ mod coupled;
 mod direct;
 #[path = "../support/fields.rs"]
 mod fields;
+mod iterates;
 #[path = "../support/layout.rs"]
 mod layout;
 mod operators;

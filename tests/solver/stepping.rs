@@ -261,3 +261,30 @@ rank_test!(a_refreshed_preconditioner_keeps_its_hints, [1, 3], |comm| {
     operator.refresh(&a).unwrap();
     assert_eq!(operator.view().unwrap().parts.len(), 3);
 });
+
+rank_test!(update_takes_other_patterns, [1, 3], |comm| {
+    let context = context(comm);
+    let full = stencil(&context, 24, [5.0, -1.5, -0.5, -1.0, -1.0]);
+    let rows = full.row_partition().clone();
+    let with_links = |steps: &[u64]| {
+        let mut assembly = biloba::Assembly::new(&rows);
+        for i in rows.owned() {
+            assembly.add(i, i, 3.0);
+            steps.iter().filter(|&&it| i >= it).for_each(|it| assembly.add(i, i - it, -1.0));
+        }
+        assembly.finish().unwrap()
+    };
+    let lu = Method::auto().precond(Precond::lu());
+    for method in [Method::auto(), lu, Method::gmres().precond(Precond::ilu()).reorder(true)] {
+        let mut solver = method.build(&full).unwrap();
+        iterations(&mut solver, &full);
+        let fewer = with_links(&[24]);
+        solver.update(&fewer).unwrap();
+        iterations(&mut solver, &fewer);
+        // Only a solver that has kept the first pattern can be refreshed with it.
+        solver.refresh(&full).unwrap();
+        let others = with_links(&[2, 100]);
+        assert_eq!(solver.update(&others).unwrap(), Update::Rebuilt);
+        iterations(&mut solver, &others);
+    }
+});

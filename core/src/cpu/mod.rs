@@ -19,6 +19,6 @@ pub use biloba_base::cpu::{Accumulation, ReduceOp, Simd, add_binned, reduce, res
 pub(crate) use biloba_base::cpu::{field, simd};
 pub use gauss_seidel::GaussSeidel;
 pub use matrix::{BlockShape, BoundaryRows, Values, narrowest};
-pub use pool::{Placement, Pool};
+pub use pool::{Placement, Pool, limit_threads, thread_limit};
 pub(crate) use team::spin_until;
 pub(crate) use triangles::Triangles;

@@ -3,6 +3,7 @@
 
 use std::cell::Cell;
 use std::sync::Mutex;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
@@ -25,6 +26,19 @@ pub struct Pool {
 
 thread_local! {
     static CURRENT: Cell<Option<&'static Pool>> = const { Cell::new(None) };
+}
+
+static LIMIT: AtomicUsize = AtomicUsize::new(usize::MAX);
+
+/// From now on, no work in this process takes more `threads`. New contexts get at most that many by default,
+/// and one that has more works on a single thread. `None` lifts the limit.
+pub fn limit_threads(threads: Option<usize>) {
+    LIMIT.store(threads.map_or(usize::MAX, |it| it.max(1)), Relaxed);
+}
+
+/// What [`limit_threads`] has set, or `usize::MAX`.
+pub fn thread_limit() -> usize {
+    LIMIT.load(Relaxed)
 }
 
 impl Pool {
@@ -91,7 +105,7 @@ impl Pool {
     /// if there are no threads to run it.
     #[inline(never)]
     pub(crate) fn try_enter(&'static self, work: &mut (dyn FnMut() + Send)) -> bool {
-        if self.threads() == 1 {
+        if self.threads() == 1 || self.threads() > thread_limit() {
             return false;
         }
         let Some(workers) = self.workers.get(|| self.start()) else { return false };

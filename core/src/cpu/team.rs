@@ -91,7 +91,8 @@ impl Team {
     pub(super) fn run(&self, parts: usize, job: Job<'_>, mut merge: impl FnMut(&Sums)) {
         // A job may be the application's own, and call back here. It must not wait for itself.
         let claim = || self.helpers.get(|| Helpers::start(self.size).unwrap_or_default()).claim();
-        let Some(helpers) = (parts > 1).then(claim).flatten() else {
+        let Some(helpers) = (parts > 1 && self.size <= super::thread_limit()).then(claim).flatten()
+        else {
             return (0..parts.max(1)).for_each(|part| {
                 let mut sums = [C64::ZERO; MAX_STEPS];
                 job(part, &mut sums);

@@ -6,8 +6,6 @@
 //! those further runs show it.
 
 use super::batch::{Batch, States};
-use super::candidates::Blocks;
-use super::engine::Source;
 use super::per_column::BATCH;
 use super::weighted::{Weighting, product};
 use super::{Cause, Errors, Reason, Sample, System};
@@ -156,7 +154,7 @@ impl Batch<'_, '_> {
         is_open: [bool; BATCH],
         needs: [f64; BATCH],
     ) -> Result<(States, [f64; BATCH])> {
-        let Blocks { correction, residual, wide_residual, .. } = self.blocks;
+        let correction = self.blocks.correction;
         let (kind, gauge) = (self.x.kind(), self.gauge.as_mut().expect("it has measured"));
         for j in (0..self.columns).filter(|&j| is_open[j]) {
             let sample = self.blocks.sample(&self.engine.work, (self.b, self.first + j), j);
@@ -177,14 +175,12 @@ impl Batch<'_, '_> {
         let a = weighting.operator(self.system.a);
         let preconditioner = weighting.preconditioner(self.system.preconditioner);
         let system = System { a: &a, preconditioner: Some(&preconditioner), ..self.system };
-        let norms = &before[..self.columns];
-        let source = Source { other: None, block: wide_residual, first: 0, norms };
-        self.run_method(system, source, [correction, residual], true)?;
+        let units: [f64; BATCH] =
+            std::array::from_fn(|j| before[j].scale() * states[j].residual.scale());
+        self.run_method(system, &before, (units, Some(&weighting.weights.forward)), true)?;
 
         let (taken, block) = (self.engine.work.taken, self.engine.work.take(kind)?);
         let weights = self.engine.work.blocks.len();
-        let units: [f64; BATCH] =
-            std::array::from_fn(|j| before[j].scale() * states[j].residual.scale());
         for (j, &unit) in units.iter().enumerate().take(self.columns) {
             let (y, step) = (Column::new(correction, j), Column::new(block, j));
             let steps = [

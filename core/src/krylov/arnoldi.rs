@@ -111,7 +111,12 @@ impl Arnoldi {
             remaining = left;
 
             let spent = Columns::from_fn(|j| remaining[j].norm() < floor[j].re);
-            if s.finished(spent.select(floor, remaining.abs())) || (spent & s.running()).any() {
+            let step = &mut |s: &mut Space<'_>, spare| {
+                directions.combine(s, basis, triangle.clone().solve(), spare)
+            };
+            if s.finished_before(spent.select(floor, remaining.abs()), Some(step))
+                || (spent & s.running()).any()
+            {
                 break;
             }
         }

@@ -7,10 +7,11 @@
 use super::candidates::{Blocks, Caller, Candidates};
 use super::convergence::Convergence;
 use super::engine::Source;
+use super::iterate::Watch;
 use super::per_column::BATCH;
 use super::progress::Progress;
 use super::{Cause, Engine, Gauge, Observer, Reason, Report, Stop, System};
-use crate::{Block, C64, Result};
+use crate::{Block, C64, Result, ScaledSquares};
 
 /// A round must reduce the true residual by this factor, or no restart follows.
 const LEAST_PROGRESS: f64 = 0.9;
@@ -87,25 +88,36 @@ impl Batch<'_, '_> {
 
     /// Runs the method on the scaled residual. See [`Observer`] for `is_new_run`.
     pub(super) fn run_on_residual(&mut self, states: &States, is_new_run: bool) -> Result<()> {
-        let Blocks { correction, residual, wide_residual, .. } = self.blocks;
-        let norms = &states.map(|state| state.residual)[..self.columns];
-        let source = Source { other: None, block: wide_residual, first: 0, norms };
-        self.run_method(self.system, source, [correction, residual], is_new_run)
+        let norms = states.map(|state| state.residual);
+        self.run_method(self.system, &norms, (norms.map(|it| it.scale()), None), is_new_run)
     }
 
+    /// Runs it on the wide residual, which has these `norms`. See [`Watch`] for the `units`.
     pub(super) fn run_method(
         &mut self,
         system: System<'_>,
-        source: Source<'_>,
-        blocks: [usize; 2],
-        mut is_new_run: bool,
+        norms: &[ScaledSquares; BATCH],
+        units: ([f64; BATCH], Option<&Block>),
+        is_new_run: bool,
     ) -> Result<()> {
-        let monitor = &mut |iteration, residual| {
-            (self.observer)(iteration, residual, std::mem::take(&mut is_new_run))
-        };
+        let Blocks { correction, residual, wide_residual: block, .. } = self.blocks;
+        let source = Source { other: None, block, first: 0, norms: &norms[..self.columns] };
+        let watch = Some(Watch {
+            observer: &mut *self.observer,
+            is_new_run,
+            x: self.x,
+            first: self.first,
+            units,
+        });
         self.is_current = false;
-        self.interrupted =
-            self.engine.correct(system, self.stop, monitor, source, blocks, &mut self.progress)?;
+        self.interrupted = self.engine.correct(
+            system,
+            self.stop,
+            watch,
+            source,
+            [correction, residual],
+            &mut self.progress,
+        )?;
         Ok(())
     }
 

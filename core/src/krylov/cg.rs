@@ -30,6 +30,7 @@ impl KrylovMethod for Cg {
             let alpha = s.quotient(rho, curvature);
             s.expect_sign(alpha, &mut first_alpha);
             s.axpy(r, -alpha, q);
+            s.owe(alpha, p);
             let stepping = s.running();
             let next = s.precondition_unless_finished(r, q, [r])?;
             // The update of `x` is delayed to here so that it fuses with the update of `p`.

@@ -29,7 +29,7 @@ pub(super) struct Outcomes {
     has_stalled: Vec<bool>,
     /// The worst relative residual of the guess.
     pub(super) first_residual: f64,
-    /// Why the observer ended the solve.
+    /// Why the observer ended the solve. It holds for the later columns too.
     pub(super) interrupted: Option<Reason>,
 }
 
@@ -47,7 +47,6 @@ impl Outcomes {
         refill(&mut self.states, columns);
         refill(&mut self.iterations, columns);
         refill(&mut self.has_stalled, columns);
-        self.interrupted = None;
     }
 
     fn needs_step(&self, j: usize, stop: Stop) -> bool {
@@ -116,7 +115,8 @@ impl Direct<'_> {
             }
         }
         if iteration > 0 {
-            outcomes.interrupted = observer(iteration, worst, false);
+            outcomes.interrupted =
+                observer(iteration, worst, false, &mut |it| it.assign(candidates.x));
         }
         Ok(())
     }

@@ -6,12 +6,13 @@ use super::batch::Batch;
 use super::candidates::{Blocks, Candidates};
 use super::convergence::Convergence;
 use super::direct::{Direct, Outcomes, WIDEST};
+use super::iterate::Watch;
 use super::per_column::BATCH;
 use super::progress::Progress;
 use super::space::Update;
 use super::weighted::Weighting;
 use super::workspace::Workspace;
-use super::{Gauge, KrylovMethod, Reason, Report, Space, Stop, Var};
+use super::{Gauge, KrylovMethod, Observer, Reason, Report, Space, Stop, Var};
 use crate::{
     Block, C64, Column, Device, LinOp, Reduction, Result, ScalarKind, ScaledSquares, Step,
 };
@@ -28,14 +29,6 @@ pub struct System<'a> {
     /// Whether that is so close that it turns a residual into an estimate of the error.
     pub has_inverse: bool,
 }
-
-/// A monitor, called with each iteration's number and estimated relative residual. It may end the
-/// solve, and must answer the same on every rank.
-pub type Monitor<'a> = &'a mut dyn FnMut(usize, f64) -> Option<Reason>;
-
-/// A [`Monitor`] of a whole solve. It is also told when a new run begins: when the method has met
-/// its target and starts afresh, so that earlier residuals say nothing of its pace.
-pub type Observer<'a> = &'a mut dyn FnMut(usize, f64, bool) -> Option<Reason>;
 
 /// Where the residuals of a batch are, from column `first` of a `block` on.
 pub(super) struct Source<'a> {
@@ -101,7 +94,7 @@ impl Engine {
         let factors = system.preconditioner.filter(|_| self.is_direct && gauge.is_some());
         let wide = batch_width(b.columns(), if factors.is_some() { WIDEST } else { usize::MAX });
         let width = batch_width(wide, BATCH);
-        self.first_residual = 0.0;
+        (self.first_residual, self.direct.1.interrupted) = (0.0, None);
         for start in (0..b.columns()).step_by(wide) {
             let end = b.columns().min(start + wide);
             if let Some((factors, gauge)) = factors.zip(gauge.as_deref_mut()) {
@@ -189,14 +182,7 @@ impl Engine {
                 first,
                 norms: &norms[0][..columns],
             };
-            self.correct(
-                system,
-                stop,
-                &mut |_, _| None,
-                source,
-                [correction, residual],
-                &mut progress,
-            )?;
+            self.correct(system, stop, None, source, [correction, residual], &mut progress)?;
             for (j, b_norm) in norms[0].iter().enumerate().take(columns) {
                 let step =
                     Step::assign(Column::new(0, first + j), b_norm.scale(), Column::new(1, j));
@@ -223,7 +209,7 @@ impl Engine {
         &mut self,
         system: System<'_>,
         stop: Stop,
-        monitor: Monitor<'_>,
+        watch: Option<Watch<'_>>,
         source: Source<'_>,
         [correction, residual]: [usize; 2],
         progress: &mut [Progress; BATCH],
@@ -252,7 +238,10 @@ impl Engine {
             kind,
             max_iterations,
             progress,
-            monitor,
+            // The observer's borrow is shortened to that of the rest.
+            watch: watch.map(|it| Watch { observer: &mut *it.observer, ..it }),
+            correction: Var(correction),
+            owed: None,
             interrupted: None,
             chosen: None,
             has_user_monitor: *has_user_monitor,

@@ -29,6 +29,7 @@ impl KrylovMethod for FlexibleCg {
             let alpha = s.quotient(rho, curvature);
             s.expect_sign(curvature, &mut first_curvature);
             s.axpy(r, -alpha, q);
+            s.owe(alpha, p);
             let stepping = s.running();
             let next = s.precondition_unless_finished(r, spare, [r, q])?;
             s.within(stepping, |s| s.axpy(x, alpha, p));

@@ -1,5 +1,6 @@
 //! Generalised conjugate residuals.
 
+use super::arnoldi::combine;
 use super::basis::Basis;
 use super::triangle::Triangle;
 use super::{Columns, KrylovMethod, Reason, Space, Var};
@@ -61,7 +62,10 @@ impl KrylovMethod for Gcr {
                 if (cancels & running).any() {
                     norm = cancels.select(s.norm(r)?, norm);
                 }
-                if s.finished(norm) {
+                let step = &mut |s: &mut Space<'_>, spare| {
+                    combine(s, spare, triangle.clone().solve(), |k| directions[k])
+                };
+                if s.finished_before(norm, Some(step)) {
                     break;
                 }
             }

@@ -128,7 +128,7 @@ impl Space<'_> {
         for iteration in first..log.iterations {
             // These iterations have already run, so the monitor can stop the solve only after the
             // last.
-            self.count_iteration(log.residuals[iteration % LOG].into());
+            self.count_iteration(log.residuals[iteration % LOG].into(), None);
         }
         log.ending
             .or(self.interrupted)

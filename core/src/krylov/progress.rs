@@ -1,5 +1,6 @@
 //! When each right-hand side ends, and why.
 
+use super::iterate::Unformed;
 use super::{Columns, PerColumn, Reason, Space};
 use crate::pass::larger_modulus;
 use crate::recurrence::Instruction;
@@ -88,7 +89,16 @@ impl Space<'_> {
 
     /// Counts an iteration that left these residual norms, and says whether all have ended.
     pub fn finished(&mut self, residual: PerColumn) -> bool {
-        self.count_iteration(residual);
+        self.finished_before(residual, None)
+    }
+
+    /// The same for a method whose latest steps are still `unformed`.
+    pub(super) fn finished_before(
+        &mut self,
+        residual: PerColumn,
+        unformed: Option<Unformed<'_>>,
+    ) -> bool {
+        self.count_iteration(residual, unformed);
         if let Some(reason) = self.interrupted {
             self.stop_if(reason, |_| true);
         }
@@ -97,7 +107,7 @@ impl Space<'_> {
 
     /// Counts an iteration and calls the monitor. A request to stop is only recorded, in
     /// `interrupted`.
-    pub(super) fn count_iteration(&mut self, residual: PerColumn) {
+    pub(super) fn count_iteration(&mut self, residual: PerColumn, unformed: Option<Unformed<'_>>) {
         let (mut iteration, mut worst) = (0, 0.0);
         for (j, progress) in
             self.progress.iter_mut().enumerate().filter(|(_, it)| it.ended.is_none())
@@ -107,7 +117,8 @@ impl Space<'_> {
             worst = larger_modulus(worst, residual[j].re * progress.to_relative);
         }
         if iteration > 0 {
-            self.interrupted = self.interrupted.or((self.monitor)(iteration, worst));
+            let reason = self.tell((iteration, worst), unformed);
+            self.interrupted = self.interrupted.or(reason);
         }
         let (progress, limit) = (*self.progress, self.max_iterations);
         self.expect_finite(&[residual]);

@@ -27,8 +27,8 @@ pub enum Reason {
     Indefinite,
     /// A value overflowed, or an operator gave NaN.
     NotFinite,
-    /// A success: no tolerance was given, and `x` is as good as f64 allows, though its residual is
-    /// above the default.
+    /// A success: `x` is as good as its precision allows, though its residual is above the tolerance.
+    /// By default that counts only in f64, and if no tolerance was given.
     RoundingFloor,
 }
 
@@ -37,7 +37,7 @@ impl Reason {
     fn explanation(self) -> &'static str {
         match self {
             Self::Converged => "the true residual meets the tolerance",
-            Self::RoundingFloor => "x is as accurate as f64 allows",
+            Self::RoundingFloor => "x is as accurate as rounding allows",
             Self::MaxIterations => "the iteration limit was reached",
             Self::TimeLimit => "the time limit was reached",
             Self::Stopped => "the callback stopped it",
@@ -112,7 +112,7 @@ impl Report {
         self.reason == Reason::Converged
     }
 
-    /// Whether it has converged or, with no tolerance given, reached the
+    /// Whether it has converged, or reached the
     /// [rounding floor](Reason::RoundingFloor).
     pub fn succeeded(&self) -> bool {
         matches!(self.reason, Reason::Converged | Reason::RoundingFloor)

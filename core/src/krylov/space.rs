@@ -5,11 +5,12 @@
 
 use arrayvec::ArrayVec;
 
+use super::iterate::Watch;
 use super::lookahead::Lookahead;
 use super::per_column::BATCH;
 use super::progress::Progress;
 use super::workspace::Workspace;
-use super::{Columns, Monitor, PerColumn, Reason};
+use super::{Columns, PerColumn, Reason};
 use crate::recurrence::Binding;
 use crate::{
     BinnedSum, C64, Column, LinOp, MAX_STEPS, Operand, Pass, Precision, Result, ScalarKind, Step,
@@ -71,7 +72,10 @@ pub struct Space<'a> {
     pub(super) kind: ScalarKind,
     pub(super) max_iterations: usize,
     pub(super) progress: &'a mut [Progress; BATCH],
-    pub(super) monitor: Monitor<'a>,
+    pub(super) watch: Option<Watch<'a>>,
+    /// The method's `x`, and what it [owes](Self::owe) to that.
+    pub(super) correction: Var,
+    pub(super) owed: Option<(PerColumn, Var)>,
     /// Why the monitor ended the solve.
     pub(super) interrupted: Option<Reason>,
     /// The columns that updates act on, if not those that are running.

@@ -3,7 +3,7 @@
 use super::{Columns, PerColumn, Reason, Space};
 
 /// An upper triangle and its right-hand side, which grow a column at a time.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(super) struct Triangle {
     /// One column after another.
     entries: Vec<PerColumn>,

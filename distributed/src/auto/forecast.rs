@@ -142,7 +142,11 @@ impl CostModel {
         };
         let solve = match work {
             Work::ThresholdFill => (ILUT_SET_UPS - 1.0) * self.set_up(work),
-            _ => candidate.iterations * self.iteration(method, values as u64),
+            _ => {
+                share_of_digits(method)
+                    * candidate.iterations
+                    * self.iteration(method, values as u64)
+            }
         };
         let hierarchies = if method.precond.kind == Kind::FieldSplit { 2.0 } else { 1.0 };
         Price { once: 0.0, set_up: self.set_up(work) + hierarchies * start, solve }
@@ -205,6 +209,12 @@ impl CostModel {
         // Long rows are those of nodes, or of elements with many unknowns.
         self.sampled(Sampled { cost, compression: (LONG_ROW * self.rows / self.entries).min(1.0) })
     }
+}
+
+/// Iterations are expected for the default tolerance, and grow with the digits. Under a loose one the tests of
+/// the error ask for more than it does.
+fn share_of_digits(method: &Method) -> f64 {
+    method.rtol.filter(|&it| it > 0.0).map_or(1.0, |it| (-it.log10() / 8.0).clamp(0.7, 2.0))
 }
 
 /// What updating the preconditioner of `stage` costs, if it has one and a matrix. Collective.

@@ -79,7 +79,8 @@ pub(crate) fn proves_indefinite<W: WideScalar>(
     let system =
         System { a: &*op, exact: &*op, preconditioner: Some(preconditioner), has_inverse: false };
     let (mut engine, stop) = (method.engine(rows)?, method.stop(Precision::F64));
-    let report = engine.solve(system, None, stop, &mut |_, _, _| None, &b.block, &mut x.block)?;
+    let report =
+        engine.solve(system, None, stop, &mut |_, _, _, _| None, &b.block, &mut x.block)?;
     Ok(report.reason == Reason::Indefinite)
 }
 

@@ -26,6 +26,7 @@ pub struct Method {
     pub(crate) solver: Algorithm,
     pub(crate) rtol: Option<f64>,
     pub(crate) atol: Option<f64>,
+    pub(crate) accept_floor: Option<bool>,
     pub(crate) max_iters: Option<usize>,
     pub(crate) max_seconds: Option<f64>,
     pub(crate) reorder: Option<bool>,
@@ -137,6 +138,12 @@ impl Method {
     /// Also stops at `|b - A x| <= atol`. The default is 0.
     pub fn atol(self, atol: f64) -> Self {
         Self { atol: Some(atol), ..self }
+    }
+
+    /// Whether a meaningful `x` at the rounding floor is a success, though it misses the tolerance. By
+    /// default it is, in f64 and if no tolerance is given.
+    pub fn accept_floor(self, accept: bool) -> Self {
+        Self { accept_floor: Some(accept), ..self }
     }
 
     /// Gives up after this many iterations. The default is 10000.
@@ -251,7 +258,9 @@ impl Method {
             rtol: self.rtol.unwrap_or(rtol),
             atol: self.atol.unwrap_or(0.0),
             max_iterations: self.max_iters.unwrap_or(10_000),
-            accepts_floor: precision == Precision::F64 && self.rtol.or(self.atol).is_none(),
+            accepts_floor: self
+                .accept_floor
+                .unwrap_or(precision == Precision::F64 && self.rtol.or(self.atol).is_none()),
             keeps_last: false,
         }
     }

@@ -4,6 +4,7 @@ use std::num::NonZero;
 use std::sync::Mutex;
 
 use biloba_core::Result;
+use biloba_core::cpu::thread_limit;
 use biloba_core::parallel::lock;
 
 use crate::comm::{Communicator, ReduceOp, launcher};
@@ -28,7 +29,7 @@ impl Node {
         let launched = launcher().ranks_on_node();
         let ranks = Ranks { seen: node.size(), all: launched.unwrap_or(0).max(node.size()) };
         let share = || divide(&allowed, &users, parallelism_on(&allowed), ranks);
-        let own = asked.unwrap_or_else(|| share().min(most_by_environment()));
+        let own = asked.unwrap_or_else(|| share().min(most_by_environment()).min(thread_limit()));
         let cores: Vec<_> = (0..users.len()).filter(|&core| users[core] > 0).collect();
         let mut all = [own.min(cores.len())];
         node.all_reduce_in_place(&mut all, ReduceOp::Sum)?;

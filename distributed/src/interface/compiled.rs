@@ -11,7 +11,7 @@ use crate::solver::{Control, Driver, Named, Problem, Update};
 use crate::{Matrix, Method, Precond, wide};
 
 /// The sense of a solve, and what its residual is of, if not of the solver's own operator.
-type Posing<'a> = (Sense, Option<&'a dyn LinOp>);
+type Target<'a> = (Sense, Option<&'a dyn LinOp>);
 
 pub(super) struct Session<W: WideScalar> {
     pub driver: Driver<W>,
@@ -19,13 +19,9 @@ pub(super) struct Session<W: WideScalar> {
 }
 
 /// All are collective.
-#[expect(
-    clippy::type_complexity,
-    reason = "each is the signature of the function that `new` names"
-)]
 pub(super) struct Compiled<W: WideScalar> {
     pub start: fn(&Method, Problem<W>) -> Result<Session<W>>,
-    pub solve: fn(&mut Session<W>, Posing<'_>, &Block, &mut Block) -> Result<Report>,
+    pub solve: fn(&mut Session<W>, Target<'_>, &Block, &mut Block) -> Result<Report>,
     pub update: fn(&mut Session<W>, Option<Update>, bool) -> Result<Update>,
     pub standalone: fn(Precond, &Matrix<W>, Precision) -> Result<Standalone<W>>,
     pub is_still_favoured: fn(&Standalone<W>, &Matrix<W>, Precision) -> Result<bool>,
@@ -63,8 +59,8 @@ impl<W: WideScalar> Session<W> {
         Ok(Self { driver: Driver::new(method, problem, stage)?, control })
     }
 
-    fn solve(&mut self, posing: Posing<'_>, b: &Block, x: &mut Block) -> Result<Report> {
-        self.driver.solve(&mut *self.control, posing, b, x)
+    fn solve(&mut self, target: Target<'_>, b: &Block, x: &mut Block) -> Result<Report> {
+        self.driver.solve(&mut *self.control, target, b, x)
     }
 
     /// Updates the preconditioner after the problem has changed, as `chosen` or else by the policy.

@@ -21,7 +21,7 @@ pub(super) struct Reordered<T: Scalar> {
     order: Vec<u64>,
     /// Scatters from the caller's order to the solver's, and back.
     inward: VectorScatter,
-    outward: Arc<VectorScatter>,
+    pub outward: Arc<VectorScatter>,
 }
 
 impl<T: Scalar> Reordered<T> {

@@ -14,7 +14,7 @@ use super::reordered::Reordered;
 use crate::auto::CHOOSERS;
 use crate::null_space::Basis;
 use crate::precond::{LogDeterminant, Triangle};
-use crate::solver::{Problem, Progress, Update};
+use crate::solver::{Current, Posing, Problem, Progress, Update};
 use crate::vector::with_slices;
 use crate::{Matrix, Method, NullSpace, Operator, Partition, Transposition, Vector, View};
 
@@ -220,6 +220,10 @@ impl<T: Scalar> Solver<T> {
         self.partition().expect(x.partition(), "the solution")?;
         let context = self.partition().context().clone();
         let _event = context.begin(Activity::Solve);
+        self.session.driver.monitor.posing = Posing {
+            outward: self.reordered.as_ref().map(|order| order.outward.clone()),
+            is_conjugate: form == Transposition::Transposed && T::KIND.complex,
+        };
         let report = form.by((&context, &mut self.conjugate), b, &mut x.block, |sense, b, x| {
             let mut solve = |b: &Block, x: &mut Block| {
                 (compiled().solve)(&mut self.session, (sense, exact), b, x)
@@ -356,7 +360,14 @@ impl<T: Scalar> Solver<T> {
     /// Changes [`rtol`](Method::rtol), [`atol`](Method::atol) and [`max_iters`](Method::max_iters)
     /// for later solves, as an inexact Newton method needs. Collective.
     pub fn set_tolerances(&mut self, rtol: f64, atol: f64, max_iters: usize) -> Result<()> {
-        self.session.driver.set_tolerances(rtol, atol, max_iters)
+        let method = self.session.driver.asked().clone();
+        self.stop_as(&method.rtol(rtol).atol(atol).max_iters(max_iters))
+    }
+
+    /// Takes those three, and [`accept_floor`](Method::accept_floor), from `method`. What that leaves
+    /// unset goes back to its default. Collective.
+    pub fn stop_as(&mut self, method: &Method) -> Result<()> {
+        self.session.driver.stop_as(method)
     }
 
     /// As a preconditioner it must not return its guess of zero, however poor its few steps are.
@@ -368,9 +379,22 @@ impl<T: Scalar> Solver<T> {
     /// [`Stopped`](biloba_core::krylov::Reason::Stopped). Not collective: some ranks may have none.
     pub fn on_iteration(
         &mut self,
-        callback: impl FnMut(Progress) -> ControlFlow<()> + Send + 'static,
+        mut callback: impl FnMut(Progress) -> ControlFlow<()> + Send + 'static,
+    ) {
+        self.on_iterate(move |progress, _| callback(progress));
+    }
+
+    /// The same for a `callback` that may ask for the current `x`. Not collective.
+    pub fn on_iterate(
+        &mut self,
+        callback: impl FnMut(Progress, &mut Current<'_>) -> ControlFlow<()> + Send + 'static,
     ) {
         self.session.driver.monitor.callback = Some(Box::new(callback));
+    }
+
+    /// Removes the callback, and with it a reduction in each iteration. Not collective.
+    pub fn clear_callback(&mut self) {
+        self.session.driver.monitor.callback = None;
     }
 
     /// The [estimated residual](Progress::residual) after each iteration of the last solve. More

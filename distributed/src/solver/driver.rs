@@ -2,7 +2,7 @@
 
 use std::sync::Mutex;
 
-use biloba_core::krylov::{Cause, Reason, Report, Stop, System};
+use biloba_core::krylov::{Cause, Iterate, Reason, Report, Stop, System};
 use biloba_core::{Block, Deadline, InSense, LinOp, Result, Sense, WideScalar, ensure, error};
 
 use super::accuracy::MatrixGauge;
@@ -343,8 +343,8 @@ impl<W: WideScalar> Driver<W> {
         engine.has_user_monitor = monitor.has_callback;
         // A GPU runs ahead, so it may report a few more iterations after the stage is told to stop.
         let mut gave_way_at = usize::MAX;
-        let observe = &mut |iteration, residual, is_new_run| {
-            monitor.observe(spent + iteration, residual, is_new_run).or_else(|| {
+        let observe = &mut |iteration, residual, is_new_run, iterate: Iterate<'_>| {
+            monitor.observe(spent + iteration, residual, is_new_run, iterate).or_else(|| {
                 let run = monitor.latest_run();
                 let gives_way = match policy.next() {
                     _ if iteration > gave_way_at => true,
@@ -404,8 +404,9 @@ impl<W: WideScalar> Driver<W> {
     }
 
     /// Collective.
-    pub fn set_tolerances(&mut self, rtol: f64, atol: f64, max_iters: usize) -> Result<()> {
-        let method = self.asked.clone().rtol(rtol).atol(atol).max_iters(max_iters);
+    pub fn stop_as(&mut self, other: &Method) -> Result<()> {
+        let Method { rtol, atol, max_iters, accept_floor, .. } = *other;
+        let method = Method { rtol, atol, max_iters, accept_floor, ..self.asked.clone() };
         method.check_on(self.problem.rows.context().comm())?;
         (self.stop, self.asked) = (method.stop(self.problem.vectors), method);
         Ok(())

@@ -1,11 +1,14 @@
 //! Monitors the iteration: residual history, time limit, user callback and stall detection.
 
 use std::ops::ControlFlow;
+use std::sync::Arc;
 
-use biloba_core::Deadline;
-use biloba_core::krylov::Reason;
+use biloba_core::krylov::{Iterate, Reason};
+use biloba_core::{Deadline, Product, Result, Scalar};
 
+use crate::Vector;
 use crate::comm::{Communicator, ReduceOp};
+use crate::matrix::VectorScatter;
 
 /// A low-precision preconditioner must gain a digit in this many iterations, as it is cheap to
 /// rebuild in f64.
@@ -23,12 +26,51 @@ pub struct Progress {
     pub residual: f64,
 }
 
-pub(crate) type Callback = Box<dyn FnMut(Progress) -> ControlFlow<()> + Send>;
+/// The solution so far. It costs nothing unless it is asked for.
+pub struct Current<'a> {
+    iterate: Iterate<'a>,
+    posing: &'a Posing,
+}
+
+/// How the system that is solved differs from the caller's.
+#[derive(Default)]
+pub(crate) struct Posing {
+    /// From the solver's order to the caller's.
+    pub outward: Option<Arc<VectorScatter>>,
+    pub is_conjugate: bool,
+}
+
+impl Current<'_> {
+    /// Writes it to `x`, which is like the solve's own. Collective, so all ranks' callbacks must ask.
+    pub fn copy_to<T: Scalar>(&mut self, x: &mut Vector<T>) -> Result<()> {
+        let context = x.partition().context().clone();
+        let copied = match &self.posing.outward {
+            None => (self.iterate)(&mut x.block),
+            Some(outward) => {
+                outward.forward.rows().expect(x.partition(), "the iterate")?;
+                let mut own = Vector::<T>::zeros_with_columns(outward.reverse.rows(), x.columns())?;
+                let found = (self.iterate)(&mut own.block);
+                found.and(outward.forward.multiply(Product::new(&own.block, &mut x.block)))
+            }
+        };
+        let turned = if self.posing.is_conjugate { x.block.conjugate() } else { Ok(()) };
+        context.comm().agree(copied.and(turned))
+    }
+}
+
+impl std::fmt::Debug for Current<'_> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("Current")
+    }
+}
+
+pub(crate) type Callback = Box<dyn FnMut(Progress, &mut Current<'_>) -> ControlFlow<()> + Send>;
 
 pub(crate) struct Monitor {
     pub comm: Communicator,
     pub max_seconds: Option<f64>,
     pub callback: Option<Callback>,
+    pub posing: Posing,
     pub history: Vec<f64>,
     /// Whether any rank has a callback or a time limit, in this solve.
     asks_ranks: bool,
@@ -55,6 +97,7 @@ impl Monitor {
             comm: comm.clone(),
             max_seconds,
             callback: None,
+            posing: Posing::default(),
             history: Vec::with_capacity(max_iterations.min(1 << 16)),
             asks_ranks: false,
             has_callback: false,
@@ -66,12 +109,11 @@ impl Monitor {
     }
 
     /// Collective.
-    pub fn begin_solve(&mut self) -> biloba_core::Result<()> {
-        let mut asks =
-            [self.max_seconds.is_some() || self.callback.is_some(), self.callback.is_some()];
+    pub fn begin_solve(&mut self) -> Result<()> {
+        let deadline = Deadline::after(self.max_seconds);
+        let mut asks = [deadline.may_pass() || self.callback.is_some(), self.callback.is_some()];
         self.comm.all_reduce_in_place(&mut asks, ReduceOp::Max)?;
-        (self.asks_ranks, self.ended, self.deadline) =
-            (asks[0], None, Deadline::after(self.max_seconds));
+        (self.asks_ranks, self.ended, self.deadline) = (asks[0], None, deadline);
         self.has_callback = asks[1];
         self.history.clear();
         Ok(())
@@ -89,15 +131,24 @@ impl Monitor {
     }
 
     /// Records an iteration, and returns the reason to stop, if any. Collective.
-    pub fn observe(&mut self, iteration: usize, residual: f64, is_new_run: bool) -> Option<Reason> {
+    pub fn observe(
+        &mut self,
+        iteration: usize,
+        residual: f64,
+        is_new_run: bool,
+        iterate: Iterate<'_>,
+    ) -> Option<Reason> {
         if iteration <= std::mem::replace(&mut self.run.1, iteration) || is_new_run {
             self.run.0 = self.history.len();
         }
         self.history.push(residual);
         if self.asks_ranks && self.ended.is_none() {
             let progress = Progress { iteration, residual };
+            let current = &mut Current { iterate, posing: &self.posing };
             let mut wishes = [
-                self.callback.as_mut().is_some_and(|callback| callback(progress).is_break()),
+                self.callback
+                    .as_mut()
+                    .is_some_and(|callback| callback(progress, current).is_break()),
                 self.deadline.has_passed(),
             ];
             // If MPI has failed, the reductions that end the solve will say so.
