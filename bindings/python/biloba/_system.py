@@ -9,6 +9,7 @@ from typing import Any, Literal, TypeAlias, TypedDict, TypeGuard, TypeVar
 import numpy as np
 import scipy.sparse as sp
 from numpy.typing import ArrayLike, DTypeLike, NDArray
+from scipy.sparse.linalg import LinearOperator, aslinearoperator
 
 from . import _core
 
@@ -127,14 +128,15 @@ def flat(columns: Array) -> Array:
 
 
 class System:
-    """A matrix with its hints. With a communicator, each rank gives its own rows, in rank order."""
+    """A matrix or an operator, with its hints. With a communicator, each rank gives its own rows, in rank order."""
 
-    def __init__(self, a: Sparse, hints: Hints) -> None:
+    def __init__(self, a: Sparse, hints: Hints, context: _core.Context | None = None) -> None:
         self.comm, self.may_round = hints.get("comm"), hints.get("dtype") is not None
         with on_all_ranks(self.comm):
             for name in hints.keys() - Hints.__annotations__.keys():
                 raise TypeError(f"biloba has no keyword {name!r}")
-            a, asked = as_sparse(a), hints.get("dtype")
+            self.hints, self.shell = hints, a if isinstance(a, LinearOperator) else None
+            a, asked = as_sparse(a) if self.shell is None else a, hints.get("dtype")
             dtype = working_type(a.dtype if asked is None else np.result_type(asked))
             counts = {name: operator.index(hints.get(name) or 0) for name in ("threads", "block_size")}  # type: ignore[arg-type]
             for name in (name for name, count in counts.items() if count < 1 and hints.get(name) is not None):
@@ -149,9 +151,54 @@ class System:
         if any(other != keywords[0] for other in keywords):
             raise ValueError("the ranks were given different keywords or block sizes")
 
-        self.context = _core.Context(counts["threads"] or None, None if self.comm is None else self.comm.py2f())
-        self.matrix = self.matrix_of(a, self.dtype, "A").with_block_size(counts["block_size"] or 1)
-        self.give(hints)
+        handle = None if self.comm is None else self.comm.py2f()
+        self.context = context or _core.Context(counts["threads"] or None, handle)
+        if self.shell is None:
+            self.take(a)
+        for name in () if self.shell is None else given - {"null_space", "dtype", "threads", "comm"}:
+            raise TypeError(f"{name} needs the entries of a matrix")
+
+    def take(self, a: Sparse) -> None:
+        self.matrix = self.matrix_of(a, self.dtype, "A").with_block_size(self.hints.get("block_size") or 1)
+        self.give(self.hints)
+
+    def entries(self) -> _core.Matrix:
+        if self.shell is not None:
+            raise TypeError("biloba needs the entries of a matrix for that, and a LinearOperator has none")
+        return self.matrix
+
+    def given(self) -> Sparse:
+        """What it now stands for."""
+        return sp.csr_array(tuple(self.matrix.arrays()), self.shape) if self.shell is None else self.shell
+
+    def operator(self) -> _core.Operator:
+        if self.shell is None:
+            return _core.Operator.of(self.matrix)
+        operator, vectors = self.operator_of(self.shell, "A"), self.hints.get("null_space")
+        return operator if vectors is None else operator.with_null_space(*self.basis(vectors, "null_space"))
+
+    def operator_of(self, given: Sparse | LinearOperator, what: str) -> _core.Operator:
+        rows, dtype = self.shape[0], self.dtype
+        with on_all_ranks(self.comm):
+            if self.comm is not None and what == "A":
+                raise TypeError("on MPI ranks, A must be a matrix")
+            if (linear := aslinearoperator(given)).shape != (rows, rows):
+                raise ValueError(f"{what} has the shape {linear.shape}, where {(rows, rows)} is needed")
+
+        def product(by: LinearOperator, x: Array, columns: int) -> Array:
+            image = by @ (x if columns == 1 else x.reshape(columns, rows).T)
+            return flat(columns_of(image, rows, dtype, f"the product with {what}"))
+
+        products = [functools.partial(product, by) for by in (linear, linear.H)]
+        return _core.Operator(self.context, dtype.char, rows, products)
+
+    def basis(self, vectors: ArrayLike | str, name: str) -> tuple[Array, int]:
+        with on_all_ranks(self.comm):
+            if isinstance(vectors, str) and vectors != "constants":
+                raise ValueError(f"{name} is an array or 'constants', not {vectors!r}")
+            rows = self.shape[0]
+            columns = columns_of(np.ones(rows) if isinstance(vectors, str) else vectors, rows, self.dtype, name)
+        return flat(columns), columns.shape[1]
 
     def matrix_of(self, a: Sparse, dtype: DTypeLike, what: str, columns: int | None = None) -> _core.Matrix:
         with on_all_ranks(self.comm):
@@ -173,11 +220,7 @@ class System:
             ("near_null_space", hints.get("near_null_space")),
         ]:
             if vectors is not None:
-                with on_all_ranks(self.comm):
-                    if isinstance(vectors, str) and vectors != "constants":
-                        raise ValueError(f"{name} is an array or 'constants', not {vectors!r}")
-                    vectors = columns_of(np.ones(rows) if isinstance(vectors, str) else vectors, rows, self.dtype, name)
-                self.matrix = self.matrix.with_null_space(flat(vectors), vectors.shape[1], name != "null_space")
+                self.matrix = self.matrix.with_null_space(*self.basis(vectors, name), name != "null_space")
         if (fields := hints.get("fields")) is not None:
             with on_all_ranks(self.comm):
                 numbers = flat(columns_of(fields, rows, float, "fields"))
@@ -200,15 +243,26 @@ class System:
             share = len(range(rank, width, len(widths)))
             self.matrix = self.matrix.with_prolongation(self.matrix_of(matrix, float, "a prolongation", share))
 
-    def with_values(self, a: Sparse) -> _core.Matrix:
+    def with_values(self, a: Sparse, any_pattern: bool) -> _core.Matrix:
         with on_all_ranks(self.comm):
             a = as_sparse(a)
             if a.shape != self.shape:
                 raise ValueError(f"A has the shape {a.shape}, where {self.shape} is needed")
             self.expect_to_hold(a.dtype, "A")
             arrays = csr_of(a, self.dtype, "A")
-        self.matrix = self.matrix.with_values(*arrays)
+        try:
+            self.matrix = self.entries().with_values(*arrays)
+        except ValueError:
+            if not any_pattern:
+                raise
+            self.take(a)
         return self.matrix
+
+    def shaped_like(self, b: ArrayLike, values: Array) -> Array:
+        """The columns that `apply` gives its work, in the form of `b`."""
+        if values.size > np.size(b):
+            values = [1, 1j] @ values.reshape(2, -1)
+        return values.reshape(np.shape(b), order="F")
 
     def expect_to_hold(self, dtype: np.dtype[Any], what: str) -> None:
         """Rounding it unasked would solve another system than the one given."""

@@ -1,8 +1,11 @@
 //! The module `biloba._core`. The package's Python code brings arrays into the forms that it takes.
 
-mod interrupts;
+mod batch;
+mod calls;
 mod matrix;
+mod operator;
 mod solver;
+mod threads;
 
 use biloba::comm::Communicator;
 use biloba::{Error, ErrorKind};
@@ -26,12 +29,13 @@ macro_rules! with_scalar {
 }
 use with_scalar;
 
-/// Runs `work` without the interpreter's lock, and raises its error.
+/// Runs `work` without the interpreter's lock, and raises its error, or that of a function that it called.
 fn detached<R: Send>(
     py: Python<'_>,
     work: impl FnOnce() -> biloba::Result<R> + Send,
 ) -> PyResult<R> {
-    py.detach(work).map_err(raised)
+    let outcome = py.detach(work);
+    calls::raise().and(outcome.map_err(raised))
 }
 
 fn raised(error: Error) -> PyErr {
@@ -70,9 +74,15 @@ mod _core {
     #[pymodule_export]
     use super::Context;
     #[pymodule_export]
+    use super::batch::Batch;
+    #[pymodule_export]
     use super::matrix::Matrix;
     #[pymodule_export]
-    use super::solver::{Method, Preconditioner, Solver};
+    use super::operator::Operator;
+    #[pymodule_export]
+    use super::solver::{Method, Solver};
+    #[pymodule_export]
+    use super::threads::Job;
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");

@@ -3,7 +3,7 @@
 use std::any::Any;
 
 use biloba::{Csr, NullSpace, Partition, Scalar, Vector};
-use numpy::{Element, PyReadonlyArray1};
+use numpy::{Element, PyArray1, PyReadonlyArray1};
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 
@@ -11,13 +11,13 @@ use crate::{Context, detached, raised, with_scalar};
 
 /// scipy's `indptr` and `indices`.
 #[derive(FromPyObject)]
-enum Pattern<'py> {
+pub enum Pattern<'py> {
     Narrow(PyReadonlyArray1<'py, i32>, PyReadonlyArray1<'py, i32>),
     Wide(PyReadonlyArray1<'py, i64>, PyReadonlyArray1<'py, i64>),
 }
 
 /// Calls `work` with the arrays as CSR.
-fn with_csr<T: Scalar + Element, R: Send>(
+pub fn with_csr<T: Scalar + Element, R: Send>(
     (pattern, values): (Pattern<'_>, &Bound<'_, PyAny>),
     work: impl FnOnce(Csr<'_, T>) -> biloba::Result<R> + Send,
 ) -> PyResult<R> {
@@ -93,6 +93,24 @@ impl Matrix {
         with_scalar!(self.dtype, |T| {
             let a = self.get::<T>()?;
             with_csr((pattern, values), |csr| a.with_csr(csr)).map(|a| self.like(a))
+        })
+    }
+
+    /// This rank's values, columns and offsets.
+    fn arrays<'py>(&self, py: Python<'py>) -> PyResult<[Bound<'py, PyAny>; 3]> {
+        with_scalar!(self.dtype, |T| {
+            let (a, mut offsets, mut columns, mut values) =
+                (self.get::<T>()?, vec![0], Vec::new(), Vec::new());
+            for row in 0..a.row_partition().local_len() {
+                for (column, value) in a.row(row) {
+                    columns.push(column as i64);
+                    values.push(value);
+                }
+                offsets.push(values.len() as i64);
+            }
+            let [columns, offsets] =
+                [columns, offsets].map(|it| PyArray1::from_vec(py, it).into_any());
+            Ok([PyArray1::from_vec(py, values).into_any(), columns, offsets])
         })
     }
 

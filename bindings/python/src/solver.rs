@@ -1,42 +1,42 @@
-//! Solvers and preconditioners, on numpy's arrays.
+//! Solvers, on numpy's arrays.
 
 use std::any::Any;
+use std::ops::ControlFlow;
 
-use biloba::{Operator, Partition, Report, Scalar, Triangle, Vector};
-use numpy::{Element, PyReadonlyArray1, PyReadwriteArray1};
+use biloba::{Partition, Report, Scalar, Triangle, Vector};
+use numpy::{Element, PyArray1, PyReadonlyArray1, PyReadwriteArray1};
 use pyo3::prelude::*;
 
-use crate::interrupts::Interrupts;
+use crate::calls::attached;
 use crate::matrix::{Matrix, vector};
+use crate::operator::{Operator, transposition};
 use crate::{detached, raised, with_scalar};
 
 #[pyclass(frozen)]
-pub struct Method(biloba::Method);
+pub struct Method(pub biloba::Method);
 
 #[pymethods]
 impl Method {
-    /// From a `config` in TOML, or else a `solver`'s name. What is given besides overrides it.
+    /// From a `config` in TOML, or else a `solver`'s name. A `precond` overrides either.
     #[new]
-    fn new(
-        config: Option<&str>,
-        solver: Option<&str>,
-        precond: Option<&str>,
-        rtol: Option<f64>,
-        atol: Option<f64>,
-        max_iters: Option<usize>,
-    ) -> PyResult<Self> {
+    fn new(config: Option<&str>, solver: Option<&str>, precond: Option<&str>) -> PyResult<Self> {
         let precond = precond.map(str::parse).transpose().map_err(raised)?;
         let named = || solver.unwrap_or("auto").parse();
         let method = config.map_or_else(named, biloba::Method::from_toml).map_err(raised)?;
-        let method = precond.into_iter().fold(method, biloba::Method::precond);
-        let method = rtol.into_iter().fold(method, biloba::Method::rtol);
+        Ok(Self(precond.into_iter().fold(method, biloba::Method::precond)))
+    }
+
+    fn stopping(&self, rtol: Option<f64>, atol: Option<f64>, max_iters: Option<usize>) -> Self {
+        let method = rtol.into_iter().fold(self.0.clone(), biloba::Method::rtol);
+        // Any residual meets an infinite tolerance, and the largest number does as well.
+        let atol = atol.map(|it| if it == f64::INFINITY { f64::MAX } else { it });
         let method = atol.into_iter().fold(method, biloba::Method::atol);
-        Ok(Self(max_iters.into_iter().fold(method, biloba::Method::max_iters)))
+        Self(max_iters.into_iter().fold(method, biloba::Method::max_iters))
     }
 }
 
 /// Lets `work` read one array and write another, each of so many columns. One column is not copied.
-fn with_arrays<T: Scalar + Element, R: Send>(
+pub fn with_arrays<T: Scalar + Element, R: Send>(
     (from, to): (&Bound<'_, PyAny>, &Bound<'_, PyAny>),
     (rows, columns): (&Partition, usize),
     work: impl FnOnce(Arrays<'_, T>) -> biloba::Result<R> + Send,
@@ -58,19 +58,26 @@ fn with_arrays<T: Scalar + Element, R: Send>(
     })
 }
 
-enum Arrays<'a, T: Scalar> {
+pub enum Arrays<'a, T: Scalar> {
     Slices(&'a [T], &'a mut [T]),
     Vectors(&'a Vector<T>, &'a mut Vector<T>),
 }
 
-type Ending = (String, usize, f64, f64, Option<f64>);
+/// The fields of a report.
+pub type Ending = (String, usize, f64, f64, Option<f64>, Option<String>);
+
+pub fn ending(report: &Report) -> Ending {
+    let Report { reason, iterations, true_residual, backward_error, error_estimate, cause, .. } =
+        *report;
+    let cause = cause.map(|it| it.to_string());
+    (reason.to_string(), iterations, true_residual, backward_error, error_estimate, cause)
+}
 
 #[pyclass]
 pub struct Solver {
     dtype: char,
-    /// The lock is never taken: it only makes the class shareable, and PyO3 refuses a second borrow.
+    /// The lock is never taken: it only makes the class shareable, and the package lets one thread in at a time.
     solver: std::sync::Mutex<Box<dyn Any + Send>>,
-    interrupts: Interrupts,
     last: Option<Report>,
 }
 
@@ -87,43 +94,76 @@ impl Solver {
 #[pymethods]
 impl Solver {
     #[new]
-    fn new(py: Python<'_>, method: &Method, a: &Matrix) -> PyResult<Self> {
-        let interrupts = Interrupts::default();
+    fn new(
+        py: Python<'_>,
+        method: &Method,
+        a: &Operator,
+        inverse: Option<&Operator>,
+    ) -> PyResult<Self> {
         let solver: Box<dyn Any + Send> = with_scalar!(a.dtype, |T| {
-            let (a, watcher) = (a.get::<T>()?, interrupts.clone());
-            let mut solver = detached(py, || method.0.build(a))?;
-            solver.on_iteration(move |_| watcher.look());
-            Ok(Box::new(solver) as _)
+            let (a, inverse) = (a.get::<T>()?, inverse.map(Operator::get::<T>).transpose()?);
+            Ok(Box::new(detached(py, || match inverse {
+                Some(inverse) => method.0.build_with(a, inverse),
+                None => method.0.build(a),
+            })?) as _)
         })?;
-        Ok(Self { dtype: a.dtype, solver: solver.into(), interrupts, last: None })
+        Ok(Self { dtype: a.dtype, solver: solver.into(), last: None })
     }
 
-    /// What went wrong, in words, unless it succeeded.
+    fn stop_as(&mut self, py: Python<'_>, method: &Method) -> PyResult<()> {
+        with_scalar!(self.dtype, |T| {
+            let solver = self.get::<T>();
+            detached(py, || solver.stop_as(&method.0))
+        })
+    }
+
+    /// What went wrong, in words, unless it succeeded. The `callback` gets each iterate. Without one, a solve that
+    /// `looks` runs the signal handlers in each iteration.
     fn solve(
         &mut self,
+        how: (char, Option<Py<PyAny>>, bool),
         b: &Bound<'_, PyAny>,
         x: &Bound<'_, PyAny>,
         columns: usize,
     ) -> PyResult<Option<String>> {
-        self.interrupts.begin();
+        let (trans, callback, looks) = how;
         let report = with_scalar!(self.dtype, |T| {
-            let solver = self.get::<T>();
-            with_arrays((b, x), (&solver.partition().clone(), columns), |arrays| match arrays {
-                Arrays::Slices(b, x) => solver.try_solve_slices(b, x),
-                Arrays::Vectors(b, x) => solver.try_solve(b, x),
-            })
+            let (solver, form) = (self.get::<T>(), transposition(trans));
+            let rows = solver.partition().clone();
+            if looks || callback.is_some() {
+                let rows = rows.clone();
+                solver.on_iterate(move |_, current| {
+                    let called = callback.as_ref().map_or_else(
+                        || attached(|py| py.check_signals()),
+                        |callback| {
+                            let mut x = Vector::<T>::zeros_with_columns(&rows, columns)?;
+                            let x = current.copy_to(&mut x).and_then(|()| x.to_local_vec())?;
+                            attached(|py| {
+                                callback.call1(py, (PyArray1::from_vec(py, x),)).map(drop)
+                            })
+                        },
+                    );
+                    if called.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+                });
+            }
+            let attempt = with_arrays((b, x), (&rows, columns), |arrays| match arrays {
+                Arrays::Slices(b, x) => solver.try_solve_slices_as(form, b, x),
+                Arrays::Vectors(b, x) => solver.try_solve_as(form, b, x),
+            });
+            solver.clear_callback();
+            attempt
         })?
         .report;
-        self.interrupts.raise()?;
         self.last = Some(report);
         Ok((!report.succeeded()).then(|| report.to_string()))
     }
 
-    /// The fields of the last solve's report.
     fn ending(&self) -> Option<Ending> {
-        let Report { reason, iterations, true_residual, backward_error, error_estimate, .. } =
-            self.last?;
-        Some((reason.to_string(), iterations, true_residual, backward_error, error_estimate))
+        self.last.as_ref().map(ending)
+    }
+
+    fn history(&mut self) -> PyResult<Vec<f64>> {
+        with_scalar!(self.dtype, |T| Ok(self.get::<T>().history().to_vec()))
     }
 
     fn refresh(&mut self, py: Python<'_>, a: &Matrix) -> PyResult<()> {
@@ -178,35 +218,5 @@ impl Solver {
 
     fn view(&mut self) -> PyResult<String> {
         with_scalar!(self.dtype, |T| Ok(self.get::<T>().view().to_string()))
-    }
-}
-
-#[pyclass]
-pub struct Preconditioner {
-    dtype: char,
-    operator: Box<dyn Any + Send + Sync>,
-}
-
-#[pymethods]
-impl Preconditioner {
-    #[new]
-    fn new(py: Python<'_>, method: &Method, a: &Matrix) -> PyResult<Self> {
-        with_scalar!(a.dtype, |T| {
-            let (dtype, a) = (a.dtype, a.get::<T>()?);
-            Ok(Self {
-                dtype,
-                operator: Box::new(detached(py, || method.0.get_precond().build(a))?),
-            })
-        })
-    }
-
-    fn apply(&self, x: &Bound<'_, PyAny>, y: &Bound<'_, PyAny>, columns: usize) -> PyResult<()> {
-        with_scalar!(self.dtype, |T| {
-            let operator: &Operator<T> = self.operator.downcast_ref().expect("it has its own type");
-            with_arrays((x, y), (operator.partition(), columns), |arrays| match arrays {
-                Arrays::Slices(x, y) => operator.apply_slices(x, y),
-                Arrays::Vectors(x, y) => operator.apply(x, y),
-            })
-        })
     }
 }

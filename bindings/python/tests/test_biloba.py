@@ -152,7 +152,10 @@ def test_nested_grids_give_geometric_multigrid():
     ("change", "kind", "words"),
     [
         ({"A": laplacian(2)[:3]}, ValueError, "3 x 4 matrix is not square"),
-        ({"A": aslinearoperator(laplacian(2))}, TypeError, "needs the entries"),
+        ({"A": aslinearoperator(laplacian(2)), "block_size": 2}, TypeError, "needs the entries"),
+        ({"solver": "lu"}, ValueError, "precond=.lu."),
+        ({"trans": "C"}, ValueError, "trans is"),
+        ({"M": sp.eye(3)}, ValueError, "M has the shape"),
         ({"b": np.ones(5)}, ValueError, "where 4 rows are needed"),
         ({"b": [1, np.nan, 1, 1]}, ValueError, "holds NaN"),
         ({"x0": np.ones((4, 2))}, ValueError, "x0 has 2 columns"),
@@ -234,10 +237,12 @@ def test_the_rounding_floor_is_a_success_without_a_tolerance():
 )
 def test_the_environment_limits_the_threads(limits):
     program = """
-import os, biloba, numpy as np, scipy.sparse as sp
+import os, time, biloba, numpy as np, scipy.sparse as sp
 before = os.listdir("/proc/self/task")
 solver = biloba.Solver(sp.diags([-1.0, 3.0, -1.0], [-1, 0, 1], (50_000, 50_000)))
 solver.solve(np.ones(50_000))
+# The thread that took the place of the main one is still listed for a moment.
+time.sleep(0.5)
 assert os.listdir("/proc/self/task") == before
 """
     others = {name: value for name, value in os.environ.items() if name != "RAYON_NUM_THREADS"}
