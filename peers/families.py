@@ -502,7 +502,9 @@ def compact_differences(rows: int) -> System:
     """Diffusion to sixth order, with coefficients that differ by axis."""
     shape = (side(rows / 2, 3),) * 3
     second = sp.diags(np.array([-2, 27, -270, 490, -270, 27, -2]) / 180, range(-3, 4), (shape[0],) * 2)
-    return loaded(sum(sp.diags(np.exp(0.2 * axis * smooth_field(*shape))) @ along(second, axis, shape) for axis in range(3)))
+    return loaded(
+        sum(sp.diags(np.exp(0.2 * axis * smooth_field(*shape))) @ along(second, axis, shape) for axis in range(3))
+    )
 
 
 FAMILIES: list[Callable[[int], System]] = [potential, hexahedra]

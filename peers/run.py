@@ -4,7 +4,8 @@
     peers/run.py [MODE ...] [--sizes NAME:SIZE ...] [--add]
     peers/run.py --redraw
 
-Needs Rust, MPI and micromamba. compare_applications.py, time_step.py, compare_bindings.py and compare.py
+Needs Rust, MPI and micromamba. compare_applications.py, time_step.py, compare_bindings.py,
+compare_programs.py and compare.py
 describe the modes. Results are saved as they come.
 """
 
@@ -20,11 +21,12 @@ import chart
 import compare
 import compare_applications
 import compare_bindings
+import compare_programs
 import time_step
 from compare import HERE, Result, add_options, built, duration
 
 ROOT = HERE.parent
-SCRIPTS = [compare_applications, time_step, compare_bindings, compare]
+SCRIPTS = [compare_applications, time_step, compare_bindings, compare_programs, compare]
 MODES = {name: mode for script in SCRIPTS for name, mode in script.MODES.items()}
 
 

@@ -14,6 +14,7 @@ module biloba
                                 BILOBA_NUMERICAL = 3, BILOBA_LIMIT = 4, BILOBA_COMMUNICATION = 5, BILOBA_INTERNAL = 6
   integer, parameter, public :: BILOBA_UPDATE_AUTO = 0, BILOBA_UPDATE_KEEP = 1, BILOBA_UPDATE_REFRESH = 2, &
                                 BILOBA_UPDATE_REBUILD = 3
+  integer, parameter, public :: BILOBA_PLAIN = 0, BILOBA_TRANSPOSED = 1, BILOBA_ADJOINT = 2
   integer, parameter, public :: BILOBA_REASON_CONVERGED = 0, BILOBA_REASON_LIMIT = 1, BILOBA_REASON_STOPPED = 2, &
                                 BILOBA_REASON_STAGNATED = 3, BILOBA_REASON_BREAKDOWN = 4, &
                                 BILOBA_REASON_INDEFINITE = 5, BILOBA_REASON_NOT_FINITE = 6, &
@@ -142,10 +143,11 @@ module biloba
       type(c_ptr), value :: solver, a, source
       integer(c_int), value :: how
     end function
-    integer(c_int) function c_solver_solve(solver, scalar, rows, b, x, report) bind(c, name='biloba_solver_solve')
+    integer(c_int) function c_solver_solve(solver, transposition, scalar, rows, columns, b, x, report) &
+      bind(c, name='biloba_solver_solve_as')
       import
       type(c_ptr), value :: solver, b, x
-      integer(c_int), value :: scalar
+      integer(c_int), value :: transposition, scalar, columns
       integer(c_int64_t), value :: rows
       type(biloba_report), intent(out), optional :: report
     end function
@@ -257,16 +259,20 @@ contains
     status = c_solver_update(solver%handle, a%handle, handle_of(source), int(how, c_int))
   end function
 
-  integer function biloba_solver_solve(solver, b, x, report) result(status)
+  integer function biloba_solver_solve(solver, b, x, report, transposition) result(status)
     type(biloba_solver), intent(in) :: solver
     class(*), intent(in), target :: b(:)
     class(*), intent(inout), target :: x(:)
     type(biloba_report), intent(out), optional :: report
+    integer, intent(in), optional :: transposition
     type(located) :: from, to
+    integer(c_int) :: form
+    form = BILOBA_PLAIN
+    if (present(transposition)) form = transposition
     from = locate(b)
     to = locate(x)
     if (to%scalar /= from%scalar .or. size(x, 1, c_int64_t) /= size(b, 1, c_int64_t)) to = located()
-    status = c_solver_solve(solver%handle, from%scalar, size(b, 1, c_int64_t), from%start, to%start, report)
+    status = c_solver_solve(solver%handle, form, from%scalar, size(b, 1, c_int64_t), 1, from%start, to%start, report)
   end function
 
   function biloba_solver_view(solver) result(view)

@@ -37,6 +37,8 @@ program test
   call ok(biloba_solver_update(solver, a, BILOBA_UPDATE_REFRESH))
   call ok(biloba_solver_solve(solver, cmplx([1, 1, 1, 1], kind=real32), z))
   call expect(maxval(abs(z - (0, -1))) < 1e-2, "the complex solution")
+  call ok(biloba_solver_solve(solver, cmplx([1, 1, 1, 1], kind=real32), z, transposition=BILOBA_ADJOINT))
+  call expect(maxval(abs(z - (0, 1))) < 1e-2, "the adjoint solution")
   call ok(biloba_matrix_add_prolongation(a, [1, 2, 3, 4, 5], [1, 1, 2, 2], [1, 1, 1, 1]*1.0_real64, 2))
   call refused(biloba_matrix_add_prolongation(a, [1, 2], [1], [1.0_real64], 1), "needs 2 rows")
   call ok(biloba_matrix_set_block_size(a, 2))

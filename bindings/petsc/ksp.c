@@ -9,8 +9,9 @@ static const PetscReal ESTIMATE_SLACK = 1.001;
 
 typedef struct {
     Solver solver;
-    /* Of the running solve. */
-    PetscBool is_iterating;
+    /* Of the running solve. The first is there while biloba tells of an iteration. */
+    biloba_iterate *iterate;
+    Vec current;
     PetscInt earlier_iterations;
     PetscReal b_norm;
     PetscErrorCode failure;
@@ -23,7 +24,7 @@ static PetscErrorCode TakePC(KSP ksp, PC *pc) {
     PetscCall(KSPGetPC(ksp, pc));
     PetscCall(PetscObjectTypeCompare((PetscObject)*pc, BILOBA, &is_ours));
     if (!is_ours) {
-        PetscCall(PCSetType(*pc, BILOBA));
+        PetscCall(BecomeBiloba(*pc));
         PetscObjectOptionsBegin((PetscObject)*pc);
         PetscCall((*pc)->ops->setfromoptions(*pc, PetscOptionsObject));
         PetscOptionsEnd();
@@ -33,8 +34,10 @@ static PetscErrorCode TakePC(KSP ksp, PC *pc) {
 }
 
 static PetscErrorCode Reset(KSP ksp) {
-    SolverReset(&((Data *)ksp->data)->solver);
-    return PETSC_SUCCESS;
+    Data *data = ksp->data;
+    PetscFunctionBegin;
+    PetscCall(VecDestroy(&data->current));
+    PetscFunctionReturn(SolverReset(&data->solver));
 }
 
 /* PETSc does not call for this after each change, so every solve does. */
@@ -47,7 +50,20 @@ static PetscErrorCode SetUp(KSP ksp) {
 }
 
 /* PETSc's default test would believe the estimate, and knows nothing but the residual. So biloba judges in its place. */
-static PetscBool HasOwnTest(KSP ksp) { return ksp->converged != KSPConvergedDefault; }
+static PetscBool HasOwnTest(KSP ksp) { return ksp->converged != KSPConvergedDefault || ksp->normtype == KSP_NORM_NONE; }
+
+static PetscBool OnlyCounts(KSP ksp) { return ksp->converged == KSPConvergedSkip || (ksp->converged == KSPConvergedDefault && ksp->normtype == KSP_NORM_NONE); }
+
+static PetscErrorCode Ask(KSP ksp) { return (OnlyCounts(ksp) ? KSPConvergedSkip : ksp->converged)(ksp, ksp->its, ksp->rnorm, &ksp->reason, ksp->cnvP); }
+
+static PetscInt LeastIterations(KSP ksp) {
+#if PETSC_VERSION_GE(3, 20, 0)
+    return PetscMin(ksp->min_it, ksp->max_it);
+#else
+    (void)ksp;
+    return 0;
+#endif
+}
 
 /* Tells the monitors, and the convergence test if it `asks` that. */
 static PetscErrorCode Tell(KSP ksp, PetscInt iteration, PetscReal norm, PetscBool asks) {
@@ -56,20 +72,23 @@ static PetscErrorCode Tell(KSP ksp, PetscInt iteration, PetscReal norm, PetscBoo
     ksp->rnorm = norm;
     PetscCall(KSPLogResidualHistory(ksp, norm));
     PetscCall(KSPMonitor(ksp, iteration, norm));
-    if (asks) PetscCall(ksp->converged(ksp, iteration, norm, &ksp->reason, ksp->cnvP));
+    if (asks) PetscCall(Ask(ksp));
     PetscFunctionReturn(PETSC_SUCCESS);
 }
 
-static int Monitor(void *context, int64_t iteration, double residual) {
+static int Monitor(void *context, int64_t iteration, double residual, biloba_iterate *iterate) {
     KSP ksp = context;
     Data *data = ksp->data;
+    data->iterate = iterate;
     data->failure = Tell(ksp, data->earlier_iterations + (PetscInt)iteration, (PetscReal)residual * data->b_norm, HasOwnTest(ksp));
+    data->iterate = NULL;
     return data->failure || ksp->reason;
 }
 
 static KSPConvergedReason Reason(KSP ksp, int reason) {
     switch (reason) {
     case BILOBA_REASON_CONVERGED: return ksp->rnorm <= ksp->abstol ? KSP_CONVERGED_ATOL : KSP_CONVERGED_RTOL;
+    case BILOBA_REASON_ROUNDING_FLOOR: return KSP_CONVERGED_RTOL;
     case BILOBA_REASON_LIMIT: return KSP_DIVERGED_ITS;
     case BILOBA_REASON_INDEFINITE: return KSP_DIVERGED_INDEFINITE_MAT;
     case BILOBA_REASON_NOT_FINITE: return KSP_DIVERGED_NANORINF;
@@ -87,7 +106,8 @@ static PetscErrorCode Begin(KSP ksp) {
     norm = data->b_norm;
     if (!ksp->guess_zero) {
         PetscCall(VecDuplicate(ksp->vec_rhs, &residual));
-        PetscCall(MatResidual(ksp->pc->mat, ksp->vec_rhs, ksp->vec_sol, residual));
+        PetscCall(KSP_MatMult(ksp, ksp->pc->mat, ksp->vec_sol, residual));
+        PetscCall(VecAYPX(residual, -1, ksp->vec_rhs));
         PetscCall(VecNorm(residual, NORM_2, &norm));
         PetscCall(VecDestroy(&residual));
     }
@@ -100,17 +120,17 @@ static PetscErrorCode Begin(KSP ksp) {
 }
 
 /* Goes on from the current solution. It leaves the true residual in `report`, and the last estimate in the KSP. */
-static PetscErrorCode Iterate(KSP ksp, double rtol, double atol, biloba_report *report) {
+static PetscErrorCode Iterate(KSP ksp, double rtol, double atol, PetscInt last, biloba_report *report) {
     Data *data = ksp->data;
     int status;
     PetscFunctionBegin;
     data->earlier_iterations = ksp->its;
-    BilobaCall(ksp, biloba_solver_set_tolerances(data->solver.handle, rtol, atol, ksp->max_it - ksp->its));
-    BilobaCall(ksp, biloba_solver_set_monitor(data->solver.handle, Monitor, ksp));
-    data->is_iterating = PETSC_TRUE;
+    BilobaCall(ksp, biloba_solver_set_tolerances(data->solver.handle, rtol, atol, last - ksp->its));
+    /* A watcher costs a reduction in each iteration. */
+    PetscBool is_watched = ksp->numbermonitors > 0 || ksp->res_hist || HasOwnTest(ksp);
+    BilobaCall(ksp, biloba_solver_set_watcher(data->solver.handle, is_watched ? Monitor : NULL, ksp));
     data->failure = PETSC_SUCCESS;
-    PetscErrorCode code = SolverSolve(&data->solver, ksp->vec_rhs, ksp->vec_sol, &status, report);
-    data->is_iterating = PETSC_FALSE;
+    PetscErrorCode code = SolverSolve(&data->solver, ksp->transpose_solve, ksp->vec_rhs, ksp->vec_sol, &status, report);
     PetscCall(data->failure);
     PetscCall(code);
     if (status == BILOBA_NOT_CONVERGED) PetscCall(PetscInfo(ksp, "%s\n", biloba_error_message()));
@@ -118,13 +138,27 @@ static PetscErrorCode Iterate(KSP ksp, double rtol, double atol, biloba_report *
     PetscFunctionReturn(PETSC_SUCCESS);
 }
 
+/* Where nothing is left to gain, the iterations up to the `last` leave the solution as it is. */
+static PetscErrorCode Idle(KSP ksp, PetscInt last) {
+    PetscFunctionBegin;
+    while (ksp->its < last) PetscCall(Tell(ksp, ksp->its + 1, ksp->rnorm, PETSC_FALSE));
+    PetscFunctionReturn(PETSC_SUCCESS);
+}
+
 static PetscErrorCode MeetTolerances(KSP ksp) {
     const Data *data = ksp->data;
     biloba_report report;
     PetscFunctionBegin;
-    PetscCall(Iterate(ksp, ksp->ttol > ksp->abstol && data->b_norm > 0 ? ksp->ttol / data->b_norm : 0, ksp->abstol, &report));
+    if (LeastIterations(ksp) > 0) {
+        PetscCall(Iterate(ksp, 0, 0, LeastIterations(ksp), &report));
+        ksp->rnorm = (PetscReal)report.residual * data->b_norm;
+        PetscCall(Idle(ksp, LeastIterations(ksp)));
+    }
+    PetscCall(Iterate(ksp, ksp->ttol > ksp->abstol && data->b_norm > 0 ? ksp->ttol / data->b_norm : 0, ksp->abstol, ksp->max_it, &report));
     ksp->rnorm = (PetscReal)report.residual * data->b_norm;
-    ksp->reason = Reason(ksp, report.reason);
+    /* Only PETSc's test knows of -ksp_converged_maxits. */
+    if (report.reason == BILOBA_REASON_LIMIT) PetscCall(Ask(ksp));
+    if (ksp->reason != KSP_CONVERGED_ITS) ksp->reason = Reason(ksp, report.reason);
     PetscFunctionReturn(PETSC_SUCCESS);
 }
 
@@ -135,14 +169,16 @@ static PetscErrorCode MeetOwnTest(KSP ksp) {
     biloba_report report;
     PetscFunctionBegin;
     while (!ksp->reason) {
-        PetscCall(Iterate(ksp, 0, 0, &report));
+        PetscCall(Iterate(ksp, 0, 0, ksp->max_it, &report));
         PetscReal estimate = ksp->rnorm, norm = ksp->rnorm = (PetscReal)report.residual * data->b_norm;
         if (!ksp->reason || (ksp->reason > 0 && norm > ESTIMATE_SLACK * estimate))
-            PetscCall(ksp->converged(ksp, ksp->its, norm, &ksp->reason, ksp->cnvP));
+            PetscCall(Ask(ksp));
         if (ksp->reason) break;
-        if (ksp->its >= ksp->max_it) ksp->reason = KSP_DIVERGED_ITS;
-        /* Counting iterations is done once there is nothing left to gain. */
-        else if (ksp->converged == KSPConvergedSkip && report.reason == BILOBA_REASON_STAGNATED) ksp->reason = KSP_CONVERGED_ITS;
+        if (OnlyCounts(ksp) && report.reason != BILOBA_REASON_NOT_FINITE) {
+            PetscCall(Idle(ksp, ksp->max_it));
+            ksp->reason = KSP_CONVERGED_ITS;
+        } else if (ksp->its >= ksp->max_it) ksp->reason = KSP_DIVERGED_ITS;
+        else if (report.reason == BILOBA_REASON_ROUNDING_FLOOR) ksp->reason = KSP_DIVERGED_BREAKDOWN;
         else if (report.reason != BILOBA_REASON_STOPPED || norm >= before) ksp->reason = Reason(ksp, report.reason);
         before = norm;
     }
@@ -151,7 +187,6 @@ static PetscErrorCode MeetOwnTest(KSP ksp) {
 
 static PetscErrorCode Solve(KSP ksp) {
     Data *data = ksp->data;
-    PetscBool is_known, is_symmetric;
     PetscFunctionBegin;
     PetscCall(SetUp(ksp));
     if (!data->solver.handle) {
@@ -159,22 +194,68 @@ static PetscErrorCode Solve(KSP ksp) {
         ksp->reason = KSP_DIVERGED_PC_FAILED;
         PetscFunctionReturn(PETSC_SUCCESS);
     }
-    PetscCall(MatIsSymmetricKnown(ksp->pc->mat, &is_known, &is_symmetric));
-    PetscCheck(!ksp->transpose_solve || (is_known && is_symmetric), PetscObjectComm((PetscObject)ksp), PETSC_ERR_SUP,
-               "biloba solves with a transpose only if the matrix is marked symmetric, or with -ksp_use_explicittranspose");
     PetscCall(Begin(ksp));
     if (ksp->reason) PetscFunctionReturn(PETSC_SUCCESS);
     PetscCall(HasOwnTest(ksp) ? MeetOwnTest(ksp) : MeetTolerances(ksp));
     PetscFunctionReturn(PETSC_SUCCESS);
 }
 
-static PetscErrorCode BuildSolution(KSP ksp, Vec room, Vec *solution) {
+static PetscErrorCode SolveEachColumn(KSP ksp, Mat b, Mat x) {
+    KSPConvergedReason worst = KSP_CONVERGED_RTOL;
+    PetscInt columns;
+    Vec given, found;
     PetscFunctionBegin;
-    PetscCheck(!((Data *)ksp->data)->is_iterating, PetscObjectComm((PetscObject)ksp), PETSC_ERR_SUP,
-               "biloba has no solution to show while it iterates. -ksp_monitor prints the unpreconditioned residual");
-    if (room) PetscCall(VecCopy(ksp->vec_sol, room));
+    PetscCall(MatGetSize(b, NULL, &columns));
+    for (PetscInt j = 0; j < columns; j++) {
+        PetscCall(MatDenseGetColumnVecRead(b, j, &given));
+        PetscCall(MatDenseGetColumnVec(x, j, &found));
+        PetscCall((ksp->transpose_solve ? KSPSolveTranspose : KSPSolve)(ksp, given, found));
+        PetscCall(MatDenseRestoreColumnVec(x, j, &found));
+        PetscCall(MatDenseRestoreColumnVecRead(b, j, &given));
+        if (worst > 0) worst = ksp->reason;
+    }
+    ksp->reason = worst;
+    PetscFunctionReturn(PETSC_SUCCESS);
+}
+
+/* All at once, unless a monitor or a test wants each column's norms. */
+static PetscErrorCode SolveColumns(KSP ksp, Mat b, Mat x) {
+    Solver *solver = &((Data *)ksp->data)->solver;
+    biloba_report report;
+    int status;
+    PetscFunctionBegin;
+    PetscCall(SetUp(ksp));
+    if (!solver->handle || ksp->numbermonitors > 0 || HasOwnTest(ksp)) PetscFunctionReturn(SolveEachColumn(ksp, b, x));
+    BilobaCall(ksp, biloba_solver_set_tolerances(solver->handle, ksp->rtol, ksp->abstol, ksp->max_it));
+    BilobaCall(ksp, biloba_solver_set_watcher(solver->handle, NULL, NULL));
+    if (ksp->guess_zero) PetscCall(MatZeroEntries(x));
+    PetscCall(SolverSolveColumns(solver, ksp->transpose_solve, b, x, &status, &report));
+    ksp->its = (PetscInt)report.iterations;
+    ksp->reason = status == BILOBA_OK ? KSP_CONVERGED_RTOL : Reason(ksp, report.reason);
+    PetscFunctionReturn(PETSC_SUCCESS);
+}
+
+static PetscErrorCode BuildSolution(KSP ksp, Vec room, Vec *solution) {
+    Data *data = ksp->data;
+    PetscScalar *values;
+    PetscInt rows;
+    PetscFunctionBegin;
+    if (data->iterate) {
+        if (!room && !data->current) PetscCall(VecDuplicate(ksp->vec_sol, &data->current));
+        room = room ? room : data->current;
+        PetscCall(VecGetLocalSize(room, &rows));
+        PetscCall(VecGetArrayWrite(room, &values));
+        int status = biloba_iterate_get(data->iterate, SCALAR, rows, 1, values);
+        PetscCall(VecRestoreArrayWrite(room, &values));
+        BilobaCall(ksp, status);
+    } else if (room) PetscCall(VecCopy(ksp->vec_sol, room));
     if (solution) *solution = room ? room : ksp->vec_sol;
     PetscFunctionReturn(PETSC_SUCCESS);
+}
+
+static PetscErrorCode SingularValues(KSP ksp, PetscReal *largest, PetscReal *least) {
+    (void)largest, (void)least;
+    SETERRQ(PetscObjectComm((PetscObject)ksp), PETSC_ERR_SUP, "biloba has no estimates of singular values: use -ksp_type gmres -pc_type biloba");
 }
 
 static PetscErrorCode SetFromOptions(KSP ksp, OptionItems PetscOptionsObject) {
@@ -205,15 +286,21 @@ PetscErrorCode KSPCreate_Biloba(KSP ksp) {
     PetscFunctionBegin;
     PetscCall(PetscNew(&data));
     *data = (Data){.solver = NEW_SOLVER};
+    data->solver.settings = "accept_floor = true";
     ksp->data = data;
     ksp->ops->setup = SetUp;
     ksp->ops->solve = Solve;
+    ksp->ops->matsolve = SolveColumns;
+    ksp->ops->computeextremesingularvalues = SingularValues;
     ksp->ops->buildsolution = BuildSolution;
     ksp->ops->buildresidual = KSPBuildResidualDefault;
     ksp->ops->setfromoptions = SetFromOptions;
     ksp->ops->view = View;
     ksp->ops->reset = Reset;
     ksp->ops->destroy = Destroy;
+    /* biloba chooses the side, so every norm but none stands for the unpreconditioned one. */
+    for (int norm = KSP_NORM_NONE; norm <= KSP_NORM_NATURAL; norm++)
+        for (int side = PC_LEFT; side <= PC_SYMMETRIC; side++) PetscCall(KSPSetSupportedNorm(ksp, (KSPNormType)norm, (PCSide)side, 1));
     PetscCall(KSPSetSupportedNorm(ksp, KSP_NORM_UNPRECONDITIONED, PC_RIGHT, 3));
     PetscCall(KSPSetSupportedNorm(ksp, KSP_NORM_UNPRECONDITIONED, PC_LEFT, 2));
     PetscCall(TakePC(ksp, &pc));

@@ -1,23 +1,34 @@
-/* Hands a PETSc matrix to biloba, with the hints that PETSc holds. */
+/* Hands the entries of a PETSc matrix to biloba, and follows their changes. */
 #include "plugin.h"
 
-/* Makes the copy, or gives it new values. A conversion may drop zeros, and so change the pattern unannounced. */
-static PetscErrorCode SetEntries(Shared *shared, Mat a, biloba_matrix **matrix, Change *change) {
+/* A shell can be converted too, but only by one product for each column. */
+PetscErrorCode HasEntries(Mat a, PetscBool *has_entries) {
+    static const char *const TARGETS[] = {MATSEQAIJ, MATMPIAIJ, MATAIJ};
+    char name[2 * NAME_LENGTH];
+    MatType type;
+    PetscFunctionBegin;
+    PetscCall(MatGetType(a, &type));
+    PetscCall(MatHasOperation(a, MATOP_GET_ROW, has_entries));
+    if (!strcmp(type, MATNEST) || !strcmp(type, MATIS)) *has_entries = PETSC_TRUE;
+    for (size_t at = 0; at < sizeof TARGETS / sizeof *TARGETS && !*has_entries; at++) {
+        void (*conversion)(void);
+        PetscCall(PetscSNPrintf(name, sizeof name, "MatConvert_%s_%s_C", type, TARGETS[at]));
+        PetscCall(PetscObjectQueryFunction((PetscObject)a, name, &conversion));
+        *has_entries = conversion != NULL;
+    }
+    PetscFunctionReturn(PETSC_SUCCESS);
+}
+
+/* Sets `status` to what `take` makes of this rank's rows. */
+PetscErrorCode WithCsr(Mat a, PetscBool as_doubles, TakeCsr *take, void *data, int *status) {
     Mat aij = a, rows;
     PetscBool is_aij, is_parallel, has_rows;
     const PetscInt *offsets, *columns;
     const PetscScalar *values;
-    PetscInt height, width;
-    MatType type;
+    double *doubles = NULL;
+    PetscInt height;
     PetscFunctionBegin;
-    PetscCall(MatGetType(a, &type));
     PetscCall(PetscObjectBaseTypeCompareAny((PetscObject)a, &is_aij, MATSEQAIJ, MATMPIAIJ, ""));
-    PetscCall(MatHasOperation(a, MATOP_GET_ROW, &has_rows));
-    PetscCheck(has_rows || !strcmp(type, MATNEST) || !strcmp(type, MATIS), PetscObjectComm((PetscObject)a), PETSC_ERR_SUP,
-               "biloba needs the entries of a matrix, and one of type %s has none. Use -pc_type biloba under one of "
-               "PETSc's methods, with an assembled matrix for the preconditioner", type);
-    PetscCall(MatGetSize(a, &height, &width));
-    PetscCheck(height == width, PetscObjectComm((PetscObject)a), PETSC_ERR_ARG_SIZ, "biloba needs a square matrix");
     if (!is_aij) PetscCall(MatConvert(a, MATAIJ, MAT_INITIAL_MATRIX, &aij));
     PetscCall(PetscObjectBaseTypeCompare((PetscObject)aij, MATMPIAIJ, &is_parallel));
     rows = aij;
@@ -26,110 +37,44 @@ static PetscErrorCode SetEntries(Shared *shared, Mat a, biloba_matrix **matrix, 
     PetscCall(MatSeqAIJGetArrayRead(rows, &values));
 
     biloba_csr csr = {SCALAR, sizeof(PetscInt), 0, height, offsets[height], offsets, columns, values};
-    int status = *change == NEW_VALUES ? biloba_matrix_set_values(*matrix, &csr) : BILOBA_INVALID_INPUT;
-    if (status == BILOBA_INVALID_INPUT) {
-        *change = NEW_PATTERN;
-        biloba_matrix_destroy(matrix);
-        status = biloba_matrix_create(shared->context, &csr, matrix);
+    if (as_doubles && csr.scalar != BILOBA_F64) {
+        PetscCall(PetscMalloc1(csr.entries, &doubles));
+        for (PetscInt at = 0; at < csr.entries; at++) doubles[at] = PetscRealPart(values[at]);
+        csr.scalar = BILOBA_F64;
+        csr.values = doubles;
     }
+    *status = take(data, &csr);
 
+    PetscCall(PetscFree(doubles));
     PetscCall(MatSeqAIJRestoreArrayRead(rows, &values));
     PetscCall(MatRestoreRowIJ(rows, 0, PETSC_FALSE, PETSC_FALSE, &height, &offsets, &columns, &has_rows));
     if (is_parallel) PetscCall(MatDestroy(&rows));
     if (!is_aij) PetscCall(MatDestroy(&aij));
-    BilobaCall(a, status);
     PetscFunctionReturn(PETSC_SUCCESS);
 }
 
-/* This rank's `rows` of each vector of `space` in turn, the constant among them. The caller frees them. */
-static PetscErrorCode GetVectors(MatNullSpace space, PetscInt rows, int *count, PetscScalar **values) {
-    PetscBool has_constant = PETSC_FALSE;
-    PetscInt listed = 0;
-    const Vec *vectors = NULL;
-    PetscFunctionBegin;
-    if (space) PetscCall(MatNullSpaceGetVecs(space, &has_constant, &listed, &vectors));
-    *count = (int)listed + has_constant;
-    PetscCall(PetscMalloc1((size_t)*count * rows, values));
-    for (PetscInt j = 0; j < listed; j++) {
-        const PetscScalar *vector;
-        PetscCall(VecGetArrayRead(vectors[j], &vector));
-        PetscCall(PetscArraycpy(*values + (size_t)j * rows, vector, rows));
-        PetscCall(VecRestoreArrayRead(vectors[j], &vector));
-    }
-    for (size_t at = (size_t)listed * rows; at < (size_t)*count * rows; at++) (*values)[at] = 1;
-    PetscFunctionReturn(PETSC_SUCCESS);
+typedef struct {
+    biloba_context *context;
+    biloba_matrix **matrix;
+    Change *change;
+} Target;
+
+/* Makes the copy, or gives it new values. A conversion may drop zeros, and so change the pattern unannounced. */
+static int TakeEntries(void *data, const biloba_csr *csr) {
+    const Target *target = data;
+    int status = *target->change == NEW_VALUES ? biloba_matrix_set_values(*target->matrix, csr) : BILOBA_INVALID_INPUT;
+    if (status != BILOBA_INVALID_INPUT) return status;
+    *target->change = NEW_PATTERN;
+    biloba_matrix_destroy(target->matrix);
+    return biloba_matrix_create(target->context, csr, target->matrix);
 }
 
-typedef int SetSpace(biloba_matrix *, int, int64_t, int, const void *);
-
-static PetscErrorCode SetVectors(Mat a, MatNullSpace space, SetSpace *set, biloba_matrix *matrix) {
-    PetscScalar *values;
-    PetscInt rows;
-    int count;
+PetscErrorCode CopyReset(Copy *copy) {
     PetscFunctionBegin;
-    PetscCall(MatGetLocalSize(a, &rows, NULL));
-    PetscCall(GetVectors(space, rows, &count, &values));
-    int status = count ? set(matrix, SCALAR, rows, count, values) : BILOBA_OK;
-    PetscCall(PetscFree(values));
-    BilobaCall(a, status);
-    PetscFunctionReturn(PETSC_SUCCESS);
-}
-
-/* Each row of blocks of a nest is a field, with the hints of its diagonal block. */
-static PetscErrorCode SetFields(Mat nest, biloba_matrix *matrix) {
-    PetscInt count, first, end, rows;
-    IS *sets;
-    int *fields;
-    PetscFunctionBegin;
-    PetscCall(MatNestGetSize(nest, &count, NULL));
-    PetscCall(MatGetOwnershipRange(nest, &first, &end));
-    PetscCall(PetscMalloc2(count, &sets, end - first, &fields));
-    PetscCall(MatNestGetISs(nest, sets, NULL));
-    for (PetscInt field = 0; field < count; field++) {
-        const PetscInt *members;
-        PetscCall(ISGetLocalSize(sets[field], &rows));
-        PetscCall(ISGetIndices(sets[field], &members));
-        for (PetscInt i = 0; i < rows; i++)
-            if (first <= members[i] && members[i] < end) fields[members[i] - first] = (int)field;
-        PetscCall(ISRestoreIndices(sets[field], &members));
-    }
-    int status = biloba_matrix_set_fields(matrix, end - first, fields);
-    for (PetscInt field = 0; field < count && status == BILOBA_OK; field++) {
-        MatNullSpace modes;
-        PetscScalar *values;
-        PetscInt size;
-        Mat block;
-        int vectors;
-        PetscCall(MatNestGetSubMat(nest, field, field, &block));
-        if (!block) continue;
-        PetscCall(MatGetLocalSize(block, &rows, NULL));
-        PetscCall(MatGetBlockSize(block, &size));
-        PetscCall(MatGetNearNullSpace(block, &modes));
-        PetscCall(GetVectors(modes, rows, &vectors, &values));
-        status = biloba_matrix_set_field_hints(matrix, (int)field, (int)size, SCALAR, rows, vectors, values);
-        PetscCall(PetscFree(values));
-    }
-    PetscCall(PetscFree2(sets, fields));
-    BilobaCall(nest, status);
-    PetscFunctionReturn(PETSC_SUCCESS);
-}
-
-static PetscErrorCode SetHints(PC pc, Mat a, MatNullSpace null_space, biloba_matrix *matrix) {
-    const Shared *shared = pc->data;
-    MatNullSpace modes;
-    PetscBool is_nest;
-    PetscInt size;
-    PetscFunctionBegin;
-    PetscCall(PetscObjectTypeCompare((PetscObject)a, MATNEST, &is_nest));
-    PetscCall(MatGetBlockSize(a, &size));
-    if (is_nest) PetscCall(SetFields(a, matrix));
-    else BilobaCall(a, biloba_matrix_set_block_size(matrix, (int)size));
-    if (shared->axes > 1 && shared->axes == size)
-        BilobaCall(a, biloba_matrix_set_coordinates(matrix, shared->nodes, (int)shared->axes, shared->coordinates));
-    PetscCall(MatGetNearNullSpace(a, &modes));
-    if (!modes) PetscCall(MatGetNearNullSpace(pc->mat, &modes));
-    PetscCall(SetVectors(a, modes, biloba_matrix_set_near_null_space, matrix));
-    PetscCall(SetVectors(a, null_space, biloba_matrix_set_null_space, matrix));
+    biloba_matrix_destroy(&copy->matrix);
+    PetscCall(VecDestroy(&copy->room[0]));
+    PetscCall(VecDestroy(&copy->room[1]));
+    *copy = (Copy){.id = -1};
     PetscFunctionReturn(PETSC_SUCCESS);
 }
 
@@ -156,7 +101,10 @@ PetscErrorCode CopyUpdate(PC pc, Mat a, Copy *copy, Change *change) {
     Shared *shared = pc->data;
     MPI_Comm comm = PetscObjectComm((PetscObject)a);
     MatNullSpace null_space;
+    PetscBool has_entries;
+    PetscInt height, width;
     Copy now = {0};
+    int status;
     PetscFunctionBegin;
     PetscCall(PetscObjectGetId((PetscObject)a, &now.id));
     PetscCall(AddStates(a, &now.state, &now.pattern));
@@ -170,9 +118,21 @@ PetscErrorCode CopyUpdate(PC pc, Mat a, Copy *copy, Change *change) {
     if (!shared->context) BilobaCall(a, biloba_context_create(comm, (int)shared->threads, &shared->context));
     /* After an error, the next call starts afresh. */
     copy->id = -1;
-    PetscCall(SetEntries(shared, a, &copy->matrix, change));
-    if (*change == NEW_PATTERN) PetscCall(SetHints(pc, a, null_space, copy->matrix));
-    *copy = (Copy){copy->matrix, now.id, now.null_space, 0, 0};
+    PetscCall(MatGetSize(a, &height, &width));
+    PetscCheck(height == width, comm, PETSC_ERR_ARG_SIZ, "biloba needs a square matrix");
+    PetscCall(HasEntries(a, &has_entries));
+    if (has_entries) {
+        if (copy->shell) PetscCall(CopyReset(copy));
+        PetscCall(WithCsr(a, PETSC_FALSE, TakeEntries, &(Target){shared->context, &copy->matrix, change}, &status));
+        BilobaCall(a, status);
+        if (*change == NEW_PATTERN && a == pc->pmat) PetscCall(SetHints(pc, a, copy->matrix));
+    } else if (*change == NEW_PATTERN) PetscCall(CopyShell(shared->context, a, copy));
+    /* A shell always multiplies by its current values. */
+    else *change = UNCHANGED;
+    if (*change == NEW_PATTERN) PetscCall(SetNullSpace(a, null_space, copy->matrix));
+    copy->id = now.id;
+    copy->null_space = now.null_space;
+    copy->state = copy->pattern = 0;
     PetscCall(AddStates(a, &copy->state, &copy->pattern));
     PetscFunctionReturn(PETSC_SUCCESS);
 }

@@ -5,8 +5,9 @@
 static const char *const PREONLY[] = {"auto", "solve", "apply"};
 
 /* The file that the options name, or else the names that they give, as TOML. The caller frees it. */
-PetscErrorCode OptionsText(PC pc, const char *solver, char **text) {
+PetscErrorCode OptionsText(PC pc, const Solver *of, char **text) {
     const Shared *shared = pc->data;
+    const char *solver = of->method;
     MPI_Comm comm = PetscObjectComm((PetscObject)pc);
     enum { MOST_BYTES = 1 << 16 };
     PetscMPIInt rank;
@@ -17,7 +18,7 @@ PetscErrorCode OptionsText(PC pc, const char *solver, char **text) {
                "with -pc_biloba_config, name the method and the preconditioner in that file");
     PetscCall(PetscCalloc1(MOST_BYTES, text));
     if (!shared->config[0]) {
-        PetscCall(PetscSNPrintf(*text, MOST_BYTES, "solver = '%s'\nprecond.type = '%s'", solver, shared->type));
+        PetscCall(PetscSNPrintf(*text, MOST_BYTES, "solver = '%s'\nprecond.type = '%s'\n%s", solver, shared->type, of->settings));
         PetscFunctionReturn(PETSC_SUCCESS);
     }
     PetscCallMPI(MPI_Comm_rank(comm, &rank));
@@ -70,12 +71,16 @@ static PetscErrorCode Build(PC pc) {
     Shared *shared = pc->data;
     Change change;
     char *options;
+    PetscBool has_entries;
     int status = BILOBA_OK;
     PetscFunctionBegin;
+    PetscCall(HasEntries(pc->pmat, &has_entries));
+    PetscCheck(has_entries, PetscObjectComm((PetscObject)pc), PETSC_ERR_SUP,
+               "biloba's preconditioner needs the entries of a matrix, and one of type %s has none", ((PetscObject)pc->pmat)->type_name);
     PetscCall(CopyUpdate(pc, pc->pmat, &shared->source, &change));
     if (change == NEW_PATTERN || !shared->preconditioner) {
         biloba_preconditioner_destroy(&shared->preconditioner);
-        PetscCall(OptionsText(pc, "auto", &options));
+        PetscCall(OptionsText(pc, &(Solver)NEW_SOLVER, &options));
         status = biloba_preconditioner_create(shared->source.matrix, options, &shared->preconditioner);
         PetscCall(PetscFree(options));
     } else if (change == NEW_VALUES) {
@@ -99,8 +104,8 @@ static PetscErrorCode TakePart(PC pc, KSP ksp) {
     PetscCall(MustSolve(pc, ksp, &shared->solves));
     if (shared->solves) {
         biloba_preconditioner_destroy(&shared->preconditioner);
-        biloba_matrix_destroy(&shared->source.matrix);
-    } else SolverReset(&shared->solver);
+        PetscCall(CopyReset(&shared->source));
+    } else PetscCall(SolverReset(&shared->solver));
     PetscFunctionReturn(PETSC_SUCCESS);
 }
 
@@ -116,36 +121,29 @@ static PetscErrorCode PreSolve(PC pc, KSP ksp, Vec b, Vec x) {
     PetscFunctionReturn(PETSC_SUCCESS);
 }
 
-static PetscErrorCode Apply(PC pc, Vec x, Vec y) {
+static PetscErrorCode ApplyAs(PC pc, PetscBool is_transposed, Vec x, Vec y) {
     Shared *shared = pc->data;
     const PetscScalar *from;
     PetscScalar *to;
     PetscInt rows;
     PetscFunctionBegin;
     PetscCheck(!shared->is_driven, PetscObjectComm((PetscObject)pc), PETSC_ERR_SUP, "the PC of -ksp_type biloba cannot be applied on its own");
-    if (shared->solves) PetscFunctionReturn(SolveAsPC(pc, x, y));
+    if (shared->solves) PetscFunctionReturn(SolveAsPC(pc, is_transposed, x, y));
     if (!shared->preconditioner) PetscCall(Build(pc));
     if (!shared->preconditioner) PetscFunctionReturn(VecSet(y, (PetscReal)INFINITY));
     PetscCall(CommonRows(x, y, &rows));
     PetscCall(VecGetArrayRead(x, &from));
     PetscCall(VecGetArrayWrite(y, &to));
-    int status = biloba_preconditioner_apply(shared->preconditioner, SCALAR, rows, from, to);
+    int status = biloba_preconditioner_apply_as(shared->preconditioner, is_transposed ? BILOBA_TRANSPOSED : BILOBA_PLAIN, SCALAR, rows, from, to);
     PetscCall(VecRestoreArrayWrite(y, &to));
     PetscCall(VecRestoreArrayRead(x, &from));
     BilobaCall(pc, status);
     PetscFunctionReturn(PETSC_SUCCESS);
 }
 
-static PetscErrorCode SetCoordinates(PC pc, PetscInt axes, PetscInt nodes, PetscReal *coordinates) {
-    Shared *shared = pc->data;
-    PetscFunctionBegin;
-    PetscCall(PetscFree(shared->coordinates));
-    PetscCall(PetscMalloc1((size_t)nodes * axes, &shared->coordinates));
-    for (size_t at = 0; at < (size_t)nodes * axes; at++) shared->coordinates[at] = coordinates[at];
-    shared->nodes = nodes;
-    shared->axes = axes;
-    PetscFunctionReturn(PETSC_SUCCESS);
-}
+static PetscErrorCode Apply(PC pc, Vec x, Vec y) { return ApplyAs(pc, PETSC_FALSE, x, y); }
+
+static PetscErrorCode ApplyTranspose(PC pc, Vec x, Vec y) { return ApplyAs(pc, PETSC_TRUE, x, y); }
 
 static PetscErrorCode SetFromOptions(PC pc, OptionItems PetscOptionsObject) {
     Shared *shared = pc->data;
@@ -155,6 +153,7 @@ static PetscErrorCode SetFromOptions(PC pc, OptionItems PetscOptionsObject) {
     PetscCall(PetscOptionsString("-pc_biloba_config", "A solver's TOML file", NULL, shared->config, shared->config, sizeof shared->config, NULL));
     PetscCall(PetscOptionsInt("-pc_biloba_threads", "Of each rank, or 0 for its share of the cores", NULL, shared->threads, &shared->threads, NULL));
     PetscCall(PetscOptionsEList("-pc_biloba_preonly", "What -ksp_type preonly does", NULL, PREONLY, 3, PREONLY[shared->preonly], &shared->preonly, NULL));
+    PetscCall(PetscOptionsBool("-pc_biloba_coarsen_dm", "Whether a refined DM gives the coarse levels", NULL, shared->coarsens_dm, &shared->coarsens_dm, NULL));
     PetscOptionsHeadEnd();
     /* Set-up comes before the KSP shows itself, and would otherwise build for the wrong part. */
     if (!pc->setupcalled) PetscCall(TakePart(pc, NULL));
@@ -169,18 +168,18 @@ static PetscErrorCode View(PC pc, PetscViewer viewer) {
 
 static PetscErrorCode Reset(PC pc) {
     Shared *shared = pc->data;
+    PetscFunctionBegin;
     biloba_preconditioner_destroy(&shared->preconditioner);
-    biloba_matrix_destroy(&shared->source.matrix);
-    SolverReset(&shared->solver);
-    shared->axes = 0;
-    return PetscFree(shared->coordinates);
+    PetscCall(CopyReset(&shared->source));
+    PetscCall(SolverReset(&shared->solver));
+    PetscFunctionReturn(HintsReset(&shared->hints));
 }
 
 static PetscErrorCode Destroy(PC pc) {
     PetscFunctionBegin;
     PetscCall(Reset(pc));
     biloba_context_destroy(&((Shared *)pc->data)->context);
-    PetscCall(PetscObjectComposeFunction((PetscObject)pc, "PCSetCoordinates_C", NULL));
+    PetscCall(ListenForHints(pc, PETSC_FALSE));
     PetscCall(PetscFree(pc->data));
     PetscFunctionReturn(PETSC_SUCCESS);
 }
@@ -190,15 +189,16 @@ PetscErrorCode PCCreate_Biloba(PC pc) {
     PetscFunctionBegin;
     PetscCall(PetscNew(&shared));
     /* PETSc's programs fill the cores with ranks. */
-    *shared = (Shared){.type = "auto", .threads = 1, .solver = NEW_SOLVER};
+    *shared = (Shared){.type = "auto", .threads = 1, .coarsens_dm = PETSC_TRUE, .solver = NEW_SOLVER};
     pc->data = shared;
     pc->ops->setup = SetUp;
     pc->ops->presolve = PreSolve;
     pc->ops->apply = Apply;
+    pc->ops->applytranspose = ApplyTranspose;
     pc->ops->setfromoptions = SetFromOptions;
     pc->ops->view = View;
     pc->ops->reset = Reset;
     pc->ops->destroy = Destroy;
-    PetscCall(PetscObjectComposeFunction((PetscObject)pc, "PCSetCoordinates_C", SetCoordinates));
+    PetscCall(ListenForHints(pc, PETSC_TRUE));
     PetscFunctionReturn(PETSC_SUCCESS);
 }

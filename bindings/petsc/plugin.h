@@ -3,6 +3,7 @@
 #define BILOBA_PLUGIN_H
 
 #include <petsc/private/kspimpl.h>
+#include <petsc/private/matimpl.h>
 #include <petsc/private/pcimpl.h>
 
 #include "biloba.h"
@@ -50,15 +51,22 @@ static inline PetscErrorCode ErrorCode(int status) {
 /* A PETSc matrix as biloba holds it, and which one that was. */
 typedef struct {
     biloba_matrix *matrix;
+    /* If it has no entries: the matrix, room for its products, and how the last one failed. */
+    Mat shell;
+    Vec room[2];
+    PetscErrorCode failure;
     PetscObjectId id, null_space;
     PetscObjectState state, pattern;
 } Copy;
 
+/* Another `Mat` is a new pattern, though its entries may be in the same places. */
 typedef enum { UNCHANGED, NEW_VALUES, NEW_PATTERN } Change;
 
 /* A solver, and the matrices that it last saw. */
 typedef struct {
     char method[NAME_LENGTH];
+    /* More lines of TOML. */
+    const char *settings;
     PetscInt update;
     Copy a, source;
     biloba_solver *handle;
@@ -67,16 +75,25 @@ typedef struct {
     PetscBool is_unfinished;
 } Solver;
 
-#define NEW_SOLVER {.method = "auto", .update = BILOBA_UPDATE_REFRESH}
+#define NEW_SOLVER {.method = "auto", .settings = "", .update = BILOBA_UPDATE_AUTO}
 
 /* What a PC does under -ksp_type preonly. */
 typedef enum { PREONLY_AUTO, PREONLY_SOLVE, PREONLY_APPLY } Preonly;
 
+/* What a program has told PETSc's own preconditioners. */
+typedef struct {
+    PetscInt nodes, axes, fields;
+    double *coordinates;
+    IS *sets;
+    Mat schur, gradient;
+} Hints;
+
 /* The data of a PC, which a KSP of biloba's shares. */
 typedef struct {
     char type[NAME_LENGTH], config[PETSC_MAX_PATH_LEN];
-    PetscInt threads, nodes, axes;
-    double *coordinates;
+    PetscInt threads;
+    PetscBool coarsens_dm;
+    Hints hints;
     biloba_context *context;
     Copy source;
     biloba_preconditioner *preconditioner;
@@ -88,16 +105,30 @@ typedef struct {
     Solver solver;
 } Shared;
 
+typedef int TakeCsr(void *data, const biloba_csr *csr);
+
+PetscErrorCode WithCsr(Mat a, PetscBool as_doubles, TakeCsr *take, void *data, int *status);
+PetscErrorCode HasEntries(Mat a, PetscBool *has_entries);
 PetscErrorCode CopyUpdate(PC pc, Mat a, Copy *copy, Change *change);
-void SolverReset(Solver *solver);
+PetscErrorCode CopyReset(Copy *copy);
+PetscErrorCode CopyShell(biloba_context *context, Mat a, Copy *copy);
+PetscErrorCode SetNullSpace(Mat a, MatNullSpace space, biloba_matrix *matrix);
+PetscErrorCode SetHints(PC pc, Mat a, biloba_matrix *matrix);
+PetscErrorCode SetHierarchy(DM dm, Mat a, biloba_matrix *matrix);
+PetscErrorCode ListenForHints(PC pc, PetscBool listens);
+PetscErrorCode BecomeBiloba(PC pc);
+PetscErrorCode HintsReset(Hints *hints);
+PetscErrorCode SolverReset(Solver *solver);
 PetscErrorCode SolverUpdate(PC pc, Mat a, PetscBool is_strict, Solver *solver);
-PetscErrorCode SolverSolve(const Solver *solver, Vec b, Vec x, int *status, biloba_report *report);
+PetscErrorCode SolverSolve(Solver *solver, PetscBool is_transposed, Vec b, Vec x, int *status, biloba_report *report);
+PetscErrorCode SolverSolveColumns(Solver *solver, PetscBool is_transposed, Mat b, Mat x, int *status, biloba_report *report);
 PetscErrorCode MustSolve(PC pc, KSP ksp, PetscBool *solves);
-PetscErrorCode SolveAsPC(PC pc, Vec b, Vec x);
-PetscErrorCode OptionsText(PC pc, const char *solver, char **text);
+PetscErrorCode SolveAsPC(PC pc, PetscBool is_transposed, Vec b, Vec x);
+PetscErrorCode OptionsText(PC pc, const Solver *solver, char **text);
 PetscErrorCode NoteSetUp(PC pc, int status, PetscBool is_strict);
 PetscErrorCode CommonRows(Vec x, Vec y, PetscInt *rows);
 PetscErrorCode ViewText(PetscViewer viewer, const char *text);
+PetscErrorCode RegisterFactors(void);
 PetscErrorCode PCCreate_Biloba(PC pc);
 PetscErrorCode KSPCreate_Biloba(KSP ksp);
 

@@ -34,14 +34,14 @@ PetscErrorCode MustSolve(PC pc, KSP ksp, PetscBool *solves) {
 }
 
 /* To biloba's tolerance, since preonly has none. A failure of the PC is the only one that it reports. */
-PetscErrorCode SolveAsPC(PC pc, Vec b, Vec x) {
+PetscErrorCode SolveAsPC(PC pc, PetscBool is_transposed, Vec b, Vec x) {
     Solver *solver = &((Shared *)pc->data)->solver;
     int status;
     PetscFunctionBegin;
     PetscCall(SolverUpdate(pc, pc->pmat, pc->erroriffailure, solver));
     if (!solver->handle) PetscFunctionReturn(VecSet(x, (PetscReal)INFINITY));
     PetscCall(VecSet(x, 0));
-    PetscCall(SolverSolve(solver, b, x, &status, NULL));
+    PetscCall(SolverSolve(solver, is_transposed, b, x, &status, NULL));
     if (status == BILOBA_OK) PetscFunctionReturn(PETSC_SUCCESS);
     pc->failedreason = PC_SUBPC_ERROR;
     PetscCheck(!pc->erroriffailure, PetscObjectComm((PetscObject)pc), PETSC_ERR_NOT_CONVERGED, "biloba: %s", biloba_error_message());

@@ -38,5 +38,6 @@ PETSC_EXTERN PetscErrorCode PetscDLLibraryRegister_biloba_petsc(void) {
     PetscFunctionBegin;
     PetscCall(PCRegister(BILOBA, PCCreate_Biloba));
     PetscCall(KSPRegister(BILOBA, KSPCreate_Biloba));
+    PetscCall(RegisterFactors());
     PetscFunctionReturn(PETSC_SUCCESS);
 }

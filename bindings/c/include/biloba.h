@@ -22,17 +22,14 @@
 // Values of type float complex.
 #define BILOBA_C32 4
 
-// Keep, refresh or rebuild the preconditioner, whichever earlier solves say is cheapest.
-#define BILOBA_UPDATE_AUTO 0
+// The matrix itself.
+#define BILOBA_PLAIN 0
 
-// Keep it as it is.
-#define BILOBA_UPDATE_KEEP 1
+// Its transpose.
+#define BILOBA_TRANSPOSED 1
 
-// Give it the new values, reusing all that depends on the pattern.
-#define BILOBA_UPDATE_REFRESH 2
-
-// Build it anew.
-#define BILOBA_UPDATE_REBUILD 3
+// Its conjugate transpose.
+#define BILOBA_ADJOINT 2
 
 // The residual, recomputed in double precision, meets the tolerance. Later releases may add reasons.
 #define BILOBA_REASON_CONVERGED 0
@@ -55,8 +52,20 @@
 // A value overflowed or became NaN.
 #define BILOBA_REASON_NOT_FINITE 6
 
-// A success: no tolerance was given, and x is as accurate as double precision allows.
+// A success: x is as accurate as rounding allows, and no tolerance was given or accept_floor is set.
 #define BILOBA_REASON_ROUNDING_FLOOR 7
+
+// Keep, refresh or rebuild the preconditioner, whichever earlier solves say is cheapest.
+#define BILOBA_UPDATE_AUTO 0
+
+// Keep it as it is.
+#define BILOBA_UPDATE_KEEP 1
+
+// Give it the new values, reusing all that depends on the pattern.
+#define BILOBA_UPDATE_REFRESH 2
+
+// Build it anew.
+#define BILOBA_UPDATE_REBUILD 3
 
 // Success. Later releases may add errors to those below.
 #define BILOBA_OK 0
@@ -79,8 +88,14 @@
 // A fault in biloba. Destroy the handles that the call was given.
 #define BILOBA_INTERNAL 6
 
+// A solver of independent systems that share a pattern, on this rank's threads. It suits 10 to 2000 rows.
+typedef struct biloba_batch biloba_batch;
+
 // The ranks that share matrices, and each one's threads.
 typedef struct biloba_context biloba_context;
+
+// The solution so far, during one call of a biloba_watcher.
+typedef struct biloba_iterate biloba_iterate;
 
 // A square sparse matrix, with what is known of it besides its entries.
 typedef struct biloba_matrix biloba_matrix;
@@ -112,10 +127,6 @@ typedef struct {
   const void *values;
 } biloba_csr;
 
-// Is told the method's own estimate of |b - A x| / |b| after each iteration. If it returns other than zero on any
-// rank, the solve stops on all. It must not use the solver, throw or jump out.
-typedef int (*biloba_monitor)(void *data, int64_t iteration, double residual);
-
 // How a solve ended.
 typedef struct {
   // Such as BILOBA_REASON_CONVERGED.
@@ -130,9 +141,40 @@ typedef struct {
   double error_estimate;
 } biloba_report;
 
+// Is told the method's own estimate of |b - A x| / |b| after each iteration. If it returns other than zero on any
+// rank, the solve stops on all. It must not use the solver, throw or jump out.
+typedef int (*biloba_monitor)(void *data, int64_t iteration, double residual);
+
+// A biloba_monitor that may also ask for the `iterate`.
+typedef int (*biloba_watcher)(void *data, int64_t iteration, double residual, biloba_iterate *iterate);
+
+// Sets this rank's rows of `y` to the matrix times `x`, and returns zero. The `transposition` is BILOBA_PLAIN or,
+// in a transposed solve, BILOBA_ADJOINT. All ranks call it together. It must not throw or jump out.
+typedef int (*biloba_product)(void *data, int transposition, const void *x, void *y);
+
 #ifdef __cplusplus
 extern "C" {
 #endif // __cplusplus
+
+// Prepares for systems like a `typical` one, in BILOBA_F64 or BILOBA_C64. `options` are a solver's.
+int biloba_batch_create(const biloba_context *context,
+                        const biloba_csr *typical,
+                        const char *options,
+                        biloba_batch **batch);
+
+// Solves so many `systems`. They follow each other in all arrays, and the `values` of each are in the order of
+// the typical one's. After BILOBA_NOT_CONVERGED the others are solved all the same, and `reports`, which may be
+// null, tells them apart.
+int biloba_batch_solve(biloba_batch *batch,
+                       int scalar,
+                       int64_t systems,
+                       const void *values,
+                       const void *b,
+                       void *x,
+                       biloba_report *reports);
+
+// See biloba_context_destroy.
+void biloba_batch_destroy(biloba_batch **batch);
 
 // Makes a context of this process alone, which needs no MPI. Zero `threads` stands for its share of the cores.
 int biloba_context_create_local(int threads, biloba_context **context);
@@ -194,6 +236,15 @@ int biloba_matrix_add_prolongation(biloba_matrix *matrix, const biloba_csr *prol
 // See biloba_context_destroy.
 void biloba_matrix_destroy(biloba_matrix **matrix);
 
+// Sets a function to call with `data` in later solves.
+int biloba_solver_set_monitor(biloba_solver *solver, biloba_monitor monitor, void *data);
+
+// The same for a `watcher`, which takes the monitor's place. Null removes either.
+int biloba_solver_set_watcher(biloba_solver *solver, biloba_watcher watcher, void *data);
+
+// Puts it together in `x`, which is like that of the solve. Collective.
+int biloba_iterate_get(biloba_iterate *iterate, int scalar, int64_t rows, int columns, void *x);
+
 // Builds the one that a solver's `options` name, such as "precond.type = 'amg'". They may be null. Collective.
 int biloba_preconditioner_create(const biloba_matrix *a, const char *options, biloba_preconditioner **preconditioner);
 
@@ -207,11 +258,28 @@ int biloba_preconditioner_apply(biloba_preconditioner *preconditioner,
                                 const void *x,
                                 void *y);
 
+// The same with its `transposition`, such as BILOBA_TRANSPOSED. Collective.
+int biloba_preconditioner_apply_as(biloba_preconditioner *preconditioner,
+                                   int transposition,
+                                   int scalar,
+                                   int64_t rows,
+                                   const void *x,
+                                   void *y);
+
 // As biloba_solver_view.
 const char *biloba_preconditioner_view(biloba_preconditioner *preconditioner);
 
 // See biloba_context_destroy.
 void biloba_preconditioner_destroy(biloba_preconditioner **preconditioner);
+
+// Makes a shell: a matrix without entries, of which this rank has `rows`. It takes no hint but a null space, and
+// its solver takes a preconditioner from a `source`. Collective.
+int biloba_matrix_create_shell(const biloba_context *context,
+                               int scalar,
+                               int64_t rows,
+                               biloba_product product,
+                               void *data,
+                               biloba_matrix **matrix);
 
 // Chooses a method and builds its preconditioner: from `source`, or from `a` if that is null. `options` is
 // TOML, such as "solver = 'cg'\nrtol = 1e-6", or null. Collective.
@@ -220,19 +288,31 @@ int biloba_solver_create(const biloba_matrix *a,
                          const char *options,
                          biloba_solver **solver);
 
-// Solves with the values that `a` has now, on the same pattern. `how` is such as BILOBA_UPDATE_AUTO. A solver that
-// was made with a `source` is kept, or else refreshed from one. Collective.
+// Solves with the values that `a` has now. `how` is such as BILOBA_UPDATE_AUTO, which alone takes another pattern
+// too. A solver that was made with a `source` is kept, or else refreshed from one. Collective.
 int biloba_solver_update(biloba_solver *solver, const biloba_matrix *a, const biloba_matrix *source, int how);
 
 // From now on it stops at |b - A x| <= max(rtol |b|, atol), or after so many iterations. Collective.
 int biloba_solver_set_tolerances(biloba_solver *solver, double rtol, double atol, int64_t max_iters);
 
-// Sets a function to call with `data` in later solves.
-int biloba_solver_set_monitor(biloba_solver *solver, biloba_monitor monitor, void *data);
-
 // Solves A x = b for this rank's `rows` of both, starting from `x`. After BILOBA_NOT_CONVERGED, `x` is the best
 // that was found. `report` may be null. Collective.
 int biloba_solver_solve(biloba_solver *solver, int scalar, int64_t rows, const void *b, void *x, biloba_report *report);
+
+// The same with the `transposition`, such as BILOBA_TRANSPOSED, of A, on the same set-up. `b` and `x` hold
+// `columns` vectors in turn, and the report is of the worst. Collective.
+int biloba_solver_solve_as(biloba_solver *solver,
+                           int transposition,
+                           int scalar,
+                           int64_t rows,
+                           int columns,
+                           const void *b,
+                           void *x,
+                           biloba_report *report);
+
+// Sets `counts` to the numbers of positive, negative and zero eigenvalues. That takes `ldlt` or `cholesky` as the
+// preconditioner of a Hermitian matrix, and is BILOBA_NUMERICAL if rounding leaves them in doubt.
+int biloba_solver_inertia(biloba_solver *solver, int64_t (*counts)[3]);
 
 // What was chosen and built, for people to read. The text lasts until the solver is next used.
 const char *biloba_solver_view(biloba_solver *solver);

@@ -2,8 +2,9 @@
 
 use std::ffi::{CStr, c_char, c_int, c_void};
 
-use biloba::{Csr, CsrIndex, Method, Partition, Result, Scalar, Vector};
+use biloba::{Context, Csr, CsrIndex, Method, Partition, Result, Scalar, Transposition, Vector};
 
+use crate::context::expect_same;
 use crate::status::invalid;
 
 /// Values of type double.
@@ -14,6 +15,24 @@ pub const BILOBA_F32: c_int = 2;
 pub const BILOBA_C64: c_int = 3;
 /// Values of type float complex.
 pub const BILOBA_C32: c_int = 4;
+
+/// The matrix itself.
+pub const BILOBA_PLAIN: c_int = 0;
+/// Its transpose.
+pub const BILOBA_TRANSPOSED: c_int = 1;
+/// Its conjugate transpose.
+pub const BILOBA_ADJOINT: c_int = 2;
+
+/// Collective.
+pub(crate) fn transposition(context: &Context, code: c_int) -> Result<Transposition> {
+    expect_same(context, code, "transpositions")?;
+    match code {
+        BILOBA_PLAIN => Ok(Transposition::Plain),
+        BILOBA_TRANSPOSED => Ok(Transposition::Transposed),
+        BILOBA_ADJOINT => Ok(Transposition::Adjoint),
+        _ => Err(invalid(format!("{code} is not a transposition, such as BILOBA_PLAIN"))),
+    }
+}
 
 /// Evaluates the body with `$T` set to the type that `$scalar` names.
 macro_rules! with_scalar {
@@ -130,6 +149,23 @@ pub(crate) unsafe fn pair<'a, T>(
     }
     // SAFETY: the caller's promise, and they are apart.
     Ok(unsafe { (std::slice::from_raw_parts(from, len), std::slice::from_raw_parts_mut(to, len)) })
+}
+
+/// An array to write, of so many rows and columns, for vectors of type `own` on this `partition`.
+pub(crate) unsafe fn room<'a, T>(
+    [own, scalar]: [c_int; 2],
+    partition: &Partition,
+    (rows, columns): (i64, c_int),
+    values: *mut c_void,
+) -> Result<&'a mut [T]> {
+    expect_scalar(own, scalar)?;
+    let needed = partition.local_len();
+    if rows != needed as i64 {
+        return Err(invalid(format!("there is room for {rows} rows, where {needed} are needed")));
+    }
+    let len = needed.saturating_mul(count(columns, "vectors")?);
+    // SAFETY: the caller's promise.
+    start(values, len, "results").map(|start| unsafe { std::slice::from_raw_parts_mut(start, len) })
 }
 
 pub(crate) fn expect_scalar(own: c_int, given: c_int) -> Result<()> {

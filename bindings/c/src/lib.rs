@@ -6,8 +6,12 @@
 )]
 
 mod arrays;
+mod batch;
 mod context;
 mod matrix;
+mod monitor;
 mod preconditioner;
+mod report;
+mod shell;
 mod solver;
 mod status;

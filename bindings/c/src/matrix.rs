@@ -3,7 +3,7 @@
 use std::any::Any;
 use std::ffi::{c_int, c_void};
 
-use biloba::{Context, Matrix, NullSpace, Partition, Result, Scalar, Vector};
+use biloba::{Context, Matrix, NullSpace, Operator, Partition, Result, Scalar, Vector};
 
 use crate::arrays::{self, BILOBA_F64, biloba_csr, count, expect_scalar, with_scalar};
 use crate::context::{biloba_context, expect_same};
@@ -13,12 +13,20 @@ use crate::status::{cleared, destroy, given, invalid, status_of};
 pub struct biloba_matrix {
     pub(crate) context: Context,
     pub(crate) scalar: c_int,
-    matrix: Box<dyn Any>,
+    /// A `Matrix`, or for a shell an `Operator`.
+    pub(crate) matrix: Box<dyn Any>,
 }
 
 impl biloba_matrix {
     pub(crate) fn get<T: Scalar>(&self) -> Result<&Matrix<T>> {
-        self.matrix.downcast_ref().ok_or_else(|| invalid("the matrix has another scalar type"))
+        self.matrix.downcast_ref().ok_or_else(|| match self.matrix.is::<Operator<T>>() {
+            true => invalid("that takes the entries of a matrix, and a shell has none"),
+            false => invalid("the matrix has another scalar type"),
+        })
+    }
+
+    pub(crate) fn operator<T: Scalar>(&self) -> Result<Operator<T>> {
+        self.matrix.downcast_ref().cloned().map_or_else(|| self.get().map(Operator::from), Ok)
     }
 }
 
@@ -147,10 +155,18 @@ pub unsafe extern "C" fn biloba_matrix_set_null_space(
     count: c_int,
     vectors: *const c_void,
 ) -> c_int {
-    change!(matrix, |a: T, own, _| {
-        // SAFETY: the caller's promise.
-        let space = unsafe { span(a.row_partition(), [own, scalar], (rows, count), vectors) }?;
-        a.with_null_space(&space)
+    status_of(|| {
+        let matrix = given(matrix, "the matrix")?;
+        with_scalar!(matrix.scalar, |T| {
+            let (a, types) = (matrix.operator::<T>()?, [matrix.scalar, scalar]);
+            // SAFETY: the caller's promise.
+            let space = unsafe { span(a.partition(), types, (rows, count), vectors) }?;
+            matrix.matrix = match matrix.get::<T>() {
+                Ok(a) => Box::new(a.clone().with_null_space(&space)?),
+                Err(_) => Box::new(a.with_null_space(&space)?),
+            };
+            Ok(())
+        })
     })
 }
 

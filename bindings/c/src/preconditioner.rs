@@ -5,7 +5,7 @@ use std::ffi::{CString, c_char, c_int, c_void};
 
 use biloba::{Context, Operator};
 
-use crate::arrays::{self, with_scalar};
+use crate::arrays::{self, BILOBA_PLAIN, with_scalar};
 use crate::matrix::biloba_matrix;
 use crate::status::{c_string, cleared, destroy, given, status_of};
 
@@ -78,15 +78,30 @@ pub unsafe extern "C" fn biloba_preconditioner_apply(
     x: *const c_void,
     y: *mut c_void,
 ) -> c_int {
+    // SAFETY: the caller's promise.
+    unsafe { biloba_preconditioner_apply_as(preconditioner, BILOBA_PLAIN, scalar, rows, x, y) }
+}
+
+/// The same with its `transposition`, such as BILOBA_TRANSPOSED. Collective.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn biloba_preconditioner_apply_as(
+    preconditioner: Option<&mut biloba_preconditioner>,
+    transposition: c_int,
+    scalar: c_int,
+    rows: i64,
+    x: *const c_void,
+    y: *mut c_void,
+) -> c_int {
     status_of(|| {
         let handle = given(preconditioner, "the preconditioner")?;
+        let form = arrays::transposition(&handle.context, transposition)?;
         with_operator!(handle, |operator: T| {
             // SAFETY: the caller's promise.
             let (x, y) = handle
                 .context
                 .comm()
                 .agree(unsafe { arrays::pair([handle.scalar, scalar], rows, (x, y)) })?;
-            operator.apply_slices(x, y)
+            operator.apply_slices_as(form, x, y)
         })
     })
 }

@@ -2,13 +2,13 @@
 
 use std::any::Any;
 use std::ffi::{CString, c_char, c_int, c_void};
-use std::ops::ControlFlow;
 
-use biloba::{Context, Error, ErrorKind, Progress, Reason, Solver};
+use biloba::{Context, Error, ErrorKind, Solver};
 
-use crate::arrays::{self, count, with_scalar};
+use crate::arrays::{self, BILOBA_PLAIN, count, with_scalar};
 use crate::context::expect_same;
 use crate::matrix::biloba_matrix;
+use crate::report::biloba_report;
 use crate::status::{c_string, cleared, destroy, given, invalid, status_of};
 
 /// Keep, refresh or rebuild the preconditioner, whichever earlier solves say is cheapest.
@@ -20,48 +20,11 @@ pub const BILOBA_UPDATE_REFRESH: c_int = 2;
 /// Build it anew.
 pub const BILOBA_UPDATE_REBUILD: c_int = 3;
 
-/// The residual, recomputed in double precision, meets the tolerance. Later releases may add reasons.
-pub const BILOBA_REASON_CONVERGED: c_int = 0;
-/// The limit on iterations or on time was reached.
-pub const BILOBA_REASON_LIMIT: c_int = 1;
-/// The monitor asked to stop.
-pub const BILOBA_REASON_STOPPED: c_int = 2;
-/// The residual stopped falling.
-pub const BILOBA_REASON_STAGNATED: c_int = 3;
-/// The method broke down.
-pub const BILOBA_REASON_BREAKDOWN: c_int = 4;
-/// The method needs a definite matrix and preconditioner.
-pub const BILOBA_REASON_INDEFINITE: c_int = 5;
-/// A value overflowed or became NaN.
-pub const BILOBA_REASON_NOT_FINITE: c_int = 6;
-/// A success: no tolerance was given, and x is as accurate as double precision allows.
-pub const BILOBA_REASON_ROUNDING_FLOOR: c_int = 7;
-
-/// How a solve ended.
-#[repr(C)]
-pub struct biloba_report {
-    /// Such as BILOBA_REASON_CONVERGED.
-    pub reason: c_int,
-    /// Over all restarts.
-    pub iterations: i64,
-    /// |b - A x| / |b|, recomputed in double precision.
-    pub residual: f64,
-    /// The largest residual of a row, relative to the size of its terms.
-    pub backward_error: f64,
-    /// The relative error of x in its worst field, or NaN if the preconditioner gives no estimate.
-    pub error_estimate: f64,
-}
-
-/// Is told the method's own estimate of |b - A x| / |b| after each iteration. If it returns other than zero on any
-/// rank, the solve stops on all. It must not use the solver, throw or jump out.
-pub type biloba_monitor =
-    Option<unsafe extern "C" fn(data: *mut c_void, iteration: i64, residual: f64) -> c_int>;
-
 /// A method and its preconditioner, bound to a matrix.
 pub struct biloba_solver {
     context: Context,
-    scalar: c_int,
-    solver: Box<dyn Any>,
+    pub(crate) scalar: c_int,
+    pub(crate) solver: Box<dyn Any>,
     view: CString,
 }
 
@@ -74,6 +37,7 @@ macro_rules! with_solver {
         })
     };
 }
+pub(crate) use with_solver;
 
 /// Chooses a method and builds its preconditioner: from `source`, or from `a` if that is null. `options` is
 /// TOML, such as "solver = 'cg'\nrtol = 1e-6", or null. Collective.
@@ -93,8 +57,8 @@ pub unsafe extern "C" fn biloba_solver_create(
             .agree(unsafe { arrays::method(options) }.and_then(|it| Ok((it, place?))))?;
         expect_same(&a.context, source.is_some().into(), "sources")?;
         let solver = with_scalar!(a.scalar, |T| Ok(Box::new(match source {
-            Some(source) => method.build_from(a.get::<T>()?, source.get()?)?,
-            None => method.build(a.get::<T>()?)?,
+            Some(source) => method.build_from(a.operator::<T>()?, source.get()?)?,
+            None => method.build(a.operator::<T>()?)?,
         }) as _))?;
         let (context, view) = (a.context.clone(), CString::default());
         *place = Box::into_raw(Box::new(biloba_solver { context, scalar: a.scalar, solver, view }));
@@ -102,8 +66,8 @@ pub unsafe extern "C" fn biloba_solver_create(
     })
 }
 
-/// Solves with the values that `a` has now, on the same pattern. `how` is such as BILOBA_UPDATE_AUTO. A solver that
-/// was made with a `source` is kept, or else refreshed from one. Collective.
+/// Solves with the values that `a` has now. `how` is such as BILOBA_UPDATE_AUTO, which alone takes another pattern
+/// too. A solver that was made with a `source` is kept, or else refreshed from one. Collective.
 #[unsafe(no_mangle)]
 pub extern "C" fn biloba_solver_update(
     solver: Option<&mut biloba_solver>,
@@ -127,7 +91,7 @@ pub extern "C" fn biloba_solver_update(
             (BILOBA_UPDATE_REBUILD, None) => solver.rebuild(a.get()?),
             (BILOBA_UPDATE_REBUILD, Some(_)) =>
                 Err(invalid("to rebuild from a source, make a new solver")),
-            (_, Some(source)) => solver.refresh_from(a.get::<T>()?, source.get()?),
+            (_, Some(source)) => solver.refresh_from(a.operator::<T>()?, source.get()?),
             (BILOBA_UPDATE_REFRESH, None) => solver.refresh(a.get()?),
             (_, None) => solver.update(a.get()?).map(drop),
         })
@@ -149,35 +113,6 @@ pub extern "C" fn biloba_solver_set_tolerances(
     })
 }
 
-/// Sets a function to call with `data` in later solves.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn biloba_solver_set_monitor(
-    solver: Option<&mut biloba_solver>,
-    monitor: biloba_monitor,
-    data: *mut c_void,
-) -> c_int {
-    status_of(|| {
-        let (handle, monitor, data) = (
-            given(solver, "the solver")?,
-            given(monitor, "the monitor")?,
-            data.expose_provenance(),
-        );
-        let callback = move |Progress { iteration, residual, .. }| {
-            // SAFETY: the caller's promise. It is called on the thread that solves.
-            match unsafe {
-                monitor(std::ptr::with_exposed_provenance_mut(data), iteration as i64, residual)
-            } {
-                0 => ControlFlow::Continue(()),
-                _ => ControlFlow::Break(()),
-            }
-        };
-        with_solver!(handle, |solver: T| {
-            solver.on_iteration(callback);
-            Ok(())
-        })
-    })
-}
-
 /// Solves A x = b for this rank's `rows` of both, starting from `x`. After BILOBA_NOT_CONVERGED, `x` is the best
 /// that was found. `report` may be null. Collective.
 #[unsafe(no_mangle)]
@@ -189,43 +124,70 @@ pub unsafe extern "C" fn biloba_solver_solve(
     x: *mut c_void,
     report: *mut biloba_report,
 ) -> c_int {
+    // SAFETY: the caller's promise.
+    unsafe { biloba_solver_solve_as(solver, BILOBA_PLAIN, scalar, rows, 1, b, x, report) }
+}
+
+/// The same with the `transposition`, such as BILOBA_TRANSPOSED, of A, on the same set-up. `b` and `x` hold
+/// `columns` vectors in turn, and the report is of the worst. Collective.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn biloba_solver_solve_as(
+    solver: Option<&mut biloba_solver>,
+    transposition: c_int,
+    scalar: c_int,
+    rows: i64,
+    columns: c_int,
+    b: *const c_void,
+    x: *mut c_void,
+    report: *mut biloba_report,
+) -> c_int {
     status_of(|| {
         let handle = given(solver, "the solver")?;
+        let form = arrays::transposition(&handle.context, transposition)?;
         let ending = with_solver!(handle, |solver: T| {
+            let (partition, len) =
+                (solver.partition().clone(), rows.saturating_mul(columns.into()));
             // SAFETY: the caller's promise.
-            let (b, x) = handle
-                .context
-                .comm()
-                .agree(unsafe { arrays::pair([handle.scalar, scalar], rows, (b, x)) })?;
-            solver.try_solve_slices(b, x)
+            let pair = unsafe { arrays::pair::<T>([handle.scalar, scalar], len, (b, x)) };
+            let (from, to) = handle.context.comm().agree(count(columns, "vectors").and(pair))?;
+            expect_same(&handle.context, columns, "numbers of vectors")?;
+            if columns == 1 {
+                solver.try_solve_slices_as(form, from, to)
+            } else {
+                // SAFETY: both have just been checked.
+                let vector =
+                    |values| unsafe { arrays::vector::<T>(&partition, (rows, columns), values) };
+                let (b, mut x) = (vector(from.as_ptr().cast())?, vector(to.as_ptr().cast())?);
+                let attempt = solver.try_solve_as(form, &b, &mut x)?;
+                x.to_local_vec().map(|values| to.copy_from_slice(&values)).map(|()| attempt)
+            }
         })?
         .report;
-        let reason = match ending.reason {
-            Reason::Converged => BILOBA_REASON_CONVERGED,
-            Reason::MaxIterations | Reason::TimeLimit => BILOBA_REASON_LIMIT,
-            Reason::RoundingFloor => BILOBA_REASON_ROUNDING_FLOOR,
-            Reason::Stopped => BILOBA_REASON_STOPPED,
-            Reason::Stagnated => BILOBA_REASON_STAGNATED,
-            Reason::Indefinite => BILOBA_REASON_INDEFINITE,
-            Reason::NotFinite => BILOBA_REASON_NOT_FINITE,
-            _ => BILOBA_REASON_BREAKDOWN,
-        };
         if !report.is_null() {
             // SAFETY: the caller's promise.
-            unsafe {
-                report.write(biloba_report {
-                    reason,
-                    iterations: ending.iterations as i64,
-                    residual: ending.true_residual,
-                    backward_error: ending.backward_error,
-                    error_estimate: ending.error_estimate.unwrap_or(f64::NAN),
-                })
-            };
+            unsafe { report.write((&ending).into()) };
         }
         ending
             .succeeded()
             .then_some(())
             .ok_or_else(|| Error::new(ErrorKind::NotConverged, ending.to_string()))
+    })
+}
+
+/// Sets `counts` to the numbers of positive, negative and zero eigenvalues. That takes `ldlt` or `cholesky` as the
+/// preconditioner of a Hermitian matrix, and is BILOBA_NUMERICAL if rounding leaves them in doubt.
+#[unsafe(no_mangle)]
+pub extern "C" fn biloba_solver_inertia(
+    solver: Option<&mut biloba_solver>,
+    counts: Option<&mut [i64; 3]>,
+) -> c_int {
+    status_of(|| {
+        let (handle, counts) =
+            (given(solver, "the solver")?, given(counts, "the array of counts")?);
+        let unknown = || Error::new(ErrorKind::Numerical, "the factors do not show the inertia");
+        let found = with_solver!(handle, |solver: T| solver.inertia().ok_or_else(unknown))?;
+        *counts = [found.positive, found.negative, found.zero].map(|it| it as i64);
+        Ok(())
     })
 }
 

@@ -150,6 +150,55 @@ static void test_complex_floats(biloba_context *context) {
     biloba_matrix_destroy(&a);
 }
 
+/* 3 on the diagonal, and -2 before it on this rank. */
+static int bidiagonal(void *calls, int transposition, const void *from, void *to) {
+    const double *x = from;
+    double *y = to;
+    for (int i = 0; i < ROWS; i++) {
+        int j = transposition == BILOBA_PLAIN ? i - 1 : i + 1;
+        y[i] = 3 * x[i] - (0 <= j && j < ROWS ? 2 * x[j] : 0);
+    }
+    return --*(int *)calls < 0 && is_last;
+}
+
+static int keep_the_iterate(void *x, int64_t iteration, double residual, biloba_iterate *iterate) {
+    (void)iteration, (void)residual;
+    return biloba_iterate_get(iterate, BILOBA_F64, ROWS, 2, x);
+}
+
+static void test_a_transposed_shell(biloba_context *context) {
+    double b[2 * ROWS], x[2 * ROWS] = {0}, seen[2 * ROWS];
+    int calls = 1000;
+    for (int i = 0; i < 2 * ROWS; i++) b[i] = (1 + i / ROWS) * (i % ROWS == ROWS - 1 ? 3 : 1);
+    biloba_matrix *a;
+    biloba_solver *solver;
+    OK(biloba_matrix_create_shell(context, BILOBA_F64, ROWS, bidiagonal, &calls, &a));
+    REFUSED(biloba_matrix_set_block_size(a, 2), "a shell has none");
+    OK(biloba_solver_create(a, NULL, NULL, &solver));
+    OK(biloba_solver_set_watcher(solver, keep_the_iterate, seen));
+    OK(biloba_solver_solve_as(solver, BILOBA_TRANSPOSED, BILOBA_F64, ROWS, 2, b, x, NULL));
+    EXPECT(is_constant(x, 1) && is_constant(x + ROWS, 2) && is_constant(seen + ROWS, 2));
+    REFUSED(biloba_solver_solve_as(solver, 7, BILOBA_F64, ROWS, 2, b, x, NULL), "not a transposition");
+    calls = 0;
+    REFUSED(biloba_solver_solve_as(solver, BILOBA_PLAIN, BILOBA_F64, ROWS, 2, b, x, NULL), "product failed");
+    biloba_solver_destroy(&solver);
+    biloba_matrix_destroy(&a);
+}
+
+static void test_a_batch(biloba_context *context) {
+    const int starts[] = {0, 2, 3}, places[] = {1, 0, 1};
+    const double values[] = {1, 2, 4, 1, 0, 0, 1, 1, 2}, b[] = {3, 4, 1, 1, 5, 4};
+    double x[6];
+    biloba_report reports[3];
+    biloba_batch *batch;
+    OK(biloba_batch_create(context, &(biloba_csr){BILOBA_F64, sizeof(int), 0, 2, 3, starts, places, values}, NULL, &batch));
+    EXPECT(biloba_batch_solve(batch, BILOBA_F64, 3, values, b, x, reports) == BILOBA_NOT_CONVERGED);
+    EXPECT(x[0] == 1 && x[1] == 1 && x[4] == 3 && x[5] == 2);
+    EXPECT(reports[1].reason != BILOBA_REASON_CONVERGED && reports[2].reason == BILOBA_REASON_CONVERGED);
+    REFUSED(biloba_batch_solve(batch, BILOBA_F32, 3, values, b, x, NULL), "f32");
+    biloba_batch_destroy(&batch);
+}
+
 int main(int argc, char **argv) {
     MPI_Init(&argc, &argv);
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
@@ -161,6 +210,8 @@ int main(int argc, char **argv) {
     test_new_values(context);
     test_a_coarse_space(context);
     test_complex_floats(context);
+    test_a_transposed_shell(context);
+    test_a_batch(context);
     MPI_Finalize();
     biloba_context_destroy(&context);
     return 0;
