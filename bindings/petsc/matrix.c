@@ -115,7 +115,12 @@ PetscErrorCode CopyUpdate(PC pc, Mat a, Copy *copy, Change *change) {
     PetscCallMPI(MPI_Allreduce(MPI_IN_PLACE, &changed, 1, MPI_INT, MPI_MAX, comm));
     if ((*change = (Change)changed) == UNCHANGED) PetscFunctionReturn(PETSC_SUCCESS);
 
-    if (!shared->context) BilobaCall(a, biloba_context_create(comm, (int)shared->threads, &shared->context));
+    if (!shared->context) {
+        status = biloba_context_create(comm, (int)shared->threads, &shared->context);
+        if (status == BILOBA_OK && shared->device) status = biloba_context_set_device(shared->context, (int)shared->device);
+        if (status != BILOBA_OK) biloba_context_destroy(&shared->context);
+        BilobaCall(a, status);
+    }
     /* After an error, the next call starts afresh. */
     copy->id = -1;
     PetscCall(MatGetSize(a, &height, &width));

@@ -4,6 +4,9 @@
 /* In the order of `Preonly`. */
 static const char *const PREONLY[] = {"auto", "solve", "apply"};
 
+/* In the order of their numbers in biloba.h. */
+static const char *const DEVICES[] = {"cpu", "cuda"};
+
 /* The file that the options name, or else the names that they give, as TOML. The caller frees it. */
 PetscErrorCode OptionsText(PC pc, const Solver *of, char **text) {
     const Shared *shared = pc->data;
@@ -152,6 +155,7 @@ static PetscErrorCode SetFromOptions(PC pc, OptionItems PetscOptionsObject) {
     PetscCall(PetscOptionsString("-pc_biloba_type", "Such as amg, ilut or lu", NULL, shared->type, shared->type, sizeof shared->type, NULL));
     PetscCall(PetscOptionsString("-pc_biloba_config", "A solver's TOML file", NULL, shared->config, shared->config, sizeof shared->config, NULL));
     PetscCall(PetscOptionsInt("-pc_biloba_threads", "Of each rank, or 0 for its share of the cores", NULL, shared->threads, &shared->threads, NULL));
+    PetscCall(PetscOptionsEList("-pc_biloba_device", "Where biloba solves", NULL, DEVICES, 2, DEVICES[shared->device], &shared->device, NULL));
     PetscCall(PetscOptionsEList("-pc_biloba_preonly", "What -ksp_type preonly does", NULL, PREONLY, 3, PREONLY[shared->preonly], &shared->preonly, NULL));
     PetscCall(PetscOptionsBool("-pc_biloba_coarsen_dm", "Whether a refined DM gives the coarse levels", NULL, shared->coarsens_dm, &shared->coarsens_dm, NULL));
     PetscOptionsHeadEnd();

@@ -91,7 +91,7 @@ typedef struct {
 /* The data of a PC, which a KSP of biloba's shares. */
 typedef struct {
     char type[NAME_LENGTH], config[PETSC_MAX_PATH_LEN];
-    PetscInt threads;
+    PetscInt threads, device;
     PetscBool coarsens_dm;
     Hints hints;
     biloba_context *context;

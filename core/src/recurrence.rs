@@ -4,10 +4,10 @@
 //! coefficients from there. Once a test has ended the recurrence, kernels do nothing.
 
 use crate::krylov::Reason;
-use crate::{Pass, Result};
+use crate::{C64, Pass, Result};
 
 /// How many values an iteration can keep.
-pub const REGISTERS: usize = 8;
+pub const REGISTERS: usize = 64;
 
 /// For how many iterations a value is kept, its own included.
 pub const BANKS: usize = 4;
@@ -79,8 +79,8 @@ pub trait Recurrence {
     /// Queues an instruction.
     fn execute(&self, instruction: Instruction) -> Result<()>;
 
-    /// Waits for all that was queued.
-    fn read(&self) -> Result<Log>;
+    /// Waits for all that was queued. `registers` gets those of iteration `i`, from 0, at `i % BANKS`.
+    fn read(&self, registers: &mut [[C64; REGISTERS]; BANKS]) -> Result<Log>;
 
     /// Releases the recurrence, so that kernels run again even if a test had ended it.
     fn end(&self) -> Result<()>;

@@ -13,6 +13,6 @@ __device__ inline unsigned short f32_to_f16(float value) {
 }
 
 // Every kernel takes one struct, `a`, which stays in constant memory even where it is indexed.
-// With no bound on the blocks that must fit, ptxas spills registers to fit one more.
+// RESIDENT blocks must fit on a multiprocessor. With no such bound, ptxas spills registers to fit one more.
 #define ENTRY_POINT(name, Arguments) \
-    extern "C" __global__ void __launch_bounds__(BLOCK, 2) name(const __grid_constant__ Arguments a)
+    extern "C" __global__ void __launch_bounds__(BLOCK, RESIDENT) name(const __grid_constant__ Arguments a)

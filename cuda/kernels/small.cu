@@ -17,6 +17,28 @@ struct SmallArguments {
     SmallStep steps[STEPS];
 };
 
+// A lane's share of a row. `read` gives the product of a value and an entry of x.
+template <class Read> __device__ __forceinline__ Wide sum_of(const SmallStep &step, u32 row, u32 lane, Read read) {
+    const u32 end = step.offsets[row + 1], lanes = 1u << step.lanes_log2;
+    Wide sum = {};
+#pragma unroll 1
+    for (u32 at = step.offsets[row] + lane; at < end; at += lanes) sum = read(at, step.columns[at]) + sum;
+    return sum;
+}
+
+// The types are told once a row, and not for each entry.
+__device__ __forceinline__ Wide row_sum(const SmallStep &step, u32 row, u32 lane) {
+    Wide sum = {};
+    with_type<false, 16>(step.values.type, [&](auto value) {
+        with_type<false, 16>(step.x.type, [&](auto factor) {
+            const auto *values = (const decltype(value) *)step.values.start;
+            const auto *x = (const decltype(factor) *)step.x.start;
+            sum = sum_of(step, row, lane, [=](u32 at, u32 column) { return as<Wide>(values[at]) * as<Wide>(x[column]); });
+        });
+    });
+    return sum;
+}
+
 KERNEL(small, SmallArguments) {
     if (has_ended(a.control)) return;
 #pragma unroll 1
@@ -25,10 +47,7 @@ KERNEL(small, SmallArguments) {
         const u32 lanes = 1u << step.lanes_log2, lane = threadIdx.x & (lanes - 1);
         for (u32 first = 0; first < step.rows; first += BLOCK / lanes) {
             const u32 row = first + threadIdx.x / lanes;
-            Wide sum = {};
-            if (step.offsets && row < step.rows)
-                for (u64 at = step.offsets[row] + lane; at < step.offsets[row + 1]; at += lanes)
-                    sum = element(step.values, at) * element(step.x, step.columns[at]) + sum;
+            Wide sum = step.offsets && row < step.rows ? row_sum(step, row, lane) : Wide{};
             for (u32 mask = lanes / 2; mask > 0; mask /= 2) sum = sum + exchanged(sum, mask);
             if (row < step.rows && lane == 0) {
                 sum = as<Wide>(step.alpha) * sum;

@@ -38,6 +38,8 @@ pub struct Card {
     pub uuid: [u8; 16],
     /// Its streaming multiprocessors.
     pub processors: u32,
+    /// The bytes that its memory moves in a second, at most.
+    pub bandwidth: f64,
     /// The entries of a matrix that one block multiplies in about the time of a launch.
     pub one_block_entries: usize,
 }
@@ -86,6 +88,9 @@ pub unsafe trait Driver: Debug + Send + Sync {
     /// # Safety
     /// The ranges are apart and stay allocated, and the host leaves them alone, until it has run.
     unsafe fn copy(&self, stream: Stream, to: Address, from: Address, bytes: usize) -> Result<()>;
+
+    /// How many blocks of a kernel fit on one multiprocessor at a time.
+    fn occupancy(&self, module: Module, kernel: &'static CStr) -> Result<usize>;
 
     /// Queues a kernel on the compute stream.
     ///

@@ -12,14 +12,13 @@ use bytemuck::NoUninit;
 
 use crate::control::{Control, Sums, reference};
 use crate::scratch::Scratch;
-use crate::{Driver, Launch, Module, Queue, Stream};
+use crate::{BLOCK, Driver, Launch, Module, Queue, Stream};
 
 /// The most that the parameters of a kernel may take, before CUDA 12.1.
 const PARAMETER_BYTES: usize = 4096;
 
-/// Kernels that loop over their rows get this many blocks for each multiprocessor: a multiple of
-/// however many fit on one at a time, so that the last wave is as full as the first.
-const BLOCKS_PER_PROCESSOR: usize = 12;
+/// The most blocks that fit on any multiprocessor, which runs up to 2048 threads.
+const MOST_RESIDENT: usize = 2048 / BLOCK;
 
 /// One GPU, and the host threads that prepare its matrices. Clones are cheap handles.
 #[derive(Clone)]
@@ -41,9 +40,16 @@ impl Gpu {
         &self.queue
     }
 
-    /// The grid of a kernel that loops over `tiles` tiles.
-    pub(crate) fn grid(&self, tiles: usize) -> usize {
-        tiles.min(BLOCKS_PER_PROCESSOR * self.queue.card().processors as usize)
+    /// The grid of a kernel that loops over `tiles` tiles: as many blocks as run at once, so that no last wave
+    /// leaves multiprocessors idle.
+    pub(crate) fn grid(
+        &self,
+        module: Module,
+        kernel: &'static CStr,
+        tiles: usize,
+    ) -> Result<usize> {
+        let resident = self.queue.occupancy(module, kernel)?.clamp(1, MOST_RESIDENT);
+        Ok(tiles.min(resident * self.queue.card().processors as usize))
     }
 
     /// Queues a kernel, unless it has no blocks.
@@ -97,7 +103,10 @@ impl Gpu {
     ) -> Result<R> {
         match &mut *lock(&self.scratch) {
             Some(scratch) => work(scratch),
-            empty => work(empty.insert(Scratch::new(&self.queue, self.grid(usize::MAX))?)),
+            empty => work(empty.insert(Scratch::new(
+                &self.queue,
+                MOST_RESIDENT * self.queue.card().processors as usize,
+            )?)),
         }
     }
 

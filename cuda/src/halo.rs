@@ -74,9 +74,10 @@ impl DeviceHalo for GpuHalo {
             x: Array::column(gpu, x, 0)?.start,
             packed: Array::column(gpu, packed, 0)?.start,
         };
-        let blocks = gpu.grid(packed.rows().div_ceil(BLOCK));
+        let module = Module::Pack(x.kind().bytes());
+        let blocks = gpu.grid(module, c"pack", packed.rows().div_ceil(BLOCK))?;
         // SAFETY: the sizes were checked.
-        unsafe { gpu.launch(Module::Pack(x.kind().bytes()), c"pack", blocks, &arguments) }
+        unsafe { gpu.launch(module, c"pack", blocks, &arguments) }
     }
 
     fn add_product(

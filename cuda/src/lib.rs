@@ -10,6 +10,7 @@ mod driver;
 mod gpu;
 mod graph;
 mod halo;
+mod library;
 mod matrix;
 mod memory;
 mod module;

@@ -36,6 +36,15 @@ pub enum Module {
 }
 
 impl Module {
+    /// The blocks that must fit on a multiprocessor, of which each then gets that share of the registers. It is the
+    /// most with which none is spilled.
+    pub fn resident_blocks(self) -> usize {
+        match self {
+            Self::Product { size: ..=3, compute, .. } if !compute.complex => 4,
+            _ => 2,
+        }
+    }
+
     /// Every module that can be asked for.
     pub fn all() -> Vec<Self> {
         let scalars = || {

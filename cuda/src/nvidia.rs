@@ -17,8 +17,9 @@ use crate::{Address, BLOCK, Card, Driver, Graph, Launch, Module, Residence, Stre
 /// The first version of the driver's interface that the kernels and `cudarc` work with: 12.0.
 const LEAST_VERSION: i32 = 12_000;
 
-/// An estimate: a block reads about 100 KB from the L2 cache in the 2 microseconds of a launch.
-const ONE_BLOCK_ENTRIES: usize = 1 << 14;
+/// What one multiprocessor issues in the 2 microseconds of a launch, at 1.7 GHz and for 4 warps a cycle, over the
+/// 14 instructions that `small.cu` has for an entry and about 16 for an entry's share of its row.
+const ONE_BLOCK_ENTRIES: usize = 3400 * 4 * 32 / (14 + 16);
 
 /// Which of the visible GPUs to take.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -58,7 +59,8 @@ pub struct Nvidia {
 #[derive(Debug, Default)]
 struct Loaded {
     modules: HashMap<Module, sys::CUmodule>,
-    kernels: HashMap<(Module, &'static CStr), sys::CUfunction>,
+    /// Each with its occupancy.
+    kernels: HashMap<(Module, &'static CStr), (sys::CUfunction, usize)>,
 }
 
 // SAFETY: the driver's handles may be used on any thread on which their context is current.
@@ -96,12 +98,19 @@ impl Nvidia {
 
     fn start(ordinal: usize) -> Result<Self, DriverError> {
         let context = CudaContext::new(ordinal)?;
+        let asked = std::env::var("BILOBA_GPU_SMALL_ENTRIES").ok().and_then(|it| it.parse().ok());
         let card = Card {
             name: context.name()?,
             uuid: bytemuck::cast(context.uuid()?.bytes),
             processors: context.attribute(Attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?
                 as u32,
-            one_block_entries: ONE_BLOCK_ENTRIES,
+            // The clock is in kilohertz, and a bit moves on both of its edges.
+            bandwidth: 250.0
+                * f64::from(context.attribute(Attribute::CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE)?)
+                * f64::from(
+                    context.attribute(Attribute::CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH)?,
+                ),
+            one_block_entries: asked.unwrap_or(ONE_BLOCK_ENTRIES),
         };
         let (major, minor) = context.compute_capability()?;
         let stream = |priority| {
@@ -129,7 +138,7 @@ impl Nvidia {
     }
 
     /// The context must be current.
-    fn kernel(&self, module: Module, name: &'static CStr) -> Result<sys::CUfunction> {
+    fn kernel(&self, module: Module, name: &'static CStr) -> Result<(sys::CUfunction, usize)> {
         let Loaded { modules, kernels } = &mut *lock(&self.loaded);
         if let Some(&kernel) = kernels.get(&(module, name)) {
             return Ok(kernel);
@@ -146,8 +155,13 @@ impl Nvidia {
         // SAFETY: the module stays loaded until `self` is dropped.
         let kernel =
             unsafe { result::module::get_function(handle, name.into()) }.map_err(failed)?;
-        kernels.insert((module, name), kernel);
-        Ok(kernel)
+        let mut resident = 0;
+        // SAFETY: the pointer is to a live integer.
+        let asked = unsafe {
+            sys::cuOccupancyMaxActiveBlocksPerMultiprocessor(&mut resident, kernel, BLOCK as i32, 0)
+        };
+        asked.result().map_err(failed)?;
+        Ok(*kernels.entry((module, name)).or_insert((kernel, resident as usize)))
     }
 }
 
@@ -200,12 +214,16 @@ unsafe impl Driver for Nvidia {
         unsafe { sys::cuMemcpyAsync(to, from, bytes, stream) }.result().map_err(failed)
     }
 
+    fn occupancy(&self, module: Module, kernel: &'static CStr) -> Result<usize> {
+        self.bind().and_then(|()| self.kernel(module, kernel)).map(|(_, resident)| resident)
+    }
+
     unsafe fn launch(
         &self,
         Launch { module, kernel, blocks, arguments }: Launch<&[u8]>,
     ) -> Result<()> {
         let stream = self.stream(Stream::Compute)?;
-        let kernel = self.kernel(module, kernel)?;
+        let kernel = self.kernel(module, kernel)?.0;
         let (grid, block) = ((blocks, 1, 1), (BLOCK as u32, 1, 1));
         let parameters = &mut [arguments.as_ptr().cast_mut().cast()];
         // SAFETY: the caller's promise. The driver copies the parameter before it returns.
@@ -222,7 +240,7 @@ unsafe impl Driver for Nvidia {
             let added = launches.iter().try_for_each(|launch| {
                 let mut parameter = launch.arguments.as_ptr().cast_mut().cast();
                 let node = sys::CUDA_KERNEL_NODE_PARAMS {
-                    func: self.kernel(launch.module, launch.kernel)?,
+                    func: self.kernel(launch.module, launch.kernel)?.0,
                     gridDimX: launch.blocks,
                     gridDimY: 1,
                     gridDimZ: 1,

@@ -2,16 +2,61 @@
 #![allow(unsafe_code)]
 
 use std::collections::HashMap;
-use std::ffi::{CStr, CString};
+use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::sync::{Arc, LazyLock, Mutex};
 
 use biloba_core::parallel::lock;
-use biloba_core::{Error, Result, ensure, error};
-use cudarc::nvrtc::result::{self, NvrtcError};
-use cudarc::nvrtc::sys;
+use biloba_core::{Result, ensure, error};
 
 use crate::Module;
 use crate::cache::Entry;
+use crate::library::interface;
+
+type Handle = *mut c_void;
+
+interface! {
+    nvrtcGetErrorString(c_int) -> *const c_char;
+    nvrtcVersion(*mut c_int, *mut c_int) -> c_int;
+    nvrtcGetNumSupportedArchs(*mut c_int) -> c_int;
+    nvrtcGetSupportedArchs(*mut c_int) -> c_int;
+    nvrtcCreateProgram(*mut Handle, *const c_char, *const c_char, c_int, *const c_void, *const c_void) -> c_int;
+    nvrtcCompileProgram(Handle, c_int, *const *const c_char) -> c_int;
+    nvrtcDestroyProgram(*mut Handle) -> c_int;
+    nvrtcGetProgramLogSize(Handle, *mut usize) -> c_int;
+    nvrtcGetProgramLog(Handle, *mut u8) -> c_int;
+    nvrtcGetPTXSize(Handle, *mut usize) -> c_int;
+    nvrtcGetPTX(Handle, *mut u8) -> c_int;
+    nvrtcGetCUBINSize(Handle, *mut usize) -> c_int;
+    nvrtcGetCUBIN(Handle, *mut u8) -> c_int;
+}
+
+/// The name without a version comes last, since it is that of a system's toolkit, which may be old.
+static INTERFACE: LazyLock<Option<Interface>> =
+    LazyLock::new(|| match std::env::var_os("BILOBA_NVRTC") {
+        Some(file) => Interface::load(file),
+        None => ["libnvrtc.so.13", "libnvrtc.so.12", "libnvrtc.so"]
+            .into_iter()
+            .find_map(Interface::load),
+    });
+
+impl Interface {
+    fn get() -> Result<&'static Self> {
+        INTERFACE.as_ref().ok_or_else(|| {
+            error!(
+                Device,
+                "NVRTC (libnvrtc.so.13 or .12, or the file in BILOBA_NVRTC) was not found: install CUDA or the wheel \
+                 nvidia-cuda-nvrtc (for CUDA 12, nvidia-cuda-nvrtc-cu12), and add its folder to LD_LIBRARY_PATH"
+            )
+        })
+    }
+
+    fn check(&self, status: c_int) -> Result<()> {
+        // SAFETY: NVRTC returns a static string for any status.
+        let words = || unsafe { CStr::from_ptr((self.nvrtcGetErrorString)(status)) };
+        ensure!(status == 0, Device, "NVRTC failed: {}", words().to_string_lossy());
+        Ok(())
+    }
+}
 
 /// A module's code for one architecture.
 #[derive(Debug)]
@@ -24,30 +69,21 @@ pub struct Compiled {
 
 /// NVRTC's major and minor version, or an error unless a recent enough one can be loaded.
 pub(crate) fn version() -> Result<(i32, i32)> {
-    // SAFETY: loading NVIDIA's library has no other effect.
-    let present = unsafe { sys::is_culib_present() };
-    ensure!(
-        present,
-        Device,
-        "NVRTC (libnvrtc.so.13 or .12) was not found: install CUDA or the wheel \
-         nvidia-cuda-nvrtc (for CUDA 12, nvidia-cuda-nvrtc-cu12), and add its folder to LD_LIBRARY_PATH"
-    );
-    let (mut major, mut minor) = (0, 0);
+    let (nvrtc, mut major, mut minor) = (Interface::get()?, 0, 0);
     // SAFETY: the pointers are to live integers.
-    unsafe { sys::nvrtcVersion(&mut major, &mut minor) }.result().map_err(failed)?;
-    // `cudarc` also finds older ones, and panics at a function that they lack.
+    nvrtc.check(unsafe { (nvrtc.nvrtcVersion)(&mut major, &mut minor) })?;
     ensure!(major >= 12, Device, "NVRTC {major}.{minor} was found, but 12 or later is needed");
     Ok((major, minor))
 }
 
 /// The latest architecture that NVRTC knows, of those that a GPU of this capability can run.
 pub(crate) fn architecture_for(capability: i32) -> Result<i32> {
-    let ((major, minor), mut count) = (version()?, 0);
+    let (nvrtc, (major, minor), mut count) = (Interface::get()?, version()?, 0);
     // SAFETY: the pointers are to a live integer, and to as many as NVRTC has asked for.
     let known = unsafe {
-        sys::nvrtcGetNumSupportedArchs(&mut count).result().map_err(failed)?;
+        nvrtc.check((nvrtc.nvrtcGetNumSupportedArchs)(&mut count))?;
         let mut known = vec![0; count as usize];
-        sys::nvrtcGetSupportedArchs(known.as_mut_ptr()).result().map_err(failed).map(|()| known)?
+        nvrtc.check((nvrtc.nvrtcGetSupportedArchs)(known.as_mut_ptr())).map(|()| known)?
     };
     known.into_iter().filter(|&known| known <= capability).max().ok_or_else(|| {
         error!(
@@ -86,7 +122,7 @@ pub fn compile(module: Module, capability: i32) -> Result<Compiled> {
 
 struct Job {
     source: String,
-    options: [String; 4],
+    options: Vec<String>,
     /// Machine code also loads in a driver of an earlier minor version than NVRTC's, and PTX does not. So
     /// PTX is only for a GPU that NVRTC does not know, whose driver compiles it further.
     is_ptx: bool,
@@ -98,8 +134,10 @@ impl Job {
         let is_ptx = architecture != capability;
         let target =
             format!("--gpu-architecture={}_{architecture}", if is_ptx { "compute" } else { "sm" });
-        let options =
-            [&target, "--std=c++17", "-default-device", "--ptxas-options=-v"].map(String::from);
+        // With a driver present, later versions keep a cache of their own, and a hit leaves no log.
+        let uncached = (version()? >= (12, 9)).then_some("--no-cache");
+        let options = [&target, "--std=c++17", "-default-device", "--ptxas-options=-v"];
+        let options = options.into_iter().chain(uncached).map(String::from).collect();
         Ok(Self {
             source: [include_str!("../kernels/ptx.cuh"), &module.source()].concat(),
             options,
@@ -108,36 +146,47 @@ impl Job {
     }
 
     fn run(&self) -> Result<Compiled> {
-        let source = CString::new(&*self.source).expect("the sources hold no NUL");
-        let program = Program(result::create_program(&source, Some(c"biloba.cu")).map_err(failed)?);
-        // SAFETY: the program is alive, the log ends in NUL, and the buffer has the size asked for.
+        let text = |it: &String| CString::new(&**it).expect("the sources and options hold no NUL");
+        let (nvrtc, source, none) = (Interface::get()?, text(&self.source), std::ptr::null());
+        let options: Vec<_> = self.options.iter().map(text).collect();
+        let options: Vec<_> = options.iter().map(|it| it.as_ptr()).collect();
+        let mut program = std::ptr::null_mut();
+        // SAFETY: the program is alive until it is destroyed, and each buffer has the size asked for.
         unsafe {
-            let outcome = result::compile_program(program.0, &self.options);
-            let log = result::get_program_log(program.0).map_err(failed)?;
-            let log = CStr::from_ptr(log.as_ptr()).to_string_lossy().into_owned();
-            outcome.map_err(|_| {
-                error!(Device, "NVRTC cannot compile with {}: {log}", self.options[0])
-            })?;
-            let size = if self.is_ptx { sys::nvrtcGetPTXSize } else { sys::nvrtcGetCUBINSize };
-            let copy = if self.is_ptx { sys::nvrtcGetPTX } else { sys::nvrtcGetCUBIN };
-            let mut bytes = 0;
-            size(program.0, &mut bytes).result().map_err(failed)?;
-            let mut image = vec![0u8; bytes];
-            copy(program.0, image.as_mut_ptr().cast()).result().map_err(failed)?;
-            Ok(Compiled { image, log: Some(log) })
+            nvrtc.check((nvrtc.nvrtcCreateProgram)(
+                &mut program,
+                source.as_ptr(),
+                c"biloba.cu".as_ptr(),
+                0,
+                none,
+                none,
+            ))?;
+            let fetch = |size: unsafe extern "C" fn(_, _) -> _,
+                         copy: unsafe extern "C" fn(_, _) -> _| {
+                let mut len = 0;
+                nvrtc.check(size(program, &raw mut len))?;
+                let mut bytes = vec![0u8; len];
+                nvrtc.check(copy(program, bytes.as_mut_ptr())).map(|()| bytes)
+            };
+            let status =
+                (nvrtc.nvrtcCompileProgram)(program, options.len() as c_int, options.as_ptr());
+            let compiled =
+                fetch(nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog).and_then(|log| {
+                    let log = String::from_utf8_lossy(&log).trim_end_matches('\0').to_owned();
+                    ensure!(
+                        status == 0,
+                        Device,
+                        "NVRTC cannot compile with {}: {log}",
+                        self.options[0]
+                    );
+                    let image = match self.is_ptx {
+                        true => fetch(nvrtc.nvrtcGetPTXSize, nvrtc.nvrtcGetPTX),
+                        false => fetch(nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN),
+                    };
+                    image.map(|image| Compiled { image, log: Some(log) })
+                });
+            (nvrtc.nvrtcDestroyProgram)(&mut program);
+            compiled
         }
     }
-}
-
-struct Program(sys::nvrtcProgram);
-
-impl Drop for Program {
-    fn drop(&mut self) {
-        // SAFETY: the program is alive, and is not used again.
-        let _ = unsafe { result::destroy_program(self.0) };
-    }
-}
-
-fn failed(cause: NvrtcError) -> Error {
-    error!(Device, "NVRTC failed: {:?}", cause.0)
 }

@@ -85,7 +85,8 @@ pub(crate) fn run(gpu: &Gpu, pass: &Pass<'_>, bindings: &[Binding], sums: Sums<'
                 control.sums += u32::from(step.target().is_none());
             }
             let (rows, count) = (pass.rows() as u64, steps.len() as u64);
-            let blocks = gpu.grid(tiles).max(usize::from(control.sums > 0));
+            let blocks =
+                gpu.grid(Module::Pass(widest), c"pass", tiles)?.max(usize::from(control.sums > 0));
             let arguments = Arguments { control, rows, count, steps: described };
             // SAFETY: `Pass` has checked that each column has these rows, and bounds the sums.
             unsafe { gpu.launch(Module::Pass(widest), c"pass", blocks, &arguments)? };

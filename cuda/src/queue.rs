@@ -12,7 +12,7 @@ use biloba_core::{Error, Result};
 
 use crate::graph::{Graphs, Launches};
 use crate::pool::Pool;
-use crate::{Address, Card, Driver, Launch, Residence, Stream};
+use crate::{Address, Card, Driver, Launch, Module, Residence, Stream};
 
 /// The least and the greatest size of the pinned buffer that uploads pass through.
 const STAGING_BYTES: [usize; 2] = [1 << 16, 1 << 24];
@@ -81,6 +81,18 @@ impl Queue {
     /// The GPU.
     pub fn card(&self) -> &Card {
         self.driver.card()
+    }
+
+    pub(crate) fn occupancy(
+        &self,
+        module: Module,
+        kernel: &'static std::ffi::CStr,
+    ) -> Result<usize> {
+        self.driver.occupancy(module, kernel)
+    }
+
+    pub(crate) fn is_idle(&self, stream: Stream) -> Result<bool> {
+        self.flushed()?.is_idle(stream)
     }
 
     /// The driver, once it has been given all launches so far.
@@ -199,8 +211,7 @@ impl Queue {
     /// Waits until the stream is empty, or the watchdog says that it may never be.
     pub(crate) fn poll(&self, stream: Stream, watchdog: &dyn Watchdog) -> Result<()> {
         loop {
-            let is_idle = self.flushed().and_then(|driver| driver.is_idle(stream));
-            let is_idle = is_idle.inspect_err(|error| watchdog.abandon(error))?;
+            let is_idle = self.is_idle(stream).inspect_err(|error| watchdog.abandon(error))?;
             watchdog.check()?;
             if is_idle {
                 return Ok(());

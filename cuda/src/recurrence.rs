@@ -78,13 +78,14 @@ impl Recurrence for Gpu {
         })
     }
 
-    fn read(&self) -> Result<Log> {
+    fn read(&self, values: &mut [[C64; REGISTERS]; BANKS]) -> Result<Log> {
         use Reason::{Breakdown, Converged, Indefinite, NotFinite};
         self.with_scratch(|scratch| {
             let (queued, bytes) =
                 (scratch.on_host.download(scratch.state.span()), scratch.on_host.bytes());
-            let State { ending, iterations, residuals, .. } =
+            let State { ending, iterations, residuals, registers, .. } =
                 pod_read_unaligned(&queued.and(bytes)?[..size_of::<State>()]);
+            *values = registers;
             let ending = ending
                 .checked_sub(1)
                 .map(|at| [Converged, NotFinite, Breakdown, Indefinite][at as usize]);

@@ -64,7 +64,7 @@ impl Gpu {
             real_factor: value,
             divisor: divisor as f64,
         };
-        let blocks = self.grid(to.bytes().div_ceil(16 * BLOCK));
+        let blocks = self.grid(Module::Scale(part), c"scale", to.bytes().div_ceil(16 * BLOCK))?;
         // SAFETY: the spans were checked.
         unsafe { self.launch(Module::Scale(part), c"scale", blocks, &arguments) }
     }

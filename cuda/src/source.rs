@@ -67,7 +67,12 @@ impl Module {
             }
         };
         let (shared, scalars) = (constants(SHARED), include_str!("../kernels/scalar.cuh"));
-        format!("{shared}{scalars}{choices}{}#line 1\n{body}", headers.concat())
+        // The kernels of all variants have the same names, so a profiler or a debugger needs this to tell them apart.
+        let label = format!(
+            "extern \"C\" {{ __device__ char MODULE[] = \"biloba's module {self:?}\"; }}\n"
+        );
+        let resident = constants(&[("RESIDENT", self.resident_blocks())]);
+        format!("{label}{resident}{shared}{scalars}{choices}{}#line 1\n{body}", headers.concat())
     }
 }
 

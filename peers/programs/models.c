@@ -5,16 +5,29 @@
 static double seconds, started;
 static PetscInt iterations, failures;
 
-static PetscErrorCode Start(KSP ksp, Vec b, Vec x, void *unused) {
-    PetscCall(PetscBarrier((PetscObject)ksp));
-    started = MPI_Wtime();
+/* The time within any of these events is the linear solver's. */
+static const char *const EVENTS[] = {"KSPSetUp", "PCSetUp", "PCSetUpOnBlocks", "KSPSolve", "KSPSolveTranspos"};
+static PetscLogEvent events[5];
+static int depth;
+
+static PetscErrorCode Enter(PetscLogEvent event, int thread, PetscObject a, PetscObject b, PetscObject c, PetscObject d) {
+    for (int at = 0; at < 5; at++)
+        if (event == events[at] && depth++ == 0) {
+            PetscCall(PetscBarrier(NULL));
+            started = MPI_Wtime();
+        }
     return PETSC_SUCCESS;
 }
 
-static PetscErrorCode Stop(KSP ksp, Vec b, Vec x, void *unused) {
+static PetscErrorCode Leave(PetscLogEvent event, int thread, PetscObject a, PetscObject b, PetscObject c, PetscObject d) {
+    for (int at = 0; at < 5; at++)
+        if (event == events[at] && --depth == 0) seconds += MPI_Wtime() - started;
+    return PETSC_SUCCESS;
+}
+
+static PetscErrorCode Count(KSP ksp, Vec b, Vec x, void *unused) {
     KSPConvergedReason reason;
     PetscInt count;
-    seconds += MPI_Wtime() - started;
     PetscCall(KSPGetIterationNumber(ksp, &count));
     PetscCall(KSPGetConvergedReason(ksp, &reason));
     iterations += count;
@@ -25,8 +38,12 @@ static PetscErrorCode Stop(KSP ksp, Vec b, Vec x, void *unused) {
 static PetscErrorCode Time(SNES snes) {
     KSP ksp;
     PetscCall(SNESGetKSP(snes, &ksp));
-    PetscCall(KSPSetPreSolve(ksp, Start, NULL));
-    return KSPSetPostSolve(ksp, Stop, NULL);
+    PetscCall(PetscLogLegacyCallbacksBegin(Enter, Leave, NULL, NULL));
+    for (int at = 0; at < 5; at++) {
+        PetscCall(PetscLogEventGetId(EVENTS[at], &events[at]));
+        PetscCheck(events[at] >= 0, PETSC_COMM_WORLD, PETSC_ERR_PLIB, "PETSc has no event %s", EVENTS[at]);
+    }
+    return KSPSetPostSolve(ksp, Count, NULL);
 }
 
 /* Finite differences on the unit square. Rows are multiplied by the area of a cell. */

@@ -107,7 +107,9 @@ rank_test!(coupled_preconditioners_have_adjoints, [1, 3], |comm| {
     let flow = Flow { wind: 5.0, ..Flow::stokes(6) }.with_fields(&context);
     let splits = forms.map(|form| split().split(form).parts([Precond::ilu(), Precond::jacobi()]));
     assert_adjoints(&twisted(&flow, 0.1), splits.into_iter().chain([split().schur(Schur::Lsc)]));
-    let nodes = matrix(&context, &transport(12, 3, |node| node)).with_block_size(3).unwrap();
+    // The ranks cut nodes, whose pieces are regular only with a shift.
+    let nodes = matrix(&context, &transport(12, 3, |node| node)).shift(4.0).unwrap();
+    let nodes = nodes.with_block_size(3).unwrap();
     assert_adjoints(
         &twisted(&nodes, 0.1),
         [

@@ -81,11 +81,9 @@ rank_test!(arrays_and_tables_hold_the_same_columns, [1, 3], |comm| {
     assert!(same_vector(&integers, &dense(&[[4.0], [-2.0], [0.0], [1.0]])));
 
     let path = folder.path.join("x.NPY");
-    io::write_vector(
-        &vector(&folder, seed!("numpy/rows.npy")).unwrap().convert::<f64>().unwrap(),
-        &path,
-    )
-    .unwrap();
+    let real =
+        io::read_vector::<f64>(&folder.cyclic(4), folder.file("input", seed!("numpy/rows.npy")));
+    io::write_vector(&real.unwrap(), &path).unwrap();
     assert_eq!(std::fs::read(&path).unwrap(), seed!("numpy/rows.npy"));
     io::write_vector(&vector(&folder, seed!("numpy/complex.npy")).unwrap(), &path).unwrap();
     assert_eq!(std::fs::read(&path).unwrap(), seed!("numpy/complex.npy"));

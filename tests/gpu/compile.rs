@@ -15,6 +15,19 @@ fn all_compile_cleanly(capability: i32) {
         let frames: Vec<_> = log.lines().filter(|line| line.contains("stack frame")).collect();
         let in_registers = frames.iter().all(|line| line.contains(" 0 bytes stack frame"));
         assert!(!frames.is_empty() && in_registers, "{module:?}: {log}");
+        // A multiprocessor has 65,536 registers.
+        let used = log
+            .split("Used ")
+            .skip(1)
+            .map(|it| it.split(' ').next().unwrap().parse::<usize>().unwrap());
+        let ceiling = match module {
+            Module::Product { size: ..=3, compute, .. } if !compute.complex => 64,
+            _ => 128,
+        };
+        assert!(
+            used.max().unwrap() <= ceiling && !log.contains("out of range"),
+            "{module:?}: {log}"
+        );
         println!("{module:?}\n{log}");
     }
 }

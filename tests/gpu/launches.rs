@@ -70,6 +70,20 @@ fn amg_cg_takes_one_graph_an_iteration() {
 }
 
 #[test]
+fn nonsymmetric_methods_with_multigrid_wait_once_in_four_iterations() {
+    for method in [Method::bicgstab(), Method::fgmres()] {
+        // A weak cycle leaves enough iterations to count.
+        let weak = Precond::amg()
+            .coarsening(biloba::Coarsening::Plain)
+            .smoother(biloba::Smoother::L1Jacobi)
+            .sweeps(1);
+        let emulator = Emulator::new();
+        let steady = of_eight_iterations(&on(&emulator), &emulator, method.precond(weak));
+        assert!(steady.waits <= 2, "{steady:?}");
+    }
+}
+
+#[test]
 fn dropped_memory_is_reused_and_all_is_given_back() {
     let emulator = Emulator::new();
     let (room, context) = (emulator.state.lock().unwrap().room, on(&emulator));
@@ -92,7 +106,9 @@ fn looking_ahead_ends_where_the_host_does(machine: Machine) {
     let context = machine.builder().build(&Communicator::solo()).unwrap();
     let a = problems::poisson::<f64>(&context, &[19, 13]).unwrap();
     let jacobi = Method::cg().precond(Precond::jacobi());
-    for method in [jacobi.clone(), Method::fcg().precond(Precond::amg())] {
+    let others = [Method::fcg(), Method::bicgstab(), Method::fgmres().restart(3)];
+    let others = others.map(|it| it.precond(Precond::amg().precision(biloba::Precision::F64)));
+    for method in others.into_iter().chain([jacobi.clone()]) {
         // Each place within the interval between two waits.
         for digits in 1..6 {
             assert_eq!(ends_alike(&a, method.clone().rtol(0.1f64.powi(digits))), Reason::Converged);

@@ -22,6 +22,8 @@ mod nccl;
 mod refresh;
 mod solves;
 mod splits;
+#[cfg(feature = "cli")]
+mod stand_in;
 #[path = "../support/mod.rs"]
 mod support;
 

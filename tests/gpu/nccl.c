@@ -35,6 +35,10 @@ int operations_alive(void) {
 // From now on nothing travels, and each communicator has this status.
 void fail_with(int status) { fault = 1 + status; }
 
+// It starts, and fails at its first sum. The other ranks never get theirs.
+static int fails_to_connect;
+void fail_to_connect(int status) { fails_to_connect = 1 + status; }
+
 static double load(int type, const void *from, size_t i) {
     switch (type) {
     case INT8: return ((const int8_t *)from)[i];
@@ -72,6 +76,7 @@ static void store(int type, void *to, size_t i, double value) {
 static int reduce(const void *send, void *recv, size_t count, size_t first, size_t kept, int type,
                   int op, Comm *comm) {
     assert(!comm->polls_left);
+    if (fails_to_connect) fault = fails_to_connect;
     if (fault) return 0;
     const int bytes = count * BYTES[type];
     double factor = 1, factors[8];

@@ -107,6 +107,21 @@ fn cg_waits_as_rarely_as_on_one_rank() {
 }
 
 #[test]
+fn a_transport_that_cannot_connect_takes_the_next_route() {
+    on_ranks(&[2], |comm| {
+        let (nccl, status) =
+            (load_stand_in(), if comm.rank() == 1 { SYSTEM_ERROR } else { IN_PROGRESS });
+        // SAFETY: this is its signature.
+        unsafe { nccl.get::<extern "C" fn(c_int)>("fail_to_connect") }.unwrap()(status);
+        let context = EmulatedWithNccl.builder().build(comm).unwrap();
+        assert_eq!(context.gpu().unwrap().route(), Route::Staged);
+        let ones =
+            biloba::Vector::from_fn(&biloba::Partition::uniform(&context, 9).unwrap(), |_| 1.0);
+        assert_eq!(ones.unwrap().norm(biloba::Norm::Two), Ok(3.0));
+    });
+}
+
+#[test]
 fn a_failure_to_start_takes_the_next_route() {
     on_ranks(&[3], |comm| {
         // The others would wait for that rank for ever.

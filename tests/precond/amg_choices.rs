@@ -155,7 +155,7 @@ rank_test!(scaling_does_not_matter, [3], |comm| {
 });
 
 rank_test!(lone_rows_have_no_say, [3], |comm| {
-    let clean = held(&context(comm), 50, |_, _| spring(1.0));
+    let clean = held(&context(comm), 100, |_, _| spring(1.0));
     let (partition, is_decoupled) = (clean.row_partition(), |row: u64| row % 97 == 5);
     let expected = by_default(&clean, &irregular(partition), "amg");
     for (sign, diagonal) in [(1.0, 1.0), (1.0, 0.0), (1.0, -1e9), (-1.0, 1.0), (-1.0, 0.0)] {

@@ -57,7 +57,7 @@ rank_test!(constraints_are_eliminated_exactly, [1, 3], |comm| {
 rank_test!(multigrid_takes_what_constraints_leave, [3], |comm| {
     let context = context(comm);
     let [small, large] =
-        [50, 100].map(|it| in_two_fields(&context, &constrained(it, false), it * it));
+        [100, 140].map(|it| in_two_fields(&context, &constrained(it, false), it * it));
     let mut solver = elimination().build(&large).unwrap();
     let (few, taken) = (iterations(elimination(), &small), taken_by(&mut solver, &large));
     assert!(taken <= 35 && 2 * taken <= 3 * few, "{few} and {taken} iterations\n{}", solver.view());

@@ -56,7 +56,7 @@ rank_test!(determinants_match_dense_ones, [1, 3], |comm| {
 
 #[test]
 fn a_determinant_takes_current_factors_in_f64() {
-    let edge = 32;
+    let edge = 36;
     let a = problems::poisson::<f64>(&Context::local().unwrap(), &[edge; 3]).unwrap();
     let wave = |k: u64| {
         2.0 - 2.0 * (std::f64::consts::PI * (k % edge + 1) as f64 / (edge + 1) as f64).cos()

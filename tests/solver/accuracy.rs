@@ -113,7 +113,7 @@ rank_test!(an_incompatible_b_never_passes_as_the_floor, [1, 2], |comm| {
 });
 
 rank_test!(the_estimate_follows_the_error, [1, 3], |comm| {
-    let a = stencil(&context(comm), 50, LAPLACE);
+    let a = stencil(&context(comm), 100, LAPLACE);
     let (exact, zero) = vectors(a.row_partition());
     let mut b = zero.duplicate().unwrap();
     a.apply(&exact, &mut b).unwrap();

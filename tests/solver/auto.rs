@@ -25,9 +25,10 @@ rank_test!(the_choice_follows_the_matrix, [3], |comm| {
     let context = context(comm);
     for (edge, weights, expected) in [
         (50, [5.0, -1.0, -1.0, -1.0, -1.0], ["cg", "jacobi"]),
-        (50, LAPLACE, ["cg", "amg"]),
+        (40, LAPLACE, ["cg", "ic"]),
+        (100, LAPLACE, ["cg", "amg"]),
         (10, LAPLACE.map(|weight| -weight), ["cg", "cholesky"]),
-        (50, [4.0, -1.5, -0.5, -1.0, -1.0], ["bicgstab", "amg"]),
+        (100, [4.0, -1.5, -0.5, -1.0, -1.0], ["bicgstab", "amg"]),
         (10, [0.0, -1.0, 1.0, 2.0, -3.0], ["fgmres", "lu"]),
     ] {
         let method = if edge > 10 { iterative() } else { Method::auto() };

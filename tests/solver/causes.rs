@@ -12,7 +12,7 @@ fn attempt(method: Method, a: &Matrix<f64>) -> Report {
 }
 
 rank_test!(the_rounding_floor_ends_the_first_stage, [1, 2], |comm| {
-    let a = stencil(&context(comm), 60, LAPLACE);
+    let a = stencil(&context(comm), 100, LAPLACE);
     let report = attempt(iterative().rtol(1e-17), &a);
     let Some(Cause::RoundingFloor { backward_error }) = report.cause else { panic!("{report}") };
     assert!(backward_error < 4.0 * f64::EPSILON && report.iterations < 100, "{report}");

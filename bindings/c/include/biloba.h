@@ -31,6 +31,12 @@
 // Its conjugate transpose.
 #define BILOBA_ADJOINT 2
 
+// Vectors and matrices are in the host's memory.
+#define BILOBA_DEVICE_CPU 0
+
+// They are on an NVIDIA GPU, which needs a build with the feature cuda. The caller's arrays stay on the host.
+#define BILOBA_DEVICE_CUDA 1
+
 // The residual, recomputed in double precision, meets the tolerance. Later releases may add reasons.
 #define BILOBA_REASON_CONVERGED 0
 
@@ -87,6 +93,9 @@
 
 // A fault in biloba. Destroy the handles that the call was given.
 #define BILOBA_INTERNAL 6
+
+// The GPU failed or is missing, or this build lacks it.
+#define BILOBA_DEVICE 7
 
 // A solver of independent systems that share a pattern, on this rank's threads. It suits 10 to 2000 rows.
 typedef struct biloba_batch biloba_batch;
@@ -181,6 +190,9 @@ int biloba_context_create_local(int threads, biloba_context **context);
 
 // As biloba_context_create, for a communicator's Fortran handle. Collective.
 int biloba_context_create_f(int comm, int threads, biloba_context **context);
+
+// Chooses the `device`, such as BILOBA_DEVICE_CUDA, of the matrices that are made from now on. Collective.
+int biloba_context_set_device(biloba_context *context, int device);
 
 // Frees it, unless it is null, and makes it null. Like all that destroy, it is not collective.
 void biloba_context_destroy(biloba_context **context);

@@ -3,10 +3,10 @@
 use std::ffi::c_int;
 
 use biloba::comm::{Communicator, ReduceOp};
-use biloba::{Context, Result};
+use biloba::{Context, DeviceKind, Result};
 
 use crate::arrays::count;
-use crate::status::{cleared, destroy, invalid, status_of};
+use crate::status::{cleared, destroy, given, invalid, status_of};
 
 /// The ranks that share matrices, and each one's threads.
 pub struct biloba_context(pub(crate) Context);
@@ -54,6 +54,34 @@ pub unsafe extern "C" fn biloba_context_create_f(
 ) -> c_int {
     // SAFETY: the caller's promise.
     status_of(|| create(unsafe { Communicator::wrap_fortran(comm) }, threads, cleared(context)))
+}
+
+/// Vectors and matrices are in the host's memory.
+pub const BILOBA_DEVICE_CPU: c_int = 0;
+/// They are on an NVIDIA GPU, which needs a build with the feature cuda. The caller's arrays stay on the host.
+pub const BILOBA_DEVICE_CUDA: c_int = 1;
+
+/// Chooses the `device`, such as BILOBA_DEVICE_CUDA, of the matrices that are made from now on. Collective.
+#[unsafe(no_mangle)]
+pub extern "C" fn biloba_context_set_device(
+    context: Option<&mut biloba_context>,
+    device: c_int,
+) -> c_int {
+    status_of(|| {
+        let context = &mut given(context, "the context")?.0;
+        expect_same(context, device, "devices")?;
+        let device = match device {
+            BILOBA_DEVICE_CPU => DeviceKind::Cpu,
+            BILOBA_DEVICE_CUDA => DeviceKind::Cuda,
+            other => {
+                return Err(invalid(format!(
+                    "{other} is not a device, such as BILOBA_DEVICE_CUDA"
+                )));
+            }
+        };
+        let builder = Context::builder().threads(context.threads()).device(device);
+        builder.build(context.comm()).map(|new| *context = new)
+    })
 }
 
 /// Frees it, unless it is null, and makes it null. Like all that destroy, it is not collective.

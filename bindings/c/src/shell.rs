@@ -42,17 +42,19 @@ pub unsafe extern "C" fn biloba_matrix_create_shell(
         let matrix = with_scalar!(scalar, |T| {
             let apply = |transposition| {
                 move |x: &Vector<T>, y: &mut Vector<T>| {
-                    let (columns, x, y) = (x.columns(), x.local()?, y.local_mut()?);
+                    let (columns, x) = (x.columns(), x.to_local_vec()?);
+                    let mut image = x.clone();
                     // A failure skips no column, since the other ranks go on with theirs.
                     let failures = (0..columns).filter(|j| {
-                        let (x, y) = (x[j * rows..].as_ptr(), y[j * rows..].as_mut_ptr());
+                        let (x, y) = (x[j * rows..].as_ptr(), image[j * rows..].as_mut_ptr());
                         let data = with_exposed_provenance_mut(data);
                         // SAFETY: the caller's promise. It is called on the thread that solves.
                         unsafe { product(data, transposition, x.cast(), y.cast()) != 0 }
                     });
                     let failure =
                         || Error::new(ErrorKind::InvalidInput, "the shell's product failed");
-                    (failures.count() == 0).then_some(()).ok_or_else(failure)
+                    (failures.count() == 0).then_some(()).ok_or_else(failure)?;
+                    y.set_local(&image)
                 }
             };
             let plain = Operator::from_fn(&partition, apply(BILOBA_PLAIN));

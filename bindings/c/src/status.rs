@@ -20,6 +20,8 @@ pub const BILOBA_LIMIT: c_int = 4;
 pub const BILOBA_COMMUNICATION: c_int = 5;
 /// A fault in biloba. Destroy the handles that the call was given.
 pub const BILOBA_INTERNAL: c_int = 6;
+/// The GPU failed or is missing, or this build lacks it.
+pub const BILOBA_DEVICE: c_int = 7;
 
 thread_local! {
     static MESSAGE: RefCell<CString> = RefCell::default();
@@ -48,6 +50,7 @@ fn code(kind: ErrorKind) -> c_int {
         ErrorKind::Numerical | ErrorKind::Overflow => BILOBA_NUMERICAL,
         ErrorKind::Limit => BILOBA_LIMIT,
         ErrorKind::Communication => BILOBA_COMMUNICATION,
+        ErrorKind::Device => BILOBA_DEVICE,
         _ => BILOBA_INTERNAL,
     }
 }

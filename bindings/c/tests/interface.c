@@ -59,6 +59,8 @@ static void test_mistakes(biloba_context *context) {
     REFUSED(biloba_matrix_create(context, &good, is_last ? NULL : &a), "handle is a null");
     REFUSED(biloba_matrix_create(NULL, &good, &a), "context is a null");
     REFUSED(biloba_solver_solve(NULL, BILOBA_F64, ROWS, b, x, NULL), "solver is a null");
+    REFUSED(biloba_context_set_device(context, 5), "not a device");
+    EXPECT(biloba_context_set_device(context, BILOBA_DEVICE_CUDA) == BILOBA_DEVICE);
     REFUSED(biloba_context_create(MPI_COMM_NULL, 1, &(biloba_context *){NULL}), "null communicator");
 
     OK(biloba_matrix_create(context, &good, &a));

@@ -26,7 +26,7 @@ class Batch:
         if A.shape[0] != A.shape[1]:
             raise ValueError(f"a {A.shape[0]} x {A.shape[1]} matrix is not square")
         self._dtype, self._sizes, self._turn = working_type(A.dtype, float), (A.nnz, A.shape[0]), threading.Lock()
-        method, context = method_of(None, None, None).stopping(rtol, atol, None), _core.Context(threads, None)
+        method, context = method_of(None, None, None).stopping(rtol, atol, None), _core.Context(threads, None, "cpu")
         self._batch = _core.Batch(method, context, self._dtype.kind == "c", *csr_of(A, self._dtype, "A"))
 
     def solve(self, values: ArrayLike, b: ArrayLike) -> Array:

@@ -9,7 +9,7 @@ _Ending: TypeAlias = tuple[str, int, float, float, float | None, str | None]
 VERSION: str
 
 class Context:
-    def __init__(self, threads: int | None, comm: int | None) -> None: ...
+    def __init__(self, threads: int | None, comm: int | None, device: str) -> None: ...
 
 class Matrix:
     def __init__(

@@ -74,7 +74,7 @@ class Solver:
         self._settings: dict[str, Any] = {"rtol": rtol, "atol": atol, "max_iters": max_iters, "M": M}
         self._settings |= {"solver": solver, "precond": precond, "config": config}
         # One of biloba's preconditioners is applied without a call into Python, on its own threads.
-        is_ours = isinstance(M, Preconditioner) and M.system.comm is comm and hints.get("threads") is None
+        is_ours = isinstance(M, Preconditioner) and M.system.comm is comm and not (hints.get("threads") or hints.get("device"))
         self._system = system = System(A, hints, M.system.context if M is not None and is_ours else None)
         is_ours = M is not None and is_ours and M.dtype == system.dtype
         inverse = None if M is None else M.built if is_ours else system.operator_of(M, "M")
@@ -207,6 +207,7 @@ def solve(
     prolongations : a matrix whose columns span a coarse space, or a list of them from the finest to the coarsest
     dtype : what to round to and solve in. By default that is double precision, unless `A` and `b` are both single.
     threads : by default, this process's share of the cores
+    device : "cuda" solves on an NVIDIA GPU, for a build with that feature. The arrays stay on the host.
     comm : an mpi4py communicator, for a build with MPI. Each rank gives its own rows of everything, in rank order.
 
     Raises

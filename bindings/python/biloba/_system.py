@@ -31,6 +31,7 @@ class Hints(TypedDict, total=False):
     prolongations: Sparse | list[Sparse] | None
     dtype: DTypeLike | None
     threads: int | None
+    device: Literal["cpu", "cuda"] | None
     comm: Any
 
 
@@ -152,10 +153,10 @@ class System:
             raise ValueError("the ranks were given different keywords or block sizes")
 
         handle = None if self.comm is None else self.comm.py2f()
-        self.context = context or _core.Context(counts["threads"] or None, handle)
+        self.context = context or _core.Context(counts["threads"] or None, handle, hints.get("device") or "cpu")
         if self.shell is None:
             self.take(a)
-        for name in () if self.shell is None else given - {"null_space", "dtype", "threads", "comm"}:
+        for name in () if self.shell is None else given - {"null_space", "dtype", "threads", "device", "comm"}:
             raise TypeError(f"{name} needs the entries of a matrix")
 
     def take(self, a: Sparse) -> None:

@@ -54,7 +54,12 @@ struct Context(biloba::Context);
 #[pymethods]
 impl Context {
     #[new]
-    fn new(py: Python<'_>, threads: Option<usize>, comm: Option<i32>) -> PyResult<Self> {
+    fn new(
+        py: Python<'_>,
+        threads: Option<usize>,
+        comm: Option<i32>,
+        device: &str,
+    ) -> PyResult<Self> {
         detached(py, || {
             #[allow(unsafe_code)]
             // SAFETY: the package passes the handle of a live mpi4py communicator. If that is of
@@ -63,7 +68,9 @@ impl Context {
                 comm.map(|handle| unsafe { Communicator::wrap_fortran(handle) }).transpose()?;
             let builder = threads
                 .into_iter()
-                .fold(biloba::Context::builder(), |builder, it| builder.threads(it));
+                .fold(biloba::Context::builder().device(device.parse()?), |builder, it| {
+                    builder.threads(it)
+                });
             builder.build(&comm.unwrap_or_else(Communicator::solo)).map(Self)
         })
     }

@@ -50,11 +50,10 @@ impl Operator {
         with_scalar!(dtype, |T| {
             let [plain, adjoint] = products.map(|product| {
                 move |x: &Vector<T>, y: &mut Vector<T>| {
-                    let given = x.local()?;
+                    let given = x.to_local_vec()?;
                     attached(|py| {
-                        let image = product
-                            .bind(py)
-                            .call1((PyArray1::from_slice(py, given), x.columns()))?;
+                        let image =
+                            product.bind(py).call1((PyArray1::from_vec(py, given), x.columns()))?;
                         Ok(y.set_local(image.extract::<PyReadonlyArray1<'_, T>>()?.as_slice()?))
                     })?
                 }

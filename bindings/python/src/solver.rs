@@ -53,7 +53,10 @@ pub fn with_arrays<T: Scalar + Element, R: Send>(
         }
         let mut result = vector(rows, columns, to)?;
         let outcome = work(Arrays::Vectors(&vector(rows, columns, from)?, &mut result))?;
-        to.copy_from_slice(result.local()?);
+        match result.local() {
+            Ok(values) => to.copy_from_slice(values),
+            Err(_) => to.copy_from_slice(&result.to_local_vec()?),
+        }
         Ok(outcome)
     })
 }
@@ -210,7 +213,7 @@ impl Solver {
                 Arrays::Slices(b, x) => {
                     let mut result = vector(&rows, 1, x)?;
                     solver.solve_triangle(triangle, &vector(&rows, 1, b)?, &mut result)?;
-                    result.local().map(|values| x.copy_from_slice(values))
+                    result.to_local_vec().map(|values| x.copy_from_slice(&values))
                 }
             })
         })

@@ -154,6 +154,7 @@ def test_nested_grids_give_geometric_multigrid():
         ({"A": laplacian(2)[:3]}, ValueError, "3 x 4 matrix is not square"),
         ({"A": aslinearoperator(laplacian(2)), "block_size": 2}, TypeError, "needs the entries"),
         ({"solver": "lu"}, ValueError, "precond=.lu."),
+        ({"device": "cuda"}, RuntimeError, "cuda"),
         ({"trans": "C"}, ValueError, "trans is"),
         ({"M": sp.eye(3)}, ValueError, "M has the shape"),
         ({"b": np.ones(5)}, ValueError, "where 4 rows are needed"),

@@ -4,6 +4,7 @@
 
 use crate::WideScalar;
 use crate::cpu::Cpu;
+use crate::cpu::simd::vectorize;
 
 /// Inverts a regular matrix of order `n`, by partial pivoting. `swaps` is room for `n` numbers. A
 /// zero pivot leaves NaN or infinity.
@@ -74,16 +75,18 @@ pub fn generalized_inverse<W: WideScalar>(
         let reciprocal = W::one().divide(pivot);
         normalize(&mut pivot_line, p, |value| value * reciprocal);
         cpu.fill(&mut a, stride, |range, lines| {
-            for (j, line) in range.zip(lines.chunks_mut(stride)) {
-                if j == q {
-                    line[..n].copy_from_slice(&pivot_line);
-                    continue;
+            vectorize!(cpu.simd(), |_isa| {
+                for (j, line) in range.zip(lines.chunks_mut(stride)) {
+                    if j == q {
+                        line[..n].copy_from_slice(&pivot_line);
+                        continue;
+                    }
+                    eliminate(line, &pivot_line, p);
+                    if free_lines.binary_search(&j).is_ok() {
+                        note_largest(line, &free_places);
+                    }
                 }
-                eliminate(line, &pivot_line, p);
-                if free_lines.binary_search(&j).is_ok() {
-                    note_largest(line, &free_places);
-                }
-            }
+            })
         });
         pivots.push((p, q));
     }
@@ -121,9 +124,12 @@ fn eliminate<W: WideScalar>(line: &mut [W], pivot_line: &[W], p: usize) {
 }
 
 /// Ends `line` with the largest weighted modulus of its other entries.
+#[inline(always)]
 fn note_largest<W: WideScalar>(line: &mut [W], weights: &[f64]) {
     // The bits of sizes order as they do, and a maximum of integers needs no chain of comparisons.
-    let sizes =
-        line.iter().zip(weights).map(|(entry, weight)| (weight * entry.modulus()).to_bits());
-    line[weights.len()] = W::from_real(f64::from_bits(sizes.max().unwrap_or(0)));
+    let sizes = line
+        .iter()
+        .zip(weights)
+        .map(|(entry, weight)| (weight * entry.modulus()).abs().to_bits() as i64);
+    line[weights.len()] = W::from_real(f64::from_bits(sizes.fold(0, i64::max) as u64));
 }

@@ -3,6 +3,7 @@
 use super::basis::Basis;
 use super::triangle::Triangle;
 use super::{Columns, PerColumn, Reason, Space, Var};
+use crate::recurrence::BANKS;
 use crate::{Precision, Result};
 
 /// Where a method keeps its preconditioned basis vectors, and how it combines them.
@@ -44,10 +45,14 @@ impl Arnoldi {
         let stand_ins =
             if precision == s.precision() { None } else { Some([w, s.vectors::<1>()?[0]]) };
         let mut norm = s.norm(r)?;
-        self.basis.begin(precision, norm);
+        // A device takes a dot for a coordinate, so its vectors have length 1. Half types lack the range for that.
+        let looks_ahead = s.can_look_ahead()
+            && stand_ins.is_none()
+            && precision.bytes() >= Precision::F32.bytes();
+        self.basis.begin(precision, if looks_ahead { PerColumn::ONE } else { norm });
         loop {
             let stepping = s.running();
-            self.cycle(s, directions, r, stand_ins)?;
+            self.cycle(s, directions, r, (stand_ins, looks_ahead))?;
             let step = s.within(stepping, |s| {
                 let step = directions.combine(s, &self.basis, self.triangle.solve(), w);
                 s.axpy(x, PerColumn::ONE, step);
@@ -73,7 +78,7 @@ impl Arnoldi {
         s: &mut Space<'_>,
         directions: &mut impl Directions,
         r: Var,
-        stand_ins: Option<[Var; 2]>,
+        (stand_ins, mut looks_ahead): (Option<[Var; 2]>, bool),
     ) -> Result<()> {
         let Self { restart, basis, rotations, triangle, .. } = self;
         basis.clear();
@@ -92,10 +97,35 @@ impl Arnoldi {
         let floor =
             remaining * if rounding > s.precision().epsilon() { rounding } else { 0.0 }.into();
 
-        for k in 0..s.dimension().min(*restart) {
+        // The steps that a device has made ahead: their registers, and the range that has yet to be used.
+        let (mut banks, mut unused) = (None, 0..0);
+        let (steps, mut pace) = (s.dimension().min(*restart), 0.5);
+        for k in 0..steps {
+            if looks_ahead && unused.is_empty() {
+                let room = (steps.min(Basis::MOST_AHEAD).saturating_sub(k)).min(BANKS);
+                let count = room.min(s.iterations_left(remaining[0].norm(), pace));
+                // Taking vectors may wait for the device and the ranks.
+                (k..k + count)
+                    .try_for_each(|k| directions.slot(s, k).and(basis.place(s, k + 1)).map(drop))?;
+                let (registers, sound) = s.burst(count, &mut |s, at| {
+                    let [v, z, w] = [
+                        basis.place(s, k + at)?,
+                        directions.slot(s, k + at)?,
+                        basis.place(s, k + at + 1)?,
+                    ];
+                    s.multiply_preconditioned(v, z, w);
+                    basis.queue(s, k + at + 1)
+                })?;
+                (banks, unused) = (Some(registers), 0..sound);
+            }
             let (z, w) = (directions.slot(s, k)?, place(s, basis, k + 1)?);
-            s.multiply_preconditioned(v, z, w);
-            basis.extend(s, w, [])?;
+            // After a step that the device could not make well, the host makes the rest of the cycle.
+            looks_ahead = looks_ahead
+                && unused.next().zip(banks.as_ref()).is_some_and(|(at, it)| basis.admit(&it[at]));
+            if !looks_ahead {
+                s.multiply_preconditioned(v, z, w);
+                basis.extend(s, w, [])?;
+            }
             v = w;
 
             let column = &mut basis.coordinates;
@@ -108,7 +138,7 @@ impl Arnoldi {
             let [right, left] = rotation.apply(remaining, PerColumn::ZERO);
             triangle.push(s, &column[..=k], right);
             rotations.push(rotation);
-            remaining = left;
+            (pace, remaining) = (left[0].norm() / remaining[0].norm(), left);
 
             let spent = Columns::from_fn(|j| remaining[j].norm() < floor[j].re);
             let step = &mut |s: &mut Space<'_>, spare| {

@@ -5,7 +5,8 @@
 //! only then is the vector reorthogonalised.
 
 use super::{Columns, PerColumn, Space, Var};
-use crate::{Precision, Result};
+use crate::recurrence::REGISTERS;
+use crate::{C64, Precision, Result};
 
 /// Orthogonal vectors of roughly `nominal_length`. Their exact lengths are recorded, which saves a
 /// normalising pass, and the nominal length can suit the range of a 16-bit type.
@@ -51,10 +52,48 @@ impl Basis {
 
     /// Where the next vector will be stored.
     pub fn next(&mut self, s: &mut Space<'_>) -> Result<Var> {
-        if self.vectors.len() == self.lengths.len() {
+        self.place(s, self.lengths.len())
+    }
+
+    /// Where vector `i` is stored, or will be.
+    pub fn place(&mut self, s: &mut Space<'_>, i: usize) -> Result<Var> {
+        while self.vectors.len() <= i {
             self.vectors.push(s.vector_in(self.precision)?);
         }
-        Ok(self.vectors[self.lengths.len()])
+        Ok(self.vectors[i])
+    }
+
+    /// The most vectors that a device has the registers to orthogonalise against.
+    pub const MOST_AHEAD: usize = REGISTERS - 3;
+
+    /// One pass of [`extend`](Self::extend) for vector `known`, with its scalars on a device. The nominal length
+    /// must be 1. Returns what it leaves of the squares.
+    pub fn queue(&mut self, s: &mut Space<'_>, known: usize) -> Result<PerColumn> {
+        let (basis, w) = (&self.vectors[..known], self.vectors[known]);
+        s.many_dots(basis.iter().chain([&w]).map(|&v| (v, w)), &mut self.dots)?;
+        basis.iter().zip(&self.dots).for_each(|(&v, &along)| s.axpy(w, -along, v));
+        let left = s.dot(w, w)?.re();
+        let scale = s.quotient(left.sqrt(), left);
+        s.assign(w, scale, w);
+        Ok(left)
+    }
+
+    /// Appends the next vector by the `registers` that [`queue`](Self::queue) wrote, unless it needed a second pass.
+    pub fn admit(&mut self, registers: &[C64]) -> bool {
+        let (along, rest) = registers.split_at(self.lengths.len());
+        let (squares, measured, epsilon) = (rest[0].re, rest[1].re, self.precision.epsilon());
+        let predicted = squares - along.iter().map(C64::norm_sqr).sum::<f64>();
+        let is_sure = (measured - predicted).abs() + epsilon * squares <= epsilon.cbrt() * measured;
+        if is_sure {
+            let coordinates = along
+                .iter()
+                .zip(&self.lengths)
+                .map(|(&it, &length)| PerColumn::from_fn(|_| it) * length);
+            self.coordinates.clear();
+            self.coordinates.extend(coordinates.chain([measured.sqrt().into()]));
+            self.lengths.push(PerColumn::ONE);
+        }
+        is_sure
     }
 
     /// Orthogonalises `w` against the basis and appends it, leaving `w` equal to the stored vector.

@@ -18,6 +18,13 @@ impl KrylovMethod for Bicgstab {
     fn iterate(&mut self, s: &mut Space<'_>, x: Var, r: Var) -> Result<()> {
         let [shadow, p, v, t] = s.vectors()?;
         let [m_p, m_r] = if s.is_preconditioned() { s.vectors()? } else { [p, r] };
+        s.look_ahead()?;
+        if s.lookahead.is_some() {
+            ahead(s, [x, r], [shadow, p, v, t, m_p, m_r])?;
+            if !s.take_over() {
+                return Ok(());
+            }
+        }
         s.copy(shadow, r);
         s.copy(p, r);
         let mut rho = s.dot(r, r)?;
@@ -67,6 +74,35 @@ impl KrylovMethod for Bicgstab {
             }
         }
         Ok(())
+    }
+}
+
+/// The iteration with its scalars on a device, which can only divide them. So it has no safeguards: a division
+/// that fails ends it, with `r` still the residual of `x`.
+fn ahead(s: &mut Space<'_>, [x, r]: [Var; 2], [shadow, p, v, t, m_p, m_r]: [Var; 6]) -> Result<()> {
+    s.copy(shadow, r);
+    s.copy(p, r);
+    let mut rho = s.dot(r, r)?;
+    loop {
+        s.multiply_preconditioned(p, m_p, v);
+        let sigma = s.dot(shadow, v)?;
+        let alpha = s.quotient(rho, sigma);
+        s.axpy(x, alpha, m_p);
+        s.axpy(r, -alpha, v);
+        s.multiply_preconditioned(r, m_r, t);
+        let [t_r, t_t] = s.dots([(t, r), (t, t)])?;
+        let omega = s.quotient(t_r, t_t);
+        s.axpy(x, omega, m_r);
+        s.axpy(r, -omega, t);
+        let [squares, next_rho] = s.dots([(r, r), (shadow, r)])?;
+        if s.known_finished(squares.sqrt())? {
+            return Ok(());
+        }
+        let ratio = s.quotient(next_rho, sigma);
+        let beta = s.quotient(ratio, omega);
+        s.axpy(p, -omega, v);
+        s.xpby(p, r, beta);
+        rho = next_rho;
     }
 }
 

@@ -4,9 +4,9 @@
 //! its tests become instructions. The device stops exactly where the host would have, and the host
 //! replays the logged residuals through the usual rules.
 
-use super::{PerColumn, Space};
+use super::{PerColumn, Reason, Space};
 use crate::recurrence::{BANKS, Instruction, LOG, REGISTERS, Recurrence, Register};
-use crate::{Device, Error, LinOp, Result};
+use crate::{C64, Device, Error, LinOp, Result};
 
 /// The fewest iterations between synchronisations. Each idles the device, so long solves use more.
 const LEAST_INTERVAL: usize = 4;
@@ -18,6 +18,10 @@ pub(super) struct Pending {
     pub iteration: u32,
     pub register: Register,
 }
+
+/// The registers of the latest iterations.
+pub(super) type Banks = [[C64; REGISTERS]; BANKS];
+const EMPTY: Banks = [[C64::ZERO; REGISTERS]; BANKS];
 
 pub(super) struct Lookahead {
     device: Device,
@@ -73,14 +77,65 @@ impl Space<'_> {
     /// to [`quotient`](Self::quotient) and to [`expect_sign`](Self::expect_sign). It must count its
     /// iterations by [`precondition_unless_finished`](Self::precondition_unless_finished).
     pub fn look_ahead(&mut self) -> Result<()> {
-        let device = self.work.device.clone();
-        let suits = self.work.columns == 1
+        self.look_ahead_to(self.progress[0].target)
+    }
+
+    pub(super) fn can_look_ahead(&self) -> bool {
+        self.work.device.recurrence().is_some()
+            && self.work.columns == 1
             && !self.has_user_monitor
             && self.a.is_asynchronous()
             && self.preconditioner.is_none_or(LinOp::is_asynchronous)
-            && self.work.reduction.sums_registers();
-        let Some(recurrence) = device.recurrence().filter(|_| suits) else { return Ok(()) };
-        let begun = recurrence.begin(self.progress[0].target);
+            && self.work.reduction.sums_registers()
+    }
+
+    /// Runs `step` so many times with its scalars on the device, at most [`BANKS`], and waits once. A step counts
+    /// as no iteration, and returns a value that must be finite. Returns the registers, in the order in which they
+    /// were written, and how many steps were sound.
+    pub(super) fn burst(
+        &mut self,
+        steps: usize,
+        step: &mut dyn FnMut(&mut Self, usize) -> Result<PerColumn>,
+    ) -> Result<(Banks, usize)> {
+        self.flush();
+        self.look_ahead_to(f64::NEG_INFINITY)?;
+        if self.lookahead.is_none() {
+            return Ok((EMPTY, 0));
+        }
+        for at in 0..steps {
+            let value = step(self, at)?;
+            self.flush();
+            self.known_finished(value)?;
+        }
+        let (ahead, mut banks) = (self.lookahead.take().expect("it has begun"), EMPTY);
+        let log = self.work.defer(ahead.recurrence().read(&mut banks));
+        drop(ahead);
+        let has_logged_a_fault =
+            log.iterations > 0 && !log.residuals[log.iterations - 1].is_finite();
+        self.work.settle().map(|()| (banks, log.iterations - usize::from(has_logged_a_fault)))
+    }
+
+    /// Ends the lookahead. Returns whether a division stopped it, in which case the solve runs again, for the
+    /// host to look at its scalars.
+    pub(super) fn take_over(&mut self) -> bool {
+        self.flush();
+        let has_failed =
+            matches!(self.progress[0].ended, Some(Reason::Breakdown | Reason::NotFinite));
+        let resumes = self.lookahead.take().is_some()
+            && has_failed
+            && self.progress[0].iterations < self.max_iterations;
+        if resumes {
+            self.progress[0].ended = self.interrupted;
+        }
+        resumes && self.interrupted.is_none()
+    }
+
+    fn look_ahead_to(&mut self, target: f64) -> Result<()> {
+        let device = self.work.device.clone();
+        let Some(recurrence) = device.recurrence().filter(|_| self.can_look_ahead()) else {
+            return Ok(());
+        };
+        let begun = recurrence.begin(target);
         if begun == Ok(true) {
             let (queued, seen, written, checks, failure) = Default::default();
             self.lookahead = Some(Lookahead { device, queued, seen, written, checks, failure });
@@ -120,10 +175,10 @@ impl Space<'_> {
             return;
         }
         let first = std::mem::replace(&mut ahead.seen, ahead.queued);
-        let log = self.work.defer(ahead.recurrence().read());
+        let log = self.work.defer(ahead.recurrence().read(&mut EMPTY.clone()));
         if let Err(error) = self.work.settle() {
             ahead.failure = Some(error);
-            return self.stop_if(super::Reason::Stopped, |_| true);
+            return self.stop_if(Reason::Stopped, |_| true);
         }
         for iteration in first..log.iterations {
             // These iterations have already run, so the monitor can stop the solve only after the

@@ -37,6 +37,18 @@ impl Space<'_> {
         self.max_iterations
     }
 
+    /// Those that the first right-hand side is likely to take, from this `residual` and with this share of it left
+    /// by each. It is at least one.
+    pub(super) fn iterations_left(&self, residual: f64, pace: f64) -> usize {
+        let Progress { target, iterations, .. } = self.progress[0];
+        let needed = if pace < 1.0 {
+            ((target / residual).ln() / pace.ln()).ceil() as usize
+        } else {
+            usize::MAX
+        };
+        needed.min(self.max_iterations - iterations).max(1)
+    }
+
     /// The running columns in which the dot of two vectors of these norms is mere rounding.
     pub fn orthogonal(&self, dot: PerColumn, [first, second]: [PerColumn; 2]) -> Columns {
         let noise = 2.0 * self.precision().epsilon() / (self.dimension() as f64).sqrt();

@@ -210,7 +210,7 @@ impl Space<'_> {
         dots.resize(list.len(), PerColumn::ZERO);
         self.sweep(&list, dots);
         self.work.pairs = list;
-        self.work.sum(dots)
+        self.sum(dots)
     }
 
     /// As [`dots`](Self::dots), but overlaps the reduction with `work`, which must take no dots.

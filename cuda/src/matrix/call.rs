@@ -41,6 +41,11 @@ pub(crate) fn module_for(stored: ScalarKind, size: usize, x: &Block, y: &Block) 
 }
 
 /// The grid of a product. With a dot, blocks take several tiles each, so that few sums are left to join.
-pub(super) fn blocks(gpu: &Gpu, control: &Control, tiles: usize) -> usize {
-    if control.sums > 0 { gpu.grid(tiles).max(1) } else { tiles }
+pub(super) fn blocks(
+    gpu: &Gpu,
+    (module, kernel): (Module, &'static std::ffi::CStr),
+    control: &Control,
+    tiles: usize,
+) -> Result<usize> {
+    Ok(if control.sums > 0 { gpu.grid(module, kernel, tiles)?.max(1) } else { tiles })
 }

@@ -126,7 +126,14 @@ impl BinnedRows {
             let (columns, pieces) = (self.csr.columns.address(), self.piece_sums.address());
             let arguments = Arguments { control, operands, bins, columns, values, pieces };
             // SAFETY: the caller's promise, and `piece_sums` has room for the pieces in any type.
-            unsafe { gpu.launch(module, c"rows", blocks(gpu, &control, end_tile), &arguments) }
+            unsafe {
+                gpu.launch(
+                    module,
+                    c"rows",
+                    blocks(gpu, (module, c"rows"), &control, end_tile)?,
+                    &arguments,
+                )
+            }
         };
         let (mut no_sums, y) = (control, self.piece_sums.address());
         no_sums.sums = 0;

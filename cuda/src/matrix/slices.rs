@@ -246,7 +246,9 @@ impl Slices {
         let kernel = if self.layout.narrow { c"slices_16" } else { c"slices_32" };
         // SAFETY: the caller's promise. The arrays cover whole tiles, and padding is in the slice's least
         // column.
-        unsafe { gpu.launch(module, kernel, blocks(gpu, &control, tiles), &arguments) }
+        unsafe {
+            gpu.launch(module, kernel, blocks(gpu, (module, kernel), &control, tiles)?, &arguments)
+        }
     }
 
     pub fn name(&self) -> String {

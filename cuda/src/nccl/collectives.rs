@@ -8,7 +8,7 @@ use super::communicator::Nccl;
 use super::op::NcclOp;
 use crate::{Address, Stream};
 
-const UINT8: c_int = 1;
+pub(super) const UINT8: c_int = 1;
 
 /// A collective, for [`Nccl::run`].
 #[derive(Clone, Copy)]

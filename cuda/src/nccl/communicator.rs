@@ -1,13 +1,21 @@
 //! The life of an NCCL communicator, and how a failure ends it.
 
 use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
 
 use biloba_core::parallel::lock;
 use biloba_core::{Error, Result, ensure};
 
+use super::collectives::UINT8;
 use super::interface::{Config, Handle, IN_PROGRESS, Interface, NcclId};
 use crate::queue::Watchdog;
-use crate::{Gpu, Queue, Stream};
+use crate::{Allocation, Gpu, Queue, Stream};
+
+/// A transport that has moved no byte after so long is taken for broken.
+const FIRST_MESSAGE: Duration = Duration::from_secs(60);
+
+/// `ncclSum`.
+const SUM: std::ffi::c_int = 0;
 
 /// A way to tell all ranks of a failure that does not depend on NCCL. Neither call waits.
 pub trait Alarm: Send + Sync {
@@ -80,18 +88,46 @@ impl Nccl {
             size,
         });
         // A rank that hears the alarm leaves it to the one that raised it to name the cause.
-        let joined = started.and_then(|()| nccl.complete(comm)).or_else(|error| {
-            match nccl.alarm.is_raised() {
+        let room = Allocation::zeros(&gpu.queue, 3);
+        let connect = |()| nccl.try_messages(comm, rank, room.as_ref().map_err(Error::clone)?);
+        let joined = started.and_then(|()| nccl.complete(comm)).and_then(connect).or_else(
+            |error| match nccl.alarm.is_raised() {
                 true => Ok(()),
                 false => Err(error),
-            }
-        });
+            },
+        );
         if let Err(error) = agree(joined.inspect_err(|_| nccl.alarm.raise())) {
             nccl.abort(&mut lock(&nccl.comm), &error);
             return Err(error);
         }
         gpu.queue.watchdog.get_or_init(|| Arc::<Self>::downgrade(&nccl));
         Ok(nccl)
+    }
+
+    /// NCCL connects on first use. So a byte goes round the ranks and another is summed, while there is still
+    /// another route to take.
+    fn try_messages(&self, comm: Handle, rank: usize, room: &Allocation) -> Result<()> {
+        let (nccl, stream, start) =
+            (self.interface, self.queue.expose(Stream::Compute)?, room.address());
+        let [next, previous] = [rank + 1, rank + self.size - 1].map(|it| (it % self.size) as _);
+        // SAFETY: the handle is alive, each message has a byte of the room, and the group is ended.
+        unsafe {
+            nccl.check((nccl.ncclGroupStart)())?;
+            let sent = nccl.check((nccl.ncclSend)(start, 1, UINT8, next, comm, stream));
+            let received = nccl.check((nccl.ncclRecv)(start + 1, 1, UINT8, previous, comm, stream));
+            sent.and(received).and(nccl.check((nccl.ncclGroupEnd)()))?;
+            self.complete(comm)?;
+            nccl.check((nccl.ncclAllReduce)(start + 2, start + 2, 1, UINT8, SUM, comm, stream))?;
+        }
+        let begun = Instant::now();
+        while !self.complete(comm).and_then(|()| self.queue.is_idle(Stream::Compute))? {
+            ensure!(
+                begun.elapsed() < FIRST_MESSAGE,
+                Communication,
+                "NCCL's first messages do not arrive"
+            );
+        }
+        Ok(())
     }
 
     /// The communicators of `size` ranks that this rank has dropped, and not yet destroyed.

@@ -5,9 +5,9 @@ use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
 use std::sync::LazyLock;
 
 use biloba_core::{Result, ensure, error};
-use libloading::Library;
 
 use crate::Address;
+use crate::library::interface;
 
 /// What the ranks of a new communicator share: `ncclUniqueId`.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -41,23 +41,7 @@ impl Config {
     };
 }
 
-macro_rules! interface {
-    ($($name:ident($($argument:ty),*) -> $result:ty;)+) => {
-        #[allow(non_snake_case)]
-        pub(super) struct Interface {
-            $(pub $name: unsafe extern "C" fn($($argument),*) -> $result,)+
-            _library: Library,
-        }
-
-        static INTERFACE: LazyLock<Option<Interface>> = LazyLock::new(|| {
-            // SAFETY: loading NCCL has no other effect, and these are the signatures of nccl.h.
-            unsafe {
-                let library = Library::new("libnccl.so.2").ok()?;
-                Some(Interface { $($name: *library.get(stringify!($name)).ok()?,)+ _library: library })
-            }
-        });
-    };
-}
+static INTERFACE: LazyLock<Option<Interface>> = LazyLock::new(|| Interface::load("libnccl.so.2"));
 
 interface! {
     ncclGetErrorString(c_int) -> *const c_char;

@@ -6,19 +6,19 @@ use biloba_core::{Precision, Result, WideScalar};
 
 use super::plan::Candidate;
 use super::tuning::{
-    ANALYSIS_EDGE, ANALYSIS_ENTRY, ANALYSIS_ROW, BASIS_PASSES, BATCHED, COMPLEXITY, CYCLE_VALUE,
-    DISSECTION_EDGE, DISSECTION_FLOP, ENTRY, FACTOR_BYTE, FACTOR_ENTRY, FLOP, GPU_CORES,
-    ILUT_ENTRY, ILUT_SET_UPS, LEAST_FILL, LONG_ROW, MULTIGRID_ENTRY, MULTIGRID_ROW,
-    MULTIGRID_START, NARROW_FLOPS, NOMINAL_CORES, NUMERIC_ENTRY, OPTIMISM, RECURRENCE_PASSES,
-    REFACTOR_BYTES, REFACTOR_FLOPS, REFRESH_SHARE, REPEATED, ROW, SLIGHT, SWEEP_BYTE, SWEEP_VALUE,
-    VALUE,
+    ANALYSIS_EDGE, ANALYSIS_ENTRY, ANALYSIS_ROW, BASIS_PASSES, BATCHED, COMPLEXITY, CORE_BANDWIDTH,
+    CYCLE_VALUE, DISSECTION_EDGE, DISSECTION_FLOP, ENTRY, FACTOR_BYTE, FACTOR_ENTRY, FLOP,
+    ILUT_ENTRY, ILUT_SET_UPS, KERNELS, LAUNCH, LEAST_FILL, LONG_ROW, MULTIGRID_ENTRY,
+    MULTIGRID_ROW, MULTIGRID_START, NARROW_FLOPS, NOMINAL_CORES, NUMERIC_ENTRY, NUMERIC_ROW,
+    RECURRENCE_PASSES, REFACTOR_BYTES, REFACTOR_FLOPS, REFRESH_SHARE, REPEATED, ROW, SLIGHT,
+    SWEEP_BYTE, SWEEP_VALUE, TRANSFER, VALUE,
 };
+use crate::Matrix;
 use crate::comm::ReduceOp;
 use crate::config::{Algorithm, Kind, Method};
 use crate::context::ROOT;
 use crate::precond::{Properties, Work};
 use crate::solver::{Prices, Problem, Stage};
-use crate::{DeviceKind, Matrix};
 
 /// Seconds for the parts of a solve with one matrix. They are the same on all ranks.
 #[derive(Clone, Copy)]
@@ -29,6 +29,8 @@ pub(super) struct CostModel {
     /// The cores of all ranks, which iterate, and those of the root's node, which factor.
     pub cores: f64,
     pub node_cores: f64,
+    /// The cores that the GPUs of all ranks are worth in iterating, if there are any. Set-up stays on the host.
+    pub gpu_cores: Option<f64>,
     /// The megabytes that factors may take, unless the user says.
     pub limit_mb: usize,
 }
@@ -70,21 +72,22 @@ impl CostModel {
     /// Collective.
     pub fn of<W: WideScalar>(a: &Matrix<W>) -> Result<Self> {
         let context = a.context();
-        let own =
-            if context.device_kind() == DeviceKind::Cpu { context.threads() } else { GPU_CORES };
-        let mut cores =
-            [own, if context.comm().rank() == ROOT { context.node_threads() } else { 0 }];
+        let of_gpu =
+            context.gpu_bandwidth().map(|bandwidth| (bandwidth / CORE_BANDWIDTH).max(1.0) as usize);
+        let of_root = if context.comm().rank() == ROOT { context.node_threads() } else { 0 };
+        let mut cores = [context.threads(), of_root, of_gpu.unwrap_or(0)];
         context.comm().all_reduce_in_place(&mut cores, ReduceOp::Sum)?;
-        let [cores, node_cores] =
+        let [cores, node_cores, gpu_cores] =
             cores.map(|count| context.strategy().estimates.choose(count, NOMINAL_CORES) as f64);
-        Ok(Self { cores, node_cores, ..Self::on_one_core(a) })
+        let gpu_cores = of_gpu.map(|_| gpu_cores);
+        Ok(Self { cores, node_cores, gpu_cores, ..Self::on_one_core(a) })
     }
 
     fn on_one_core<W: WideScalar>(a: &Matrix<W>) -> Self {
         let parts = if W::KIND.complex { 2.0 } else { 1.0 };
         let (rows, entries) = (parts * a.shape().0 as f64, parts * a.entries() as f64);
         let limit_mb = a.context().factors_limit_mb();
-        Self { rows, entries, cores: 1.0, node_cores: 1.0, limit_mb }
+        Self { rows, entries, cores: 1.0, node_cores: 1.0, gpu_cores: None, limit_mb }
     }
 
     /// Whether factors would take next to no time, even if they filled the band of each row. Collective.
@@ -117,8 +120,23 @@ impl CostModel {
             _ if method.precond.properties().has_levels => CYCLE_VALUE,
             _ => VALUE,
         };
-        (products * (ENTRY * self.entries + value * values as f64) + passes * ROW * self.rows)
-            / self.cores
+        let (own, applying) = (
+            products * ENTRY * self.entries + passes * ROW * self.rows,
+            products * value * values as f64,
+        );
+        let (precond, Some(gpu)) = (method.precond.properties(), self.gpu_cores) else {
+            return (own + applying) / self.cores;
+        };
+        let applying = match precond.runs_on_host() {
+            true => applying / self.cores + products * self.transfer(),
+            false => applying / gpu,
+        };
+        own / gpu + applying + products * LAUNCH * KERNELS[usize::from(!precond.has_levels)]
+    }
+
+    /// Seconds for a vector to reach a preconditioner on the host, and to come back.
+    fn transfer(self) -> f64 {
+        self.gpu_cores.map_or(0.0, |_| TRANSFER[0] * self.rows + TRANSFER[1])
     }
 
     /// Seconds to set up a preconditioner, roughly. [`direct`](Self::direct) does better for complete factors.
@@ -178,15 +196,17 @@ impl CostModel {
         let is_wide = cost.precision == Precision::F64;
         let flop = if is_wide { FLOP } else { FLOP / NARROW_FLOPS };
         let arithmetic = flop * cost.flops / self.node_cores;
-        let moving = NUMERIC_ENTRY * self.entries + FACTOR_BYTE * cost.bytes;
+        let moving =
+            NUMERIC_ENTRY * self.entries + NUMERIC_ROW * self.rows + FACTOR_BYTE * cost.bytes;
         let (once, set_up) = ((1.0 - REPEATED) * moving, arithmetic + REPEATED * moving);
         let step = SWEEP_BYTE * cost.bytes / self.node_cores.sqrt()
-            + (ENTRY * self.entries + ROW * self.rows) / self.cores;
+            + (ENTRY * self.entries + ROW * self.rows) / self.gpu_cores.unwrap_or(self.cores)
+            + self.transfer();
         // Narrow factors are refined.
         Price { once, set_up, solve: if is_wide { step } else { 3.0 * step } }
     }
 
-    /// A direct solver with its symbolic phase, as cheap as a sample allows.
+    /// A direct solver with its symbolic phase, by a sample.
     pub fn sampled(self, Sampled { cost, compression }: Sampled) -> Price {
         let Price { once, set_up, solve } = self.direct(cost);
         let edges = compression * self.entries;
@@ -195,11 +215,7 @@ impl CostModel {
             + ANALYSIS_ROW * self.rows
             + ANALYSIS_EDGE * edges
             + dissection;
-        Price {
-            once: OPTIMISM * (analysis + once),
-            set_up: OPTIMISM * set_up,
-            solve: OPTIMISM * solve,
-        }
+        Price { once: analysis + once, set_up, solve }
     }
 
     /// The same, for the sparsest factors that are likely.
@@ -243,6 +259,24 @@ pub(super) fn iterations_left(residuals: &[f64], goal: f64) -> f64 {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_gpu_gains_little_with_factors_on_the_host() {
+        let cpu = CostModel {
+            rows: 1e6,
+            entries: 7e6,
+            cores: 8.0,
+            node_cores: 8.0,
+            gpu_cores: None,
+            limit_mb: 0,
+        };
+        let gain = |precond: crate::Precond| {
+            let method = Method::cg().precond(precond);
+            cpu.iteration(&method, 7_000_000)
+                / CostModel { gpu_cores: Some(200.0), ..cpu }.iteration(&method, 7_000_000)
+        };
+        assert!(gain(crate::Precond::amg()) > 10.0 && gain(crate::Precond::ic()) < 1.5);
+    }
 
     #[test]
     fn a_steady_rate_is_carried_on() {

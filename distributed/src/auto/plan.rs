@@ -206,6 +206,10 @@ fn preconditioners(
     let is_coupled = large && facts.coupling.is_some();
     let coupled = match facts.coupling {
         Some(Coupling::Edges) => Kind::Ams,
+        // Point smoothers suit diffusion of low order, and are several times as quick as factors.
+        Some(Coupling::Spaces) if facts.survey.only_pulls && facts.survey.node_size == 1 => {
+            Kind::Amg
+        }
         Some(Coupling::Spaces) => Kind::Pmg,
         Some(Coupling::Constraints) if general => Kind::Elimination,
         _ => Kind::FieldSplit,

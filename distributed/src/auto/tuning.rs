@@ -108,16 +108,13 @@ pub const SYMMETRIC_TRUST: f64 = 10.0;
 /// A running stage gives way once it is forecast at this multiple of another's time. No evidence.
 pub const MARGIN: f64 = 1.3;
 
-/// The multiple of its expected time at which a stage that has not begun ties with the direct solver.
+/// The multiple of its expected iterations at which a stage that has not begun ties with the direct solver.
 /// Reason: it may take far longer or fail, and factors hardly do.
 pub const RISK: f64 = 1.4;
 
 /// A trial must be expected to be this many times as quick as the next stage. Reason: a contrast of
 /// coefficients beyond the ball slows it unseen.
 pub const WORTH_TRYING: f64 = 1.2;
-
-/// The share of a sample's forecast that must beat iterating, for the symbolic phase to run.
-pub const OPTIMISM: f64 = 0.8;
 
 /// The total cost of ILUT, in set-ups. It is assumed that its iterations cost twice its set-up.
 pub const ILUT_SET_UPS: f64 = 3.0;
@@ -166,7 +163,7 @@ pub const ILUT_ENTRY: f64 = 1e-6;
 /// Seconds that multigrid takes besides: for each row, and to survey the matrix and make its smallest levels.
 /// With those for the entries, they are within a factor of 2 of the times on `peers/families.py`.
 pub const MULTIGRID_ROW: f64 = 350e-9;
-pub const MULTIGRID_START: f64 = 4e-3;
+pub const MULTIGRID_START: f64 = 2e-3;
 
 /// The share of multigrid's set-up that a refresh repeats.
 pub const REFRESH_SHARE: f64 = 0.35;
@@ -175,7 +172,7 @@ pub const REFRESH_SHARE: f64 = 0.35;
 /// once the unknowns of a node are merged. With the numeric phase's, they are within a factor of 2 of the
 /// times of six systems of `peers/disciplines.py`.
 pub const ANALYSIS_ENTRY: f64 = 15e-9;
-pub const ANALYSIS_ROW: f64 = 400e-9;
+pub const ANALYSIS_ROW: f64 = 700e-9;
 pub const ANALYSIS_EDGE: f64 = 70e-9;
 
 /// Seconds that nested dissection adds: for each flop that it may save, and at most for each merged entry.
@@ -188,9 +185,10 @@ pub const LEAST_FILL: f64 = 3.0;
 /// The entries of a row, beyond which merging may remove any more. Reason: quadratic tetrahedra leave 9.
 pub const LONG_ROW: f64 = 9.0;
 
-/// Seconds in its numeric phase: for each entry, for each f64 flop of dense products on one core, and for
+/// Seconds in its numeric phase: for each entry, for each row, for each f64 flop of dense products on one core, and for
 /// each byte of the factors.
 pub const NUMERIC_ENTRY: f64 = 50e-9;
+pub const NUMERIC_ROW: f64 = 400e-9;
 pub const FLOP: f64 = 25e-12;
 pub const FACTOR_BYTE: f64 = 1.5e-9;
 
@@ -216,5 +214,14 @@ pub const REFACTOR_BYTES: f64 = 4.0;
 /// Cores, where forecasts must not depend on the number of ranks and threads.
 pub const NOMINAL_CORES: usize = 4;
 
-/// Cores that iterate about as fast as one GPU.
-pub const GPU_CORES: usize = 50;
+/// The bytes that the nominal core moves in a second. Reason: an entry has about 10.
+pub const CORE_BANDWIDTH: f64 = 10.0 / ENTRY;
+
+/// Seconds for a GPU to start a kernel of a graph, and the kernels of a cycle over levels and of any other iteration.
+/// The time is not measured. The counts are the emulator's.
+pub const LAUNCH: f64 = 2e-6;
+pub const KERNELS: [f64; 2] = [30.0, 4.0];
+
+/// Seconds to take a vector from a GPU to the host and back: for each row, at 10 GB/s, and for the two waits.
+/// They are not measured.
+pub const TRANSFER: [f64; 2] = [1.6e-9, 20e-6];

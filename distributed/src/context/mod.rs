@@ -101,6 +101,14 @@ impl Context {
         if self.device().is_host() { DeviceKind::Cpu } else { DeviceKind::Cuda }
     }
 
+    /// The bytes that its GPU's memory moves in a second, if it has one.
+    pub(crate) fn gpu_bandwidth(&self) -> Option<f64> {
+        #[cfg(feature = "cuda")]
+        return self.gpu().map(|gpu| gpu.backend().queue().card().bandwidth);
+        #[cfg(not(feature = "cuda"))]
+        None
+    }
+
     /// The GPUs, if that is where its vectors and matrices live. Not collective.
     ///
     /// Needs the feature `cuda`.

@@ -33,7 +33,7 @@ pub use self::csr::{Csr, CsrIndex};
 pub(crate) use self::equilibration::{Equilibration, ScaledRow};
 pub(crate) use self::extraction::Extraction;
 pub(crate) use self::halo::Halo;
-pub(crate) use self::hints::{Edge, Edges, Field, Fields, Hints};
+pub(crate) use self::hints::{Edge, Edges, Field, Fields, Hints, Prolongations};
 pub(crate) use self::multiplier::Multiplier;
 pub use self::ordering::Partitioner;
 pub use self::properties::{MatrixNorm, Symmetry};

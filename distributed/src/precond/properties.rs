@@ -101,6 +101,11 @@ impl Properties {
         ..Self::LOCAL
     };
 
+    /// Whether vectors must leave a GPU for it, as they do for all factors. Of a whole with levels, that is not known.
+    pub fn runs_on_host(self) -> bool {
+        !matches!(self.work, Work::Diagonal | Work::Coarsening)
+    }
+
     /// These properties, for a preconditioner that applies `parts`.
     pub fn with_parts<'a>(self, parts: impl IntoIterator<Item = &'a Precond>) -> Self {
         parts.into_iter().map(Precond::properties).fold(self, |whole, part| Self {

@@ -11,7 +11,7 @@ use biloba_cuda::Module;
 use libloading::Library;
 
 /// A misaligned access traps, as it does on a GPU. Fortified `longjmp` would refuse the fibers.
-const FLAGS: &str = "-std=c++17 -O1 -shared -fPIC -fno-strict-aliasing -U_FORTIFY_SOURCE \
+pub const FLAGS: &str = "-std=c++17 -O1 -shared -fPIC -fno-strict-aliasing -U_FORTIFY_SOURCE \
                      -fcf-protection=none -fsanitize=alignment -fsanitize-undefined-trap-on-error";
 
 /// # Safety
@@ -30,9 +30,13 @@ pub unsafe fn run(module: Module, kernel: &CStr, blocks: u32, arguments: &[u8]) 
     assert!(status == 0, "in {kernel:?}, some threads wait for others that never come");
 }
 
+pub fn source(module: Module) -> String {
+    [include_str!("shim.hpp"), &module.source()].concat()
+}
+
 fn load(module: Module) -> Library {
     assert!(Module::all().contains(&module), "NVRTC is never tried on {module:?}");
-    let source = [include_str!("shim.hpp"), &module.source()].concat();
+    let source = source(module);
     let mut hasher = DefaultHasher::new();
     (&source, FLAGS).hash(&mut hasher);
     let folder = Path::new(env!("CARGO_TARGET_TMPDIR"));

@@ -4,7 +4,7 @@
 //! holds NaN, and so do the guards around it.
 #![allow(unsafe_code)]
 
-mod compiler;
+pub mod compiler;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::ffi::{CStr, c_void};
@@ -93,6 +93,7 @@ impl Emulator {
             name: "the emulator".into(),
             uuid: uuid.to_ne_bytes(),
             processors: 1,
+            bandwidth: 1e12,
             one_block_entries,
         };
         Arc::new(Self { card, state: Mutex::new(State { room: 1 << 32, ..State::default() }) })
@@ -180,6 +181,10 @@ unsafe impl Driver for Emulator {
 
     unsafe fn copy(&self, stream: Stream, to: Address, from: Address, bytes: usize) -> Result<()> {
         self.queue(stream, Work::Copy { to, from, bytes })
+    }
+
+    fn occupancy(&self, _: Module, _: &'static CStr) -> Result<usize> {
+        Ok(7)
     }
 
     unsafe fn launch(&self, launch: Launch<&[u8]>) -> Result<()> {

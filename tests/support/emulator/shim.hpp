@@ -75,7 +75,11 @@ static Status launch(void (*body)(const void *), const void *parameter, unsigned
     static bool started, downwards;
     started = started || start_fibers();
     kernel = body, arguments = parameter, gridDim.x = blocks;
-    for (blockIdx.x = 0; blockIdx.x < blocks; blockIdx.x++) {
+    // A GPU promises no order of blocks. Steps of a large prime reach each once.
+    static unsigned long launches;
+    const unsigned long start = ++launches, prime = 2654435761;
+    for (unsigned long turn = 0; turn < blocks; turn++) {
+        blockIdx.x = (start + turn * prime) % blocks;
         downwards = !downwards;
         memset(finished, 0, sizeof finished);
         while (memchr(finished, false, THREADS)) {
@@ -103,6 +107,7 @@ template <class To, class From> To bits(From from) {
 
 #define ENTRY_POINT(name, Arguments)                                                         \
     static void name##_body(const Arguments &a);                                             \
+    extern "C" const size_t name##_bytes = sizeof(Arguments);                                \
     extern "C" int name(const void *parameter, size_t bytes, unsigned blocks) {              \
         static_assert(BLOCK == shim::THREADS);                                               \
         static Arguments copy;                                                               \

@@ -27,7 +27,7 @@ pub enum Simd {
     /// AVX2, FMA and F16C.
     #[cfg(target_arch = "x86_64")]
     Avx2(Avx2),
-    /// Those, and AVX-512 with VBMI2 for the one format that gains from it.
+    /// Those, and AVX-512 with VBMI2 for the few kernels that gain from it.
     #[cfg(target_arch = "x86_64")]
     Avx512(Avx512),
 }

@@ -20,7 +20,11 @@ const MOST_SOLVES: usize = 4;
 type Lanes<W> = [W; LANES];
 
 /// A thread's memory, which is cut into the arrays of a [`Group`].
-pub(super) struct Workspace(Vec<f64>);
+pub(super) struct Workspace {
+    room: Vec<f64>,
+    /// Whether the last group needed refining. Only that reads `L`, without which the rest stays in the cache.
+    keeps_lower: bool,
+}
 
 struct Group<'a, W> {
     symbolic: &'a Symbolic,
@@ -30,6 +34,7 @@ struct Group<'a, W> {
     inverse_pivots: &'a mut [Lanes<W>],
     b: &'a mut [Lanes<W>],
     x: &'a mut [Lanes<W>],
+    keeps_lower: &'a mut bool,
     /// The row that is being reduced, and later the residual and the correction.
     work: &'a mut [Lanes<W>],
 }
@@ -43,7 +48,8 @@ struct Errors {
 impl Workspace {
     pub fn new(symbolic: &Symbolic, kind: ScalarKind) -> Result<Self> {
         let len = symbolic.places.len() + symbolic.values() + 3 * symbolic.rows.len();
-        memory::zeros((len + 1) * LANES * kind.bytes() / size_of::<f64>()).map(Self)
+        memory::zeros((len + 1) * LANES * kind.bytes() / size_of::<f64>())
+            .map(|room| Self { room, keeps_lower: false })
     }
 
     pub fn solve<W: Field + WideScalar>(
@@ -54,15 +60,34 @@ impl Workspace {
         members: &mut [Member<'_>],
     ) {
         // On a cache line, so that no register straddles two.
-        let first = self.0.as_ptr().addr().wrapping_neg() % 64 / size_of::<f64>();
-        let len = self.0.len() - size_of::<Lanes<W>>() / size_of::<f64>();
-        let mut rest = cast_mut::<f64, Lanes<W>>(&mut self.0[first..][..len]);
+        let first = self.room.as_ptr().addr().wrapping_neg() % 64 / size_of::<f64>();
+        let len = self.room.len() - size_of::<Lanes<W>>() / size_of::<f64>();
+        let mut rest = cast_mut::<f64, Lanes<W>>(&mut self.room[first..][..len]);
         let (n, [lower, upper]) =
             (symbolic.rows.len(), symbolic.triangles.each_ref().map(|it| it.columns().len()));
         let [a, lower, upper, inverse_pivots, b, x, work] =
             [symbolic.places.len(), lower, upper, n, n, n, n]
                 .map(|len| rest.split_off_mut(..len).expect("there is room"));
-        let mut group = Group { symbolic, a, lower, upper, inverse_pivots, b, x, work };
+        let mut group = Group {
+            symbolic,
+            a,
+            lower,
+            upper,
+            inverse_pivots,
+            b,
+            x,
+            work,
+            keeps_lower: &mut self.keeps_lower,
+        };
+        // One register then holds all lanes, which halves the loads and stores that bound the elimination.
+        #[cfg(target_arch = "x86_64")]
+        if let Simd::Avx512(wide) = simd {
+            use crate::cpu::simd::{Fused, Portable};
+            return wide.enter(
+                #[inline(always)]
+                || group.solve(Fused(Portable), stop, members),
+            );
+        }
         vectorize!(simd, |isa| group.solve(isa, stop, members));
     }
 }
@@ -71,12 +96,20 @@ impl<W: Field + WideScalar> Group<'_, W> {
     #[inline(always)]
     fn solve(&mut self, isa: impl Isa, stop: Stop, members: &mut [Member<'_>]) {
         let (units, norms) = self.load(members);
-        self.factor(isa);
-        self.work.copy_from_slice(self.b);
-        self.x.fill([W::zero(); LANES]);
+        let has_lower = std::mem::take(self.keeps_lower);
         let mut is_open: Lanes<bool> = from_fn(|lane| lane < members.len());
         for solves in 1..=MOST_SOLVES.min(stop.max_iterations) {
-            self.correct(isa);
+            *self.keeps_lower = solves > 1;
+            if solves == 1 || (solves == 2 && !has_lower) {
+                self.factor(isa, has_lower || solves == 2);
+                self.finish_first_solve(isa);
+                if solves == 2 {
+                    self.measure(isa, units);
+                }
+            }
+            if solves > 1 {
+                self.correct(isa);
+            }
             let Errors { backward, residual } = self.measure(isa, units);
             for (lane, member) in members.iter_mut().enumerate() {
                 let allowed = (stop.rtol * norms[lane]).max(stop.atol * units[lane]);
@@ -123,9 +156,9 @@ impl<W: Field + WideScalar> Group<'_, W> {
         (units, squares.map(f64::sqrt))
     }
 
-    /// Row by row. `U` is stored negated, so that every step adds.
+    /// Row by row. `U` is stored negated, so that every step adds. It leaves `L⁻¹ b` in `x`.
     #[inline(always)]
-    fn factor(&mut self, isa: impl Isa) {
+    fn factor(&mut self, isa: impl Isa, keeps_lower: bool) {
         let (Symbolic { places, twins, triangles: [lower, upper], .. }, zeros) =
             (self.symbolic, [W::zero(); LANES]);
         let work = &mut *self.work;
@@ -141,10 +174,14 @@ impl<W: Field + WideScalar> Group<'_, W> {
                 .map(|&k| k as usize)
                 .zip(&mut self.lower[lower.span(i)])
                 .peekable();
+            let mut known = zeros;
             while let Some((k, stored)) = rest.next() {
                 let first = times(std::mem::replace(&mut work[k], zeros), self.inverse_pivots[k]);
                 let (columns, values) = (upper.row(k), &self.upper[upper.span(k)]);
-                *stored = first;
+                known = mul_add(isa, first, self.x[k], known);
+                if keeps_lower {
+                    *stored = first;
+                }
                 // If the next row of `U` has the same columns, one pass over the row takes both.
                 let is_twin = |&(next, _): &(usize, _)| twins[k] == next as u32;
                 let Some((next, stored)) = rest.next_if(is_twin) else {
@@ -156,7 +193,10 @@ impl<W: Field + WideScalar> Group<'_, W> {
                 let reduced =
                     mul_add(isa, first, values[0], std::mem::replace(&mut work[next], zeros));
                 let second = times(reduced, self.inverse_pivots[next]);
-                *stored = second;
+                known = mul_add(isa, second, self.x[next], known);
+                if keeps_lower {
+                    *stored = second;
+                }
                 for ((&j, &one), &other) in
                     columns[1..].iter().zip(&values[1..]).zip(&self.upper[upper.span(next)])
                 {
@@ -164,12 +204,22 @@ impl<W: Field + WideScalar> Group<'_, W> {
                         mul_add(isa, second, other, mul_add(isa, first, one, work[j as usize]));
                 }
             }
+            self.x[i] = from_fn(|lane| self.b[i][lane] - known[lane]);
             let pivot = std::mem::replace(&mut work[i], zeros);
             self.inverse_pivots[i] = from_fn(|lane| W::one().divide(pivot[lane]));
             for (&j, stored) in upper.row(i).iter().zip(&mut self.upper[upper.span(i)]) {
                 let value = std::mem::replace(&mut work[j as usize], zeros);
                 *stored = from_fn(|lane| -value[lane]);
             }
+        }
+    }
+
+    #[inline(always)]
+    fn finish_first_solve(&mut self, isa: impl Isa) {
+        let upper = &self.symbolic.triangles[1];
+        for i in (0..self.x.len()).rev() {
+            let sum = product(isa, upper.row(i), &self.upper[upper.span(i)], self.x);
+            self.x[i] = times(from_fn(|lane| self.x[i][lane] + sum[lane]), self.inverse_pivots[i]);
         }
     }
 

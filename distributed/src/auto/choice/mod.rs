@@ -343,9 +343,10 @@ impl Choice {
             return self.take(is_decided, true);
         };
         let demand = Demand { solves, ..self.demand() };
-        let seconds = demand.iterating(model.expected(next));
+        let price = model.expected(next);
+        let seconds = demand.iterating(Price { solve: RISK * price.solve, ..price });
         let note = format!("factors were to be quicker than {}", next.method.name());
-        self.compare(Rival { role: Role::Next, seconds: RISK * seconds, demand, note })
+        self.compare(Rival { role: Role::Next, seconds, demand, note })
     }
 
     /// Whether the direct solver could take less time, for all that is known.

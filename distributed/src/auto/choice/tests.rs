@@ -48,8 +48,14 @@ fn choice_on_nodes(
 
 fn choice_of(facts: Facts) -> Choice {
     let rows = facts.rows as f64;
-    let model =
-        CostModel { rows, entries: 7.0 * rows, cores: 2.0, node_cores: 2.0, limit_mb: 2000 };
+    let model = CostModel {
+        rows,
+        entries: 7.0 * rows,
+        cores: 2.0,
+        node_cores: 2.0,
+        gpu_cores: None,
+        limit_mb: 2000,
+    };
     Choice::new(Plan::new(&Method::auto(), facts, true), Some(model), Vec::new())
 }
 

@@ -10,7 +10,7 @@ use biloba_core::{Block, C64, ErrorKind, Product, Result, Scalar, ScalarKind, Wi
 
 pub(crate) use self::edges::{Edge, Edges};
 pub(crate) use self::fields::{Field, Fields};
-use self::prolongations::Prolongations;
+pub(crate) use self::prolongations::Prolongations;
 use super::{Compact, Matrix};
 use crate::comm::Communicator;
 use crate::null_space::Basis;

@@ -36,7 +36,7 @@ fn moved(p: &Matrix<f64>, rows: &Partition, order: &[u64]) -> Result<Matrix<f64>
 }
 
 impl<T: Scalar> Matrix<T> {
-    /// Gives the next coarser space, for [`pmg`](crate::Precond::pmg). Its functions are the columns of
+    /// Gives the next coarser space, for [`pmg`](crate::Precond::pmg) and [`amg`](crate::Precond::amg). Its functions are the columns of
     /// `prolongation`, which has a row for each row of the matrix, or for each column of the last one
     /// given. Its rows may be divided in any way. Collective.
     pub fn with_prolongation(mut self, prolongation: &Matrix<f64>) -> Result<Self> {

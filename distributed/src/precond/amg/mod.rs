@@ -9,6 +9,7 @@ mod coarsener;
 mod coarsest;
 mod cycle;
 mod galerkin;
+mod given;
 mod hierarchy;
 mod interpolation;
 mod nodes;
@@ -31,7 +32,8 @@ use biloba_core::parallel::lock;
 use biloba_core::{Block, LinOp, Precision, Result, Sense, WideScalar, error};
 
 use self::agglomeration::RankOrder;
-use self::cycle::Cycle;
+use self::cycle::{Cycle, Schedule};
+use self::given::Given;
 use self::hierarchy::Hierarchy;
 use self::interpolation::Modes;
 use self::smooth_vector::Balance;
@@ -41,6 +43,7 @@ use self::survey::Survey;
 use self::transfer_chain::TransferChain;
 pub(super) use self::two_level::TwoLevel;
 use super::{CyclePrecisions, Precond, Preconditioner, Properties, Purpose, structure};
+use crate::context::strategy::Methods;
 use crate::{Matrix, Smoother, View};
 
 pub(super) fn declare(_: &Precond) -> Properties {
@@ -87,11 +90,20 @@ impl<W: WideScalar> Amg<W> {
         );
         choices.push(strategy.note.clone());
 
-        let settings = strategy.settings;
+        // Where they stop depends on the ranks, and only constants need no carrying down their levels.
+        let suits = node_size == 1
+            && matches!(smooth, NearNullSpace::Constants)
+            && context.strategy().methods == Methods::Any;
+        let (prolongations, mut settings) =
+            (a.hints.prolongations.clone().filter(|_| suits), strategy.settings);
+        if let Some(given) = &prolongations {
+            choices.push(format!("up to {} levels come from the given prolongations", given.len()));
+            settings.schedule = Schedule::V_CYCLE;
+        }
         let (hierarchy, transfers) = context.deferring(|| {
             let mut hierarchy = Hierarchy::new(a, settings, || None)?;
-            let mut coarsener = SmoothedAggregation { strategy: &strategy, node_size, smooth };
-            TransferChain::new(&mut hierarchy, a.clone(), ranks, &mut coarsener)
+            let rest = SmoothedAggregation { strategy: &strategy, node_size, smooth };
+            TransferChain::new(&mut hierarchy, a.clone(), ranks, &mut Given { prolongations, rest })
                 .map(|transfers| (hierarchy, transfers))
         })?;
         let view = view::view(context, &choices, settings, &hierarchy)?;
