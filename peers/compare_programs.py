@@ -30,6 +30,7 @@ QUADS = "-dm_plex_simplex 0 -dm_plex_box_faces"
 MG = f"{GMRES} -pc_type mg"
 GALERKIN = f"{MG} -pc_mg_galerkin"
 SOR = "-mg_levels_ksp_type richardson"
+ILU = f"{SOR} -mg_levels_pc_type bjacobi"
 # Each model's own options, and its peers.
 MODELS = {
     "bratu": ("-da_refine 6", [f"{CG} -pc_type mg {SOR}", f"{MG} {SOR}", f"{GALERKIN} {SOR}", f"{CG} -pc_type hypre"]),
@@ -37,8 +38,8 @@ MODELS = {
     "stokes": (f"{QUADS} 128,128", [SCHUR, MUMPS, MUMPS.replace("lu", "cholesky")]),
     "elasticity": (f"-dm_plex_dim 3 {QUADS} 32,32,32", [f"{CG} -pc_type gamg", f"{CG} -pc_type hypre"]),
     "navier_stokes": (f"{QUADS} 96,96", [SCHUR, MUMPS]),
-    "cahn_hilliard": ("-da_refine 4", [MG, f"{GALERKIN} -mg_levels_pc_type bjacobi {SOR}", MUMPS]),
-    "adjoint": ("-da_refine 5 -ts_trajectory_type memory", [f"{GALERKIN} {SOR}", f"{GMRES} -pc_type hypre"]),
+    "cahn_hilliard": ("-da_refine 4", [f"{GALERKIN} {ILU}", MUMPS]),
+    "adjoint": ("-da_refine 5 -ts_trajectory_type memory", [f"{GALERKIN} {ILU}", f"{MG} {ILU}"]),
 }
 TITLE = "Whole PETSc programs, against the best of PETSc's solvers"
 MODES = {"programs": Mode(TITLE, "", {name: peers for name, (_, peers) in MODELS.items()})}

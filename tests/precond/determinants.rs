@@ -71,7 +71,7 @@ fn a_determinant_takes_current_factors_in_f64() {
     solver.set_matrix(&a.shift(1.0).unwrap()).unwrap();
     assert_fails(solver.log_determinant(), InvalidInput, "refresh");
     assert_fails(by(Precond::jacobi(), &a).log_determinant(), InvalidInput, "no factors");
-    let short = Precond::cholesky().memory_limit_mb(50);
+    let short = Precond::cholesky().memory_limit_mb(70);
     assert_fails(by(short, &a).log_determinant(), Limit, "memory_limit_mb");
 }
 

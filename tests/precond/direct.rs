@@ -93,7 +93,7 @@ fn the_inertia_counts_the_modes_below_a_shift() {
 
 #[test]
 fn factors_are_narrow_only_where_refinement_converges() {
-    let edge = 32;
+    let edge = 36;
     let context = Context::builder().threads(2).build(&biloba::comm::Communicator::solo()).unwrap();
     let a = problems::poisson::<f64>(&context, &[edge; 3]).unwrap();
     let least = 6.0 - 6.0 * (std::f64::consts::PI / (edge + 1) as f64).cos();

@@ -113,7 +113,10 @@ rank_test!(many_right_hand_sides_get_factors, [2], |comm| {
 
 rank_test!(the_discipline_is_told_from_the_matrix, [1, 2], |comm| {
     let context = context(comm);
-    let line = Line { cells: 16, order: 4, basis: Basis::Hierarchical };
+    let line = Line { cells: 40, order: 4, basis: Basis::Hierarchical };
+    // A zero on the diagonal would pass for a constraint.
+    let mut transport = fields::transport(30, 4, |cell| cell);
+    transport.iter_mut().filter(|it| it.0 == it.1 && it.2 == 0.0).for_each(|it| it.2 = 0.2);
     let nodal = Line { cells: 30, order: 2, basis: Basis::Nodal };
     for (entries, expected) in [
         (line.diffusion(), "pmg"),
@@ -121,7 +124,7 @@ rank_test!(the_discipline_is_told_from_the_matrix, [1, 2], |comm| {
         (nodal.diffusion(), "amg"),
         (nodal.on_square(nodal, [None; 2]), "jacobi"),
         (fields::flood(40, 0), "cpr"),
-        (fields::transport(30, 4, |cell| cell), "block-ilu"),
+        (transport, "block-ilu"),
     ] {
         let rows = Partition::uniform(&context, fields::height(&entries) as u64).unwrap();
         let (report, view) = attempt(&iterative(), &assembled(&rows, &rows, &entries));

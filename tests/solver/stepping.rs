@@ -6,7 +6,7 @@ use biloba::{
     Update, Vector,
 };
 
-use crate::layout::{assert_fails, context, iterative};
+use crate::layout::{assert_fails, context};
 use crate::{LAPLACE, residual, stencil, vectors};
 
 const EDGE: u64 = 64;
@@ -72,7 +72,7 @@ rank_test!(a_sudden_change_is_met_within_the_solve, [1, 3], |comm| {
     let mut matrix = grid(&context(comm));
     let (before, after) = (matrix(1.0), matrix(1e4));
     let cases = [
-        (iterative(), Update::Rebuilt),
+        (Method::auto().precond(Precond::amg()), Update::Rebuilt),
         (Method::cg().precond(Precond::amg()), Update::Rebuilt),
         (Method::ir().precond(Precond::cholesky()), Update::Refreshed),
     ];

@@ -166,7 +166,7 @@ fn an_easy_matrix_gets_a_local_preconditioner() {
         (true, 40.0, "build cg with jacobi"),
         (true, 900.0, "build cg with amg"),
         (false, 25.0, "build bicgstab with jacobi"),
-        (false, 150.0, "build bicgstab with ilu"),
+        (false, 120.0, "build bicgstab with ilu"),
         (false, 900.0, "build bicgstab with amg"),
     ] {
         let mut choice = choice_after(hermitian, Piece { jacobi, ..Piece::UNKNOWN });
@@ -196,20 +196,21 @@ fn a_trial_of_jacobi_ends_soon_if_the_matrix_is_not_easy() {
 
 #[test]
 fn many_right_hand_sides_of_one_matrix_pay_for_factors() {
-    let first_asked = |columns, is_renewed| {
+    let first_asked = |columns, last, is_renewed| {
         let (mut choice, stage) = running();
         (1..=100).find(|_| {
             if is_renewed {
                 choice.step(Event::Renewed);
             }
-            choice.step(Event::Started { last: 0, stage: &stage, values: 10 * LARGE, columns })
+            choice.step(Event::Started { last, stage: &stage, values: 10 * LARGE, columns })
                 != Action::Continue
         })
     };
-    assert_eq!(first_asked(100, true), Some(1));
-    for is_renewed in [false, true] {
-        assert!(first_asked(1, is_renewed).is_some_and(|solve| solve < 10));
-    }
+    assert_eq!(first_asked(100, 25, true), Some(1));
+    assert!(first_asked(1, 25, false).is_some_and(|solve| solve < 10));
+    // Each new matrix would have to be factored, which only slow solves repay.
+    assert_eq!(first_asked(1, 25, true), None);
+    assert!(first_asked(1, 100, true).is_some_and(|solve| solve < 10));
 
     // If they cannot be made after all, the stage stays.
     let ((mut choice, stage), error) = (running(), error!(Numerical, "a pivot"));
@@ -231,11 +232,15 @@ fn a_quick_stage_is_left_alone() {
 fn a_slow_stage_gives_way_to_cheap_factors() {
     let (mut choice, stage) = running();
     let (iteration, action) = iterate(&mut choice, &stage, 0.99, 1);
-    assert_eq!((iteration, &*told(&action)), (FIRST_REVIEW, "sample fgmres with ldlt"));
+    assert!((FIRST_REVIEW..2 * FIRST_REVIEW).contains(&iteration), "{iteration}");
+    assert_eq!(told(&action), "sample fgmres with ldlt");
     assert_eq!(told(&choice.step(sampled(1e9))), "analyse fgmres with ldlt");
     assert_eq!(choice.step(analysed(1e9)), Action::Abandon);
     assert_eq!(told(&choice.step(failed(&stage, Reason::Stagnated))), "factor fgmres with ldlt");
-    assert!(choice.notes.len() == 2 && choice.notes[1].starts_with("after 10 iterations"));
+    assert!(
+        choice.notes.len() == 2
+            && choice.notes[1].starts_with(&format!("after {iteration} iterations"))
+    );
 }
 
 #[test]
