@@ -95,7 +95,7 @@ rank_test!(arrays_and_tables_hold_the_same_columns, [1, 3], |comm| {
 
 rank_test!(what_is_unclear_or_foreign_is_named, [2], |comm| {
     let folder = Folder::new(comm);
-    let cases: [(&[u8], &str); 13] = [
+    let cases: [(&[u8], &str); 18] = [
         (b"1,5\n2,25\n3\n-4,0\n", "may separate two columns"),
         (b"load\n1,234.5\n2,000\n3,100.25\n4,000\n", "may separate two columns"),
         (b"1,234;1\n5;2\n9;3\n7;4\n", "decimals or thousands"),
@@ -103,6 +103,14 @@ rank_test!(what_is_unclear_or_foreign_is_named, [2], |comm| {
         (b"1.5,2\n3,\n4,5\n6,7\n", "line 2: its 1 columns"),
         (b"1.O\n2\n3\n4\n", "line 1: the value \"1.O\" is not a number"),
         (b"b\n1\n#DIV/0!\n3\n4\n5\n", "line 3: the value \"#DIV/0!\""),
+        (
+            b"x,y\n#DIV/0!,5\n2,1\n3,1\n4,1\n5,1\n",
+            "line 2: \"#DIV/0!,5\" may be a title or a damaged row",
+        ),
+        (b"n/a\n2\n3\n4\n5\n", "a damaged row"),
+        (b"b\nabout 1.5\n2\n3\n4\n5\n", "a damaged row"),
+        ("\u{ff11}\n2\n3\n4\n5\n".as_bytes(), "line 1: the value"),
+        (b"x,y\n,5.5\n2,1\n3,1\n4,1\n", "whose first cell is empty"),
         (b"1\nnan\n3\n4\n", "line 2: the value \"nan\" is not finite"),
         (b"2 2 3\n1 1 4\n2 2 4\n2 1 1\n", "without its \"%%MatrixMarket\" line"),
         (b"MATLAB 5.0 MAT-file\0\0", "loadmat"),

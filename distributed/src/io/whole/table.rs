@@ -8,6 +8,9 @@ use crate::io::market::{at_line, lines, number, quote};
 /// What a first column is called that only counts the rows. pandas and R leave it unnamed.
 const COUNTERS: [&str; 9] = ["", "#", "i", "id", "idx", "index", "no", "node", "row"];
 
+/// What stands for a value that is missing.
+const MISSING: [&str; 5] = ["n/a", "na", "n.a.", "none", "null"];
+
 /// So many rows do not count up by chance.
 const LEAST_COUNTED: usize = 4;
 
@@ -62,8 +65,19 @@ fn opening(line: &[u8]) -> &[u8] {
 /// A damaged number counts too, so that it is never taken for a title.
 fn is_data(line: &[u8]) -> bool {
     let word = opening(line).split(|byte| !byte.is_ascii_alphabetic()).next().unwrap_or_default();
-    matches!(opening(line), [b'0'..=b'9' | b'+' | b'-' | b'.', ..] | [0xe2, 0x88, 0x92, ..])
+    let start = opening(line).utf8_chunks().next().map_or("", |it| it.valid());
+    start.starts_with(|first: char| first.is_numeric() || "+-.\u{2212}".contains(first))
         || number::real(word).is_ok()
+}
+
+/// Whether a `title` right above rows of this `width` may be such a row, with a damaged or missing number.
+fn may_be_row(title: &[u8], separator: Separator, width: usize) -> bool {
+    let is_value = |word: &[u8]| {
+        value(word).is_ok() || MISSING.iter().any(|it| word.eq_ignore_ascii_case(it.as_bytes()))
+    };
+    let words = separator.cells(title).flat_map(|cell| Separator::Blank.cells(cell));
+    let (count, values) = (words.clone().count(), words.filter(|it| is_value(it)).count());
+    !is_skipped(title) && values > 0 && (count == width || (count, values) == (width + 1, width))
 }
 
 /// A spreadsheet's errors, such as `#DIV/0!`, are no comments.
@@ -165,7 +179,7 @@ pub(super) fn columns(text: &[u8], allow_non_finite: bool) -> Result<Object> {
                 .all(|(name, j)| name == format!("{j}").as_bytes())
     };
     let second = data.clone().nth(1).map_or(&[][..], |it| it.0);
-    let title = data.next_if(|it| is_numbered(it) && !second.starts_with(b",")).or(title);
+    let numbered = data.next_if(|it| is_numbered(it) && !second.starts_with(b","));
     let Some(&(first, _)) = data.peek() else {
         let line = lines(text).find(|it| !it.trim_ascii().is_empty()).unwrap_or_default();
         return Err(error!(
@@ -175,7 +189,16 @@ pub(super) fn columns(text: &[u8], allow_non_finite: bool) -> Result<Object> {
         ));
     };
     let separator = Separator::of(data.clone().map(|it| it.0));
-    let names: Vec<_> = title
+    let filled = separator.cells(first).filter(|cell| !cell.is_empty()).count();
+    if let Some((line, number)) = title.filter(|it| may_be_row(it.0, separator, filled)) {
+        return Err(error!(
+            Format,
+            "line {number}: {} may be a title or a damaged row: mend it, or put \"# \" before a title",
+            quote(line)
+        ));
+    }
+    let names: Vec<_> = numbered
+        .or(title)
         .iter()
         .flat_map(|it| separator.cells(it.0.strip_prefix(b"# ").unwrap_or(it.0)))
         .collect();
@@ -191,12 +214,15 @@ pub(super) fn columns(text: &[u8], allow_non_finite: bool) -> Result<Object> {
         while cells.pop_if(|cell| cell.is_empty()).is_some() {}
         let mut read = || {
             let (found, expected) = (cells.len(), *width.get_or_insert(cells.len()));
-            let is_in_line =
-                found == expected && cells.iter().take(margin).all(|cell| cell.is_empty());
             ensure!(
-                is_in_line,
+                found == expected,
                 Format,
                 "its {found} columns are not in line with the {expected} of the first row"
+            );
+            ensure!(
+                cells.iter().take(margin).all(|cell| cell.is_empty()),
+                Format,
+                "it starts further left than the first row, whose first cell is empty"
             );
             cells.iter().skip(margin).try_for_each(|cell| {
                 ensure!(!cell.is_empty(), Format, "a cell is empty");
