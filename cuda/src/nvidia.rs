@@ -18,8 +18,8 @@ use crate::{Address, BLOCK, Card, Driver, Graph, Launch, Module, Residence, Stre
 const LEAST_VERSION: i32 = 12_000;
 
 /// What one multiprocessor issues in the 2 microseconds of a launch, at 1.7 GHz and for 4 warps a cycle, over the
-/// 14 instructions that `small.cu` has for an entry and about 16 for an entry's share of its row.
-const ONE_BLOCK_ENTRIES: usize = 3400 * 4 * 32 / (14 + 16);
+/// instructions of `small.cu` on sm_90: at most 14 for an entry, and roughly 160 around the 4 entries of a thread.
+const ONE_BLOCK_ENTRIES: usize = 3400 * 4 * 32 / (14 + 160 / 4);
 
 /// Which of the visible GPUs to take.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

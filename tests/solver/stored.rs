@@ -16,6 +16,7 @@ fn samples() -> Vec<(&'static str, Method)> {
     vec![
         ("", Method::auto()),
         ("expected_solves = 50", Method::auto().expected_solves(50)),
+        ("accept_floor = true", Method::auto().accept_floor(true)),
         ("projected_guess = 4", Method::auto().projected_guess(4)),
         (
             r#"solver = "auto"

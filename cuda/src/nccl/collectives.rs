@@ -5,10 +5,9 @@ use std::ffi::c_int;
 use biloba_core::Result;
 
 use super::communicator::Nccl;
+use super::interface::UINT8;
 use super::op::NcclOp;
 use crate::{Address, Stream};
-
-pub(super) const UINT8: c_int = 1;
 
 /// A collective, for [`Nccl::run`].
 #[derive(Clone, Copy)]

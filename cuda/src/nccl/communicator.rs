@@ -6,16 +6,12 @@ use std::time::{Duration, Instant};
 use biloba_core::parallel::lock;
 use biloba_core::{Error, Result, ensure};
 
-use super::collectives::UINT8;
-use super::interface::{Config, Handle, IN_PROGRESS, Interface, NcclId};
+use super::interface::{Config, Handle, IN_PROGRESS, Interface, NcclId, SUM, UINT8};
 use crate::queue::Watchdog;
 use crate::{Allocation, Gpu, Queue, Stream};
 
 /// A transport that has moved no byte after so long is taken for broken.
 const FIRST_MESSAGE: Duration = Duration::from_secs(60);
-
-/// `ncclSum`.
-const SUM: std::ffi::c_int = 0;
 
 /// A way to tell all ranks of a failure that does not depend on NCCL. Neither call waits.
 pub trait Alarm: Send + Sync {

@@ -19,6 +19,10 @@ pub(super) type Handle = *mut c_void;
 /// The status of a call that goes on after it has returned.
 pub(super) const IN_PROGRESS: c_int = 7;
 
+/// `ncclUint8` and `ncclSum`.
+pub(super) const UINT8: c_int = 1;
+pub(super) const SUM: c_int = 0;
+
 /// `ncclConfig_t` as version 2.14 has it. Later ones take defaults for the fields that it lacks.
 #[repr(C)]
 pub(super) struct Config {
