@@ -1,8 +1,9 @@
 //! The threads that share a pass or a product.
 //!
 //! Set-up work runs on rayon. A solve cannot: entering a rayon pool from outside allocates and
-//! sleeps, and stolen work lands on a core that has none of its data. Here part `i` always runs on
-//! thread `i`, the caller takes part 0, and threads spin briefly between passes.
+//! sleeps, and stolen work lands on a core that has none of its data. Here part `i` runs on thread
+//! `i`, the caller takes part 0, and threads spin briefly between passes. The caller also takes any part
+//! that has not begun by the time that its own is done, since a sleeping core can be slow to wake.
 #![allow(unsafe_code)]
 
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
@@ -39,7 +40,9 @@ struct Helper {
 
 #[repr(align(128))]
 struct Mailbox {
+    /// Whether it has work that is not done, and whether no thread has taken that yet.
     busy: AtomicBool,
+    open: AtomicBool,
     work: Mutex<Work>,
 }
 
@@ -56,7 +59,7 @@ impl Helpers {
         for part in 1..size {
             let work = Work { job: None, sums: [C64::ZERO; MAX_STEPS], outcome: Ok(()) };
             let mailbox =
-                Arc::new(Mailbox { busy: AtomicBool::new(false), work: Mutex::new(work) });
+                Arc::new(Mailbox { busy: false.into(), open: false.into(), work: work.into() });
             let theirs = mailbox.clone();
             let thread = thread::Builder::new()
                 .name(format!("biloba-{part}"))
@@ -106,6 +109,7 @@ impl Team {
         let shared = unsafe { std::mem::transmute::<Job<'_>, Job<'static>>(job) };
         helpers.iter().for_each(|helper| helper.assign(Some(shared)));
         let mut outcome = catch_unwind(AssertUnwindSafe(|| job(0, &mut sums)));
+        (1..).zip(helpers).for_each(|(part, helper)| _ = helper.mailbox.try_work(part));
         for helper in helpers {
             spin_until(|| !helper.mailbox.busy.load(Ordering::Acquire));
         }
@@ -152,22 +156,31 @@ impl Drop for Helpers {
 impl Helper {
     fn assign(&self, job: Option<Job<'static>>) {
         lock(&self.mailbox.work).job = job;
-        self.mailbox.busy.store(true, Ordering::Release);
+        self.mailbox.busy.store(true, Ordering::Relaxed);
+        self.mailbox.open.store(true, Ordering::Release);
         self.thread.thread().unpark();
     }
 }
 
 impl Mailbox {
     fn serve(&self, part: usize) {
-        loop {
-            wait_until(|| self.busy.load(Ordering::Acquire), thread::park);
-            let mut work = lock(&self.work);
-            let Some(job) = work.job.take() else { return };
-            work.sums.fill(C64::ZERO);
-            work.outcome = catch_unwind(AssertUnwindSafe(|| job(part, &mut work.sums)));
-            drop(work);
-            self.busy.store(false, Ordering::Release);
+        while self.try_work(part) {
+            wait_until(|| self.open.load(Ordering::Relaxed), thread::park);
         }
+    }
+
+    /// Does the work, unless another thread has taken it. Returns whether more may come.
+    fn try_work(&self, part: usize) -> bool {
+        if !(self.open.load(Ordering::Relaxed) && self.open.swap(false, Ordering::Acquire)) {
+            return true;
+        }
+        let mut work = lock(&self.work);
+        let Some(job) = work.job.take() else { return false };
+        work.sums.fill(C64::ZERO);
+        work.outcome = catch_unwind(AssertUnwindSafe(|| job(part, &mut work.sums)));
+        drop(work);
+        self.busy.store(false, Ordering::Release);
+        true
     }
 }
 

@@ -33,7 +33,7 @@ const NEGLIGIBLE: f64 = 0.05;
 /// the update's price. The margin allows for the uneven convergence of Krylov methods.
 const OVERDUE: f64 = 1.5;
 
-/// The most updates between two attempts to keep a preconditioner. Their number doubles up to this.
+/// The most updates between two attempts to keep a preconditioner. Their number grows up to this.
 const MOST_EAGER: usize = 16;
 
 /// The costs of updating the preconditioner, in iterations.
@@ -100,7 +100,11 @@ impl Policy {
         (self.keeps, self.eager) = match (update, self.keeps) {
             (Update::Kept, keeps) => (keeps + 1, self.eager),
             (_, 0) => (0, [left.saturating_sub(1), last]),
-            (_, 1) if self.prices.is_some() => (0, [(2 * last).clamp(1, MOST_EAGER); 2]),
+            (_, 1) if self.prices.is_some() => {
+                // A solve that had to stop for it shows more than one that only lost some iterations.
+                let growth = if self.latest.is_some() { 4 } else { 1 };
+                (0, [(growth * (2 * last).max(1)).min(MOST_EAGER); 2])
+            }
             _ => (0, [0; 2]),
         };
         if update != Update::Kept {
