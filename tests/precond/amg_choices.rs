@@ -176,3 +176,23 @@ rank_test!(lone_rows_have_no_say, [3], |comm| {
         }
     }
 });
+
+rank_test!(a_sequence_on_long_rows_gets_a_stronger_hierarchy, [1, 2], |comm| {
+    let short = biloba::problems::poisson::<f64>(&context(comm), &[16; 3]).unwrap();
+    let pulls = short.map(|i, j, _| if i == j { 0.0 } else { 1.0 }).unwrap();
+    // Each row also pulls on the neighbours of its neighbours.
+    let far = pulls.multiply(&pulls).unwrap();
+    let long = short.add_scaled(-0.1, &far).unwrap().shift(3.6).unwrap();
+    for (a, is_stronger) in [(short, false), (long, true)] {
+        let amg = Precond::amg().coarsening(Coarsening::Smoothed);
+        let entries = |method: Method, precond: Precond| {
+            method.precond(precond).build(&a).unwrap().view().parts[0].entries
+        };
+        let [once, smoothed] = [1, 0].map(|it| entries(Method::cg(), amg.clone().plain_levels(it)));
+        assert_eq!(entries(Method::cg(), amg.clone()), once);
+        for method in [Method::cg().expected_solves(10), Method::cg().projected_guess(4)] {
+            assert_eq!(entries(method, amg.clone()), if is_stronger { smoothed } else { once });
+        }
+        assert_ne!(once, smoothed);
+    }
+});

@@ -92,7 +92,8 @@ fn shuffled(context: &Context, n: u64, edges: impl Iterator<Item = [u64; 2]>) ->
 }
 
 fn scattered_rows_are_gathered(context: &Context) {
-    let (side, n) = (150, 150 * 150);
+    let side = if context.comm().size() == 1 { 365 } else { 150 };
+    let n = side * side;
     let edges = (0..n).flat_map(|i| [[i, i + 1], [i, i + side]]).filter(|edge| edge[1] < n);
     let a = shuffled(context, n, edges).shift(1.0).unwrap();
     let schwarz = Method::auto().precond(Precond::schwarz(Precond::jacobi()));

@@ -91,7 +91,8 @@ impl Facts {
             surveyed.map_or(Ok(Survey::PLAIN), |(a, scales)| Survey::of(a, scales, hermitian))?;
         let has_piece = matches!(diagonal, Some(Diagonal::Strong | Diagonal::OneSign));
         let piece = surveyed.filter(|_| has_piece && problem.outer.is_none());
-        let piece = piece.map_or(Ok(Piece::UNKNOWN), |(a, _)| Piece::of(a, hermitian))?;
+        let piece = piece
+            .map_or(Ok(Piece::UNKNOWN), |(a, _)| Piece::of(a, hermitian, !survey.only_pulls))?;
         let constrained = surveyed.filter(|_| diagonal == Some(Diagonal::HasZeros));
         let has_few_constraints =
             constrained.map_or(Ok(false), |(a, scales)| has_few_constraints(a, scales))?;

@@ -10,7 +10,8 @@ use biloba_core::sparse::{Csr, ball};
 use biloba_core::{Result, WideScalar, events};
 
 use super::tuning::piece::{
-    INNER_SHARE, ITERATIONS, LEAST_ROWS, LOW, MOST_ENTRIES, MOST_ROWS, RESOLVED, SHARE, STEPS,
+    IN_SPACE, INNER_SHARE, ITERATIONS, LEAST_ROWS, LOW, MOST_ENTRIES, MOST_ROWS, RESOLVED, SHARE,
+    STEPS,
 };
 use crate::Matrix;
 use crate::comm::ReduceOp;
@@ -29,14 +30,15 @@ pub(super) struct Piece {
 impl Piece {
     pub const UNKNOWN: Self = Self { jacobi: f64::INFINITY, low_share: 0.0, is_indefinite: false };
 
-    /// On average over the ranks. The rows that couple have a diagonal of one sign. Collective.
-    pub fn of<W: WideScalar>(a: &Matrix<W>, hermitian: bool) -> Result<Self> {
+    /// On average over the ranks. The rows that couple have a diagonal of one sign. A matrix that `is_of_elements`
+    /// comes from a mesh, whereas one like diffusion's may be any network's. Collective.
+    pub fn of<W: WideScalar>(a: &Matrix<W>, hermitian: bool, is_of_elements: bool) -> Result<Self> {
         let _step = events::step("piece");
         let (rows, entries) = (a.shape().0 as usize, a.entries() as usize);
         let len = (rows / SHARE).min(MOST_ROWS).min(MOST_ENTRIES * rows / entries).max(LEAST_ROWS);
         let own = a.with_local_square(|it| {
             (it.pattern.height() >= len.min(rows))
-                .then(|| Self::of_ball(it, len.min(rows), rows, hermitian))
+                .then(|| Self::of_ball(it, len.min(rows), rows, hermitian, is_of_elements))
         });
         let mut sums = own.flatten().map_or([0.0; 4], |it| {
             [it.jacobi.ln(), it.low_share, f64::from(it.is_indefinite), 1.0]
@@ -53,26 +55,44 @@ impl Piece {
         len: usize,
         rows: usize,
         hermitian: bool,
+        is_of_elements: bool,
     ) -> Option<Self> {
-        let scaled = scaled_ball(a, len);
+        let members = ball(a.pattern, len);
+        let scaled = scaled_ball(a, &members);
         let [inner, outer] =
             [len / INNER_SHARE, len].map(|count| lanczos(&scaled, count.max(1), hermitian));
         let ([least, greatest], [inner_least, _]) = (outer.extremes()?, inner.extremes()?);
         if least <= 0.0 {
             return Some(Self { is_indefinite: least < -1e-8 * greatest, ..Self::UNKNOWN });
         }
-        // So few steps miss how far the eigenvalue falls. It does so at least as in diffusion in space.
-        let slowest = if least < RESOLVED { 2.0 / 3.0 } else { 0.0 };
-        let power = (inner_least / least).log(INNER_SHARE as f64).max(slowest).min(2.0);
-        let condition = greatest / least * (rows as f64 / len as f64).powf(power);
+        let fallen = |power: f64| least * (len as f64 / rows as f64).powf(power);
+        let measured = fallen((inner_least / least).log(INNER_SHARE as f64).clamp(0.0, 2.0));
+        // So few steps miss how far a small eigenvalue falls. It does so at least as in diffusion in space,
+        // and on a mesh any does, down to the mass term.
+        let bound = match least < RESOLVED {
+            true => fallen(IN_SPACE),
+            false if is_of_elements => fallen(IN_SPACE) + mass_share(a, &members),
+            false => least,
+        };
+        let condition = greatest / measured.min(bound);
         let (jacobi, low_share) = (ITERATIONS * condition.sqrt(), outer.weight_below(LOW));
         Some(Self { jacobi, low_share, is_indefinite: false })
     }
 }
 
+/// The median of the sums of these `rows`, over their diagonal. It is zero for a stiffness matrix.
+fn mass_share<W: WideScalar>(a: Square<'_, W>, rows: &[u32]) -> f64 {
+    let share = |row: usize| {
+        let sum = a.values[a.pattern.span(row)].iter().fold(W::zero(), |sum, &it| sum + it);
+        a.pattern.find(row, row).map_or(1.0, |at| sum.modulus() / a.values[at].modulus())
+    };
+    let mut shares: Vec<_> = rows.iter().map(|&row| share(row as usize)).collect();
+    *shares.select_nth_unstable_by(rows.len() / 2, f64::total_cmp).1
+}
+
 /// The entries among the rows of a ball, in its order, and without the diagonal, which is scaled to 1.
-fn scaled_ball<W: WideScalar>(a: Square<'_, W>, len: usize) -> Csr<W> {
-    let (rows, mut numbers) = (ball(a.pattern, len), vec![0u16; a.pattern.height()]);
+fn scaled_ball<W: WideScalar>(a: Square<'_, W>, rows: &[u32]) -> Csr<W> {
+    let mut numbers = vec![0u16; a.pattern.height()];
     rows.iter().zip(1..).for_each(|(&row, number)| numbers[row as usize] = number);
     let diagonal = |&row: &u32| {
         a.pattern.find(row as usize, row as usize).map_or(W::zero(), |at| a.values[at])

@@ -5,7 +5,7 @@ use biloba_core::Precision;
 use super::facts::{Coupling, Diagonal, Facts};
 use super::survey::{Smooth, Survey};
 use super::tuning::{
-    COARSE_SHARE, DOMINANT_ITERATIONS, FACTOR_ITERATIONS, FEW_NEIGHBOURS, INDEFINITE,
+    COARSE_SHARE, DOMINANT_ITERATIONS, FACTOR_ITERATIONS, FEW_NEIGHBOURS, GUESSED, INDEFINITE,
     INNER_ITERATIONS, INNER_RTOL, ROUGHLY_SUITED, SUITED, UNSUITED,
 };
 use crate::Precond;
@@ -293,9 +293,10 @@ fn expected_iterations(solver: Algorithm, kind: Kind, facts: Facts) -> f64 {
         (Kind::Amg | Kind::FieldSplit, _) if is_oscillating || is_flow => UNSUITED,
         (Kind::Amg, Smooth::Constant | Smooth::Modes) => SUITED * excess,
         (Kind::Pmg | Kind::Cpr | Kind::Ams, _) => SUITED,
-        (Kind::Amg, Smooth::Components | Smooth::Convected | Smooth::Unknown) => {
+        (Kind::Amg, Smooth::Scaled | Smooth::Components | Smooth::Convected | Smooth::Unknown) => {
             ROUGHLY_SUITED * excess
         }
+        (Kind::FieldSplit, _) if facts.coupling == Some(Coupling::SaddlePoint) => GUESSED,
         (Kind::FieldSplit | Kind::Elimination, _) => ROUGHLY_SUITED,
         _ => UNSUITED,
     };

@@ -3,7 +3,7 @@
 
 use biloba_core::{Result, WideScalar, events};
 
-use super::tuning::{CONTRAST, FEW_PUSHES};
+use super::tuning::{CONTRAST, FEW_PUSHES, SCALED};
 use crate::comm::ReduceOp;
 use crate::matrix::Equilibration;
 use crate::precond::shows_low_order;
@@ -24,8 +24,10 @@ pub(super) struct Survey {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Smooth {
-    /// A constant, perhaps after a scaling.
+    /// A constant.
     Constant,
+    /// A constant in other units, which multigrid must first search for.
+    Scaled,
     /// A constant, beside errors that convection leaves where it is not upwinded.
     Convected,
     /// The given near null space.
@@ -56,15 +58,16 @@ impl Survey {
         if a.hints.near_null_space.is_some() {
             return Ok(Self { smooth: Smooth::Modes, node_size, neighbours, ..Self::PLAIN });
         }
-        let (mut counts, mut reader) = ([0u64; 2], a.row_reader());
+        let (mut counts, mut reader) = ([0u64; 3], a.row_reader());
         for row in
             structure::sampled_rows(a.row_partition()).filter(|&it| scales.rows[it].is_coupled())
         {
             let unit = |slot: usize| {
                 magnitude::value(i32::from(scales.columns[slot]) - i32::from(scales.columns[row]))
             };
-            let (mut own, mut pulls, mut all) = (W::zero(), W::zero(), 0.0);
+            let (mut own, mut sum, mut pulls, mut all) = (W::zero(), W::zero(), W::zero(), 0.0);
             reader.for_each(row, |slot, value| {
+                sum += value;
                 if slot == row {
                     own = value;
                 } else {
@@ -73,12 +76,16 @@ impl Survey {
             });
             let pull = -pulls.divide(own).to_c64().re * own.modulus();
             counts[usize::from(pull > (1.0 - 2.0 * FEW_PUSHES) * all)] += 1;
+            counts[2] += u64::from(sum.divide(own).to_c64().re < -CANCELLED);
         }
         a.context().comm().all_reduce_in_place(&mut counts, ReduceOp::Sum)?;
         let only_pulls = counts[1] > 3 * counts[0];
+        // No row of diffusion adds up to less than zero, but those of a conservative flow may.
+        let is_scaled = hermitian && counts[2] as f64 > SCALED * (counts[0] + counts[1]) as f64;
         let is_plain = only_pulls && node_size == 1;
         let smooth =
             match if is_plain { Smooth::Constant } else { Smooth::of(a, node_size, hermitian)? } {
+                Smooth::Constant | Smooth::Unknown if only_pulls && is_scaled => Smooth::Scaled,
                 Smooth::Unknown if only_pulls => Smooth::Constant,
                 Smooth::Constant if !only_pulls && !hermitian => Smooth::Convected,
                 smooth => smooth,
@@ -116,6 +123,7 @@ impl Smooth {
     pub fn describe(self) -> &'static str {
         match self {
             Self::Constant | Self::Convected | Self::Modes | Self::Components => "",
+            Self::Scaled => ", in units that hide the constants",
             Self::Some => ", where only some unknowns of a node are smooth",
             Self::Vertices => ", in a basis of high order",
             Self::Unknown => ", where constants are not smooth",

@@ -16,6 +16,9 @@ pub const DOMINANT: f64 = 1.05;
 /// sign of the diagonal. No evidence.
 pub const FEW_PUSHES: f64 = 0.1;
 
+/// Diffusion has been scaled if over this share of its rows add up to less than zero. Reason: up to half then do.
+pub const SCALED: f64 = 0.1;
+
 /// Some unknowns of a node are smooth, and not all, if the rows cancel them this many times better than
 /// another. No evidence.
 pub const CONTRAST: f64 = 8.0;
@@ -43,6 +46,9 @@ pub mod piece {
     pub const STEPS: usize = 30;
     pub const RESOLVED: f64 = 0.01;
 
+    /// The power of the rows with which the least eigenvalue of diffusion falls, in 3 dimensions.
+    pub const IN_SPACE: f64 = 2.0 / 3.0;
+
     /// Iterations for each unit of the root of the condition number. Reason: CG's bound for 8 digits is 9.6.
     pub const ITERATIONS: f64 = 10.0;
 
@@ -69,6 +75,10 @@ pub const SUITED: f64 = 25.0;
 /// With one that holds most: components without their rotations, a vector that relaxation found, or the
 /// complement of a split.
 pub const ROUGHLY_SUITED: f64 = 60.0;
+
+/// With a split that is only a guess. Reason: the split suits flows and mixed methods, and seldom the
+/// saddle points of optimisation.
+pub const GUESSED: f64 = 120.0;
 
 /// With none, or one that misses them.
 pub const UNSUITED: f64 = 200.0;
@@ -157,13 +167,13 @@ pub const COMPLEXITY: f64 = 1.4;
 
 /// Seconds for each entry of the matrix, in setting up ILU(0) or IC(0), multigrid, and ILUT.
 pub const FACTOR_ENTRY: f64 = 15e-9;
-pub const MULTIGRID_ENTRY: f64 = 70e-9;
+pub const MULTIGRID_ENTRY: f64 = 130e-9;
 pub const ILUT_ENTRY: f64 = 1e-6;
 
 /// Seconds that multigrid takes besides: for each row, and to survey the matrix and make its smallest levels.
 /// With those for the entries, they are within a factor of 2 of the times on `peers/families.py`.
-pub const MULTIGRID_ROW: f64 = 350e-9;
-pub const MULTIGRID_START: f64 = 2e-3;
+pub const MULTIGRID_ROW: f64 = 800e-9;
+pub const MULTIGRID_START: f64 = 5e-3;
 
 /// The share of multigrid's set-up that a refresh repeats.
 pub const REFRESH_SHARE: f64 = 0.35;
@@ -172,7 +182,7 @@ pub const REFRESH_SHARE: f64 = 0.35;
 /// once the unknowns of a node are merged. With the numeric phase's, they are within a factor of 2 of the
 /// times of six systems of `peers/disciplines.py`.
 pub const ANALYSIS_ENTRY: f64 = 15e-9;
-pub const ANALYSIS_ROW: f64 = 700e-9;
+pub const ANALYSIS_ROW: f64 = 500e-9;
 pub const ANALYSIS_EDGE: f64 = 70e-9;
 
 /// Seconds that nested dissection adds: for each flop that it may save, and at most for each merged entry.
@@ -188,7 +198,7 @@ pub const LONG_ROW: f64 = 9.0;
 /// Seconds in its numeric phase: for each entry, for each row, for each f64 flop of dense products on one core, and for
 /// each byte of the factors.
 pub const NUMERIC_ENTRY: f64 = 50e-9;
-pub const NUMERIC_ROW: f64 = 400e-9;
+pub const NUMERIC_ROW: f64 = 300e-9;
 pub const FLOP: f64 = 25e-12;
 pub const FACTOR_BYTE: f64 = 1.5e-9;
 
@@ -218,7 +228,7 @@ pub const NOMINAL_CORES: usize = 4;
 pub const CORE_BANDWIDTH: f64 = 10.0 / ENTRY;
 
 /// Seconds for a GPU to start a kernel of a graph, and the kernels of a cycle over levels and of any other iteration.
-/// The time is not measured. The counts are the emulator's.
+/// The time is not measured. The emulator counts 3 for Jacobi, and 19 for multigrid on only 3000 rows.
 pub const LAUNCH: f64 = 2e-6;
 pub const KERNELS: [f64; 2] = [30.0, 4.0];
 

@@ -12,6 +12,9 @@ use crate::{Matrix, Method, Partition, Precond};
 /// Factors may be in f32 only if the iteration limit leaves this many steps to refine the solution.
 const ROOM_TO_REFINE: usize = 30;
 
+/// So many solves repay a set-up that takes a third longer, and saves a third of each.
+const MANY_SOLVES: usize = 3;
+
 pub(crate) struct Problem<W: WideScalar> {
     pub rows: Partition,
     pub a: Arc<dyn LinOp>,
@@ -73,6 +76,8 @@ impl<W: WideScalar> Problem<W> {
             refined: self.outer.is_none() && has_room,
             linear: self.outer.is_some_and(|outer| outer.linear),
             is_applied_often: self.outer.is_some_and(|outer| outer.is_applied_often),
+            serves_many_solves: method.projected_guess.is_some_and(|count| count > 0)
+                || method.expected_solves.is_some_and(|count| count >= MANY_SOLVES),
             deadline: self.outer.map_or(deadline, |outer| outer.deadline),
             choosers: self.choosers,
         }

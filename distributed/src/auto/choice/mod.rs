@@ -303,7 +303,7 @@ impl Choice {
         if !gives_way && !self.may_beat(seconds, demand) {
             return Action::Continue;
         }
-        let need = match left.is_finite() {
+        let need = match left <= room {
             true => format!("{left:.0} more, or {:.2} s", seconds_of(left)),
             false => "no end".into(),
         };

@@ -19,8 +19,9 @@ use crate::Partition;
 use crate::comm::ReduceOp;
 use crate::vector::Fetch;
 
-/// With fewer rows a vector stays in cache, whatever the order.
-const LEAST_SCATTERED_ROWS: u64 = 20_000;
+/// With fewer rows a vector stays in a core's cache, whatever the order. On several ranks a scattered
+/// order also makes large halos, which matter sooner.
+const LEAST_SCATTERED_ROWS: [u64; 2] = [130_000, 20_000];
 
 impl<T: Scalar> Matrix<T> {
     /// Whether consecutive rows share so few cache lines of `x` that most entries need one of
@@ -30,8 +31,9 @@ impl<T: Scalar> Matrix<T> {
         const RUNS: usize = 16;
         const RUN_NODES: usize = 64;
         const LINE_NODES: u64 = 8;
+        let least = LEAST_SCATTERED_ROWS[usize::from(self.context().comm().size() > 1)];
         // Hubs bring all rows within a few steps of each other, so no order keeps them close.
-        if self.shape().0 < LEAST_SCATTERED_ROWS || self.has_hubs()? {
+        if self.shape().0 < least || self.has_hubs()? {
             return Ok(false);
         }
         let (structure, size) = (&*self.structure, self.hints.block_size.unwrap_or(1));

@@ -81,6 +81,8 @@ impl<W: WideScalar> Amg<W> {
             has_blocks,
             symmetric: purpose.symmetric,
             is_applied_often: purpose.is_applied_often,
+            repays_smoothing: purpose.is_applied_often
+                || purpose.serves_many_solves && a.entries() >= tuning::LONG_ROW * a.shape().0,
         };
         let strategy = Strategy::new(
             (&config.settings.amg, &config.settings.smoothing),

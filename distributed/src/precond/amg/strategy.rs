@@ -57,7 +57,8 @@ impl Strategy {
         traits: Traits,
     ) -> Self {
         use Coarsening::{PetrovGalerkin, Plain, Semi, Smoothed};
-        let Traits { has_modes, has_blocks, symmetric, is_applied_often } = traits;
+        let Traits { has_modes, has_blocks, symmetric, is_applied_often, repays_smoothing } =
+            traits;
         // A part hardly sets the iterations of what applies it, so the cheaper cycle serves for longer.
         let convective =
             if is_applied_often { survey.strongly_convective } else { survey.convective };
@@ -82,7 +83,7 @@ impl Strategy {
             Plain => tuning::PLAIN,
         };
         let smooths_all =
-            coarsening == Smoothed && (has_modes || is_applied_often && survey.symmetric);
+            coarsening == Smoothed && (has_modes || repays_smoothing && survey.symmetric);
         let plain_levels = if smooths_all { 0 } else { recipe.plain_levels };
         let smoother = smoothing.smoother.unwrap_or(recipe.smoother);
         let sweeps =
@@ -128,6 +129,8 @@ pub(super) struct Traits {
     pub has_blocks: bool,
     /// Whether the method needs a Hermitian preconditioner.
     pub symmetric: bool,
-    /// Whether so many cycles will follow that a longer set-up pays.
+    /// Whether it is a part that another will apply far more often than a method would.
     pub is_applied_often: bool,
+    /// Whether so many cycles will follow that it pays to smooth the finest interpolation too.
+    pub repays_smoothing: bool,
 }

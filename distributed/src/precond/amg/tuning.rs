@@ -9,6 +9,10 @@ use super::aggregation::{Clusters, Grouping};
 use super::cycle::Schedule;
 use crate::Smoother;
 
+/// The entries of a row from which a smoothed finest interpolation makes solves quicker: by a third on
+/// tetrahedra, which have 15. With 7, it gains a seventh on triangles, and loses a tenth on a grid.
+pub const LONG_ROW: u64 = 10;
+
 /// The sample of rows, and what counts as a trait of one.
 pub(super) mod survey {
     /// Rows. The two bound the sample, and so the survey's time and its noise. Not measured.
