@@ -23,7 +23,7 @@ import traceback
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import problems
 from compare_applications import ELLIPTIC, hints_for
@@ -126,7 +126,7 @@ class Bench:
                 said = self.run(sys.executable, HERE / "gpu_peer.py", peer, library, path, *options).stdout
                 reports += [json.loads(line) for line in said.splitlines() if line.startswith("{")]
         solved = [report for report in reports if report["true_residual"] <= 2e-8]
-        best = min(solved, key=lambda report: report["solve_s"], default={})
+        best: dict[str, Any] = min(solved, key=lambda report: report["solve_s"], default={})
         _, result, passed = self.ratio(what, ours["solve_s"], best.get("solve_s"), best.get("peer", ""), 1.5)
         theirs = f" against {1e3 * (best['upload_s'] + best['setup_s']):.0f} ms" if best else ""
         yield Row(what, f"{result}; set-up {1e3 * ours['setup_s']:.0f} ms{theirs}", passed)

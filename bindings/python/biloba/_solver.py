@@ -74,7 +74,11 @@ class Solver:
         self._settings: dict[str, Any] = {"rtol": rtol, "atol": atol, "max_iters": max_iters, "M": M}
         self._settings |= {"solver": solver, "precond": precond, "config": config}
         # One of biloba's preconditioners is applied without a call into Python, on its own threads.
-        is_ours = isinstance(M, Preconditioner) and M.system.comm is comm and not (hints.get("threads") or hints.get("device"))
+        is_ours = (
+            isinstance(M, Preconditioner)
+            and M.system.comm is comm
+            and not (hints.get("threads") or hints.get("device"))
+        )
         self._system = system = System(A, hints, M.system.context if M is not None and is_ours else None)
         is_ours = M is not None and is_ours and M.dtype == system.dtype
         inverse = None if M is None else M.built if is_ours else system.operator_of(M, "M")

@@ -1,7 +1,5 @@
 //! The calls that move values between GPUs.
 
-use std::ffi::c_int;
-
 use biloba_core::Result;
 
 use super::communicator::Nccl;

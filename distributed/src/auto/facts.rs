@@ -7,7 +7,7 @@ use biloba_core::{Result, WideScalar, events, parallel, sparse};
 
 use super::forecast::CostModel;
 use super::piece::Piece;
-use super::survey::Survey;
+use super::survey::{Smooth, Survey};
 use super::tuning::{DOMINANT, FEW_CONSTRAINTS, WEAK};
 use crate::Matrix;
 use crate::comm::ReduceOp;
@@ -135,6 +135,10 @@ impl Facts {
         self.hermitian
             && !matches!(self.diagonal, Some(Mixed | HasZeros))
             && !self.piece.is_indefinite
+    }
+
+    pub fn is_plain_diffusion(self) -> bool {
+        self.hermitian && self.survey.only_pulls && self.survey.smooth == Smooth::Constant
     }
 
     pub fn describe(self) -> String {

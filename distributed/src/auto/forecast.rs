@@ -8,10 +8,10 @@ use super::plan::Candidate;
 use super::tuning::{
     ANALYSIS_EDGE, ANALYSIS_ENTRY, ANALYSIS_ROW, BASIS_PASSES, BATCHED, COMPLEXITY, CORE_BANDWIDTH,
     CYCLE_VALUE, DISSECTION_EDGE, DISSECTION_FLOP, ENTRY, FACTOR_BYTE, FACTOR_ENTRY, FLOP,
-    ILUT_ENTRY, ILUT_SET_UPS, KERNELS, LAUNCH, LEAST_FILL, LONG_ROW, MULTIGRID_ENTRY,
-    MULTIGRID_ROW, MULTIGRID_START, NARROW_FLOPS, NOMINAL_CORES, NUMERIC_ENTRY, NUMERIC_ROW,
-    RECURRENCE_PASSES, REFACTOR_BYTES, REFACTOR_FLOPS, REFRESH_SHARE, REPEATED, ROW, SLIGHT,
-    SWEEP_BYTE, SWEEP_VALUE, TRANSFER, VALUE,
+    ILUT_ENTRY, ILUT_SET_UPS, KERNELS, LAUNCH, LEAST_FILL, LONG_ROW, MULTIGRID_CORE,
+    MULTIGRID_ENTRY, MULTIGRID_ROW, MULTIGRID_START, NARROW_FLOPS, NOMINAL_CORES, NUMERIC_ENTRY,
+    NUMERIC_ROW, RECURRENCE_PASSES, REFACTOR_BYTES, REFACTOR_FLOPS, REFRESH_SHARE, REPEATED, ROW,
+    SLIGHT, SWEEP_BYTE, SWEEP_VALUE, TRANSFER, VALUE,
 };
 use crate::Matrix;
 use crate::comm::ReduceOp;
@@ -141,13 +141,15 @@ impl CostModel {
 
     /// Seconds to set up a preconditioner, roughly. [`direct`](Self::direct) does better for complete factors.
     fn set_up(self, work: Work) -> f64 {
-        let [entry, row] = match work {
-            Work::Diagonal => [0.0; 2],
-            Work::NoFill => [3.0 * FACTOR_ENTRY, 0.0],
-            Work::Coarsening | Work::CompleteFill => [MULTIGRID_ENTRY, MULTIGRID_ROW],
-            Work::ThresholdFill => [ILUT_ENTRY, 0.0],
-        };
-        (entry * self.entries + row * self.rows) / self.cores
+        match work {
+            Work::Diagonal => 0.0,
+            Work::NoFill => 3.0 * FACTOR_ENTRY * self.entries / self.cores,
+            Work::ThresholdFill => ILUT_ENTRY * self.entries / self.cores,
+            Work::Coarsening | Work::CompleteFill => {
+                (MULTIGRID_ENTRY * self.entries + MULTIGRID_ROW * self.rows)
+                    / (1.0 + MULTIGRID_CORE * (self.cores - 1.0))
+            }
+        }
     }
 
     /// What to expect of a stage that has not been built.
@@ -167,7 +169,8 @@ impl CostModel {
             }
         };
         let hierarchies = if method.precond.kind == Kind::FieldSplit { 2.0 } else { 1.0 };
-        Price { once: 0.0, set_up: self.set_up(work) + hierarchies * start, solve }
+        let set_up = candidate.set_up_share * (self.set_up(work) + hierarchies * start);
+        Price { once: 0.0, set_up, solve }
     }
 
     /// What keeping a preconditioner fit for drifting values takes for each matrix, about: a refresh for every other.

@@ -5,8 +5,8 @@ use biloba_core::Precision;
 use super::facts::{Coupling, Diagonal, Facts};
 use super::survey::{Smooth, Survey};
 use super::tuning::{
-    COARSE_SHARE, DOMINANT_ITERATIONS, FACTOR_ITERATIONS, FEW_NEIGHBOURS, GUESSED, INDEFINITE,
-    INNER_ITERATIONS, INNER_RTOL, ROUGHLY_SUITED, SUITED, UNSUITED,
+    COARSE_SHARE, DIFFUSION, DOMINANT_ITERATIONS, FACTOR_ITERATIONS, FEW_NEIGHBOURS, GUESSED,
+    INDEFINITE, INNER_ITERATIONS, INNER_RTOL, PLAIN_SET_UP, ROUGHLY_SUITED, SUITED, UNSUITED,
 };
 use crate::Precond;
 use crate::config::{Algorithm, Kind, Method};
@@ -34,6 +34,8 @@ pub(super) struct Candidate {
     pub method: Method,
     /// Those that it is expected to take.
     pub iterations: f64,
+    /// Its set-up, as a share of what is usual for its kind.
+    pub set_up_share: f64,
     /// Whether it is only tried because it may be quicker than the surer ones. At most the likeliest is.
     pub is_trial: bool,
 }
@@ -52,6 +54,7 @@ impl Plan {
                 suits: Suits::Any,
                 method,
                 iterations: UNSUITED,
+                set_up_share: 1.0,
                 is_trial: false,
             }],
             indefinite: false,
@@ -69,8 +72,10 @@ impl Plan {
         let stage = |(suits, solver, precond): (_, _, Precond)| {
             let solver = if is_named { method.solver } else { solver };
             let iterations = expected_iterations(solver, precond.kind, facts);
+            let is_plain = precond.kind == Kind::Amg && facts.is_plain_diffusion();
             Candidate {
                 suits,
+                set_up_share: if is_plain { PLAIN_SET_UP } else { 1.0 },
                 method: Method { solver, precond, ..method.clone() },
                 iterations,
                 is_trial: false,
@@ -291,6 +296,7 @@ fn expected_iterations(solver: Algorithm, kind: Kind, facts: Facts) -> f64 {
         // A weak diagonal is a sign of transport, which the factors carry across the graph.
         (Kind::BlockIlu, _) if facts.diagonal > Some(Diagonal::Strong) => ROUGHLY_SUITED,
         (Kind::Amg | Kind::FieldSplit, _) if is_oscillating || is_flow => UNSUITED,
+        (Kind::Amg, _) if facts.is_plain_diffusion() => DIFFUSION,
         (Kind::Amg, Smooth::Constant | Smooth::Modes) => SUITED * excess,
         (Kind::Pmg | Kind::Cpr | Kind::Ams, _) => SUITED,
         (Kind::Amg, Smooth::Scaled | Smooth::Components | Smooth::Convected | Smooth::Unknown) => {

@@ -69,7 +69,10 @@ pub const INNER_ITERATIONS: usize = 500;
 // The iterations to expect of a stage, before any has run. Each is about the median of those that it
 // takes on the systems of `peers/` that it is planned for. BiCGStab's count as two.
 
-/// With a coarse space that holds the smooth errors.
+/// With multigrid, on plain diffusion.
+pub const DIFFUSION: f64 = 19.0;
+
+/// With any other coarse space that holds the smooth errors.
 pub const SUITED: f64 = 25.0;
 
 /// With one that holds most: components without their rotations, a vector that relaxation found, or the
@@ -167,13 +170,20 @@ pub const COMPLEXITY: f64 = 1.4;
 
 /// Seconds for each entry of the matrix, in setting up ILU(0) or IC(0), multigrid, and ILUT.
 pub const FACTOR_ENTRY: f64 = 15e-9;
-pub const MULTIGRID_ENTRY: f64 = 130e-9;
+pub const MULTIGRID_ENTRY: f64 = 100e-9;
 pub const ILUT_ENTRY: f64 = 1e-6;
 
 /// Seconds that multigrid takes besides: for each row, and to survey the matrix and make its smallest levels.
 /// With those for the entries, they are within a factor of 2 of the times on `peers/families.py`.
-pub const MULTIGRID_ROW: f64 = 800e-9;
+pub const MULTIGRID_ROW: f64 = 600e-9;
 pub const MULTIGRID_START: f64 = 5e-3;
+
+/// What each further core adds to the speed of that set-up, much of which is the first touch of memory.
+pub const MULTIGRID_CORE: f64 = 0.5;
+
+/// The share of the set-up that plain diffusion takes, whose finest level is not smoothed. Seven large systems
+/// take 0.33 to 1.8, and small Laplacians less.
+pub const PLAIN_SET_UP: f64 = 0.5;
 
 /// The share of multigrid's set-up that a refresh repeats.
 pub const REFRESH_SHARE: f64 = 0.35;
