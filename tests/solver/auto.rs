@@ -28,7 +28,7 @@ rank_test!(the_choice_follows_the_matrix, [3], |comm| {
         (40, LAPLACE, ["cg", "ic"]),
         (100, LAPLACE, ["cg", "amg"]),
         (10, LAPLACE.map(|weight| -weight), ["cg", "cholesky"]),
-        (100, [4.0, -1.5, -0.5, -1.0, -1.0], ["bicgstab", "amg"]),
+        (200, [4.0, -1.02, -0.98, -1.0, -1.0], ["bicgstab", "amg"]),
         (10, [0.0, -1.0, 1.0, 2.0, -3.0], ["fgmres", "lu"]),
     ] {
         let method = if edge > 10 { iterative() } else { Method::auto() };
@@ -117,10 +117,10 @@ rank_test!(the_discipline_is_told_from_the_matrix, [1, 2], |comm| {
     // A zero on the diagonal would pass for a constraint.
     let mut transport = fields::transport(30, 4, |cell| cell);
     transport.iter_mut().filter(|it| it.0 == it.1 && it.2 == 0.0).for_each(|it| it.2 = 0.2);
-    let nodal = Line { cells: 30, order: 2, basis: Basis::Nodal };
+    let nodal = Line { cells: 70, order: 2, basis: Basis::Nodal };
     for (entries, expected) in [
         (line.diffusion(), "pmg"),
-        (fields::discontinuous(30), "pmg"),
+        (fields::discontinuous(70), "pmg"),
         (nodal.diffusion(), "amg"),
         (nodal.on_square(nodal, [None; 2]), "jacobi"),
         (fields::flood(40, 0), "cpr"),

@@ -180,7 +180,7 @@ impl CostModel {
 
     /// Seconds to refresh a preconditioner of `values` entries, and to rebuild it if that differs.
     fn renewal(self, precond: Properties, values: f64) -> (f64, Option<f64>) {
-        let coarsening = self.set_up(Work::Coarsening);
+        let coarsening = REPEATED * self.set_up(Work::Coarsening);
         let refresh = match precond.work {
             Work::Diagonal => ROW * self.rows / self.cores,
             Work::NoFill => FACTOR_ENTRY * self.entries / self.cores,

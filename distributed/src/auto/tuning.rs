@@ -212,7 +212,8 @@ pub const NUMERIC_ROW: f64 = 300e-9;
 pub const FLOP: f64 = 25e-12;
 pub const FACTOR_BYTE: f64 = 1.5e-9;
 
-/// The share of those for entries and bytes that factoring again repeats. The rest is the first touch of memory.
+/// The share of those for entries and bytes that factoring again repeats, and likewise of multigrid's set-up.
+/// The rest is the first touch of memory.
 pub const REPEATED: f64 = 0.5;
 
 /// Seconds for each byte of the factors, to solve for one right-hand side on one core.
