@@ -4,7 +4,6 @@ import os
 import pickle
 import signal
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import biloba
@@ -84,13 +83,19 @@ def test_threadpoolctl_limits_the_threads():
     def threads():
         return [it["num_threads"] for it in threadpoolctl.threadpool_info() if it["user_api"] == "biloba"]
 
-    before, solver, b = threads(), biloba.Solver(laplacian(200), threads=2, precond="jacobi"), irregular(40000)
+    def started():
+        return {int(task) for task in os.listdir("/proc/self/task")}
+
+    # No other test asks for five, so those threads start at their first work.
+    a, b, before = laplacian(200), irregular(40000), threads()
     with threadpoolctl.threadpool_limits(1):
         assert threads() == [1]
-        cpu, wall = time.process_time(), time.perf_counter()
+        earlier, solver = started(), biloba.Solver(a, threads=5, precond="jacobi")
         solver.solve(b, rtol=1e-3)
-        assert time.process_time() - cpu < 1.2 * (time.perf_counter() - wall)
+        assert len(started() - earlier) < 4
     assert threads() == before
+    solver.solve(b, rtol=1e-3)
+    assert len(started() - earlier) >= 4
 
 
 def test_ctrl_c_ends_a_factorisation():
