@@ -6,9 +6,9 @@ const MATLAB: &str = "this is MATLAB's .mat format, which is not read. Convert i
                       s.mmwrite('a.mtx', s.loadmat('a.mat')['A'])\"";
 const HDF5: &str = "this is an HDF5 file, as MATLAB's -v7.3 also saves, which is not read. Convert a dataset with: python -c \
                     \"import h5py, numpy; numpy.save('a.npy', h5py.File('a.h5')['A'])\", or save it from MATLAB with -v7";
-const HYPRE: &str = "this is hypre's IJ text, which is not read. Convert it with: python -c \"import glob, numpy as np, \
-                     scipy.sparse as sp; i, j, v = np.vstack([np.loadtxt(f, skiprows=1) for f in glob.glob('A.0*')]).T; \
-                     sp.save_npz('a.npz', sp.csr_array((v, (i.astype(int), j.astype(int)))))\"";
+const HYPRE: &str = "this is hypre's IJ text, which is not read. Convert it to Matrix Market with: python -c \"import glob, \
+                     numpy as np, scipy as s; i, j, v = np.vstack([np.loadtxt(f, skiprows=1) for f in glob.glob('A.0*')]).T; \
+                     s.io.mmwrite('a.mtx', s.sparse.coo_array((v, (i.astype(int), j.astype(int)))))\"";
 
 /// What a file that starts so is, and how to convert it, unless it is text that may be read.
 pub(super) fn describe(start: &[u8]) -> Option<&'static str> {
