@@ -10,8 +10,8 @@ use biloba_core::sparse::{Csr, ball};
 use biloba_core::{Result, WideScalar, events};
 
 use super::tuning::piece::{
-    IN_SPACE, INNER_SHARE, ITERATIONS, LEAST_ROWS, LOW, MOST_ENTRIES, MOST_ROWS, RESOLVED, SHARE,
-    STEPS,
+    FREE_SIDES, IN_SPACE, INNER_SHARE, ITERATIONS, LEAST_ROWS, LOW, MOST_ENTRIES, MOST_ROWS,
+    RESOLVED, SHARE, STEPS,
 };
 use crate::Matrix;
 use crate::comm::ReduceOp;
@@ -67,11 +67,12 @@ impl Piece {
         }
         let fallen = |power: f64| least * (len as f64 / rows as f64).powf(power);
         let measured = fallen((inner_least / least).log(INNER_SHARE as f64).clamp(0.0, 2.0));
+        let freedom = if hermitian { FREE_SIDES } else { 1.0 };
         // So few steps miss how far a small eigenvalue falls. It does so at least as in diffusion in space,
         // and on a mesh any does, down to the mass term.
         let bound = match least < RESOLVED {
             true => fallen(IN_SPACE),
-            false if is_of_elements => fallen(IN_SPACE) + mass_share(a, &members),
+            false if is_of_elements => fallen(IN_SPACE) / freedom + mass_share(a, &members),
             false => least,
         };
         let condition = greatest / measured.min(bound);

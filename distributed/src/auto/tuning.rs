@@ -49,6 +49,10 @@ pub mod piece {
     /// The power of the rows with which the least eigenvalue of diffusion falls, in 3 dimensions.
     pub const IN_SPACE: f64 = 2.0 / 3.0;
 
+    /// A ball is held on all sides, and a solid seldom is. That lowers its least eigenvalue at least so many times.
+    /// Three solids took about 3 times the iterations that were forecast without it.
+    pub const FREE_SIDES: f64 = 4.0;
+
     /// Iterations for each unit of the root of the condition number. Reason: CG's bound for 8 digits is 9.6.
     pub const ITERATIONS: f64 = 10.0;
 
