@@ -34,7 +34,7 @@ pub fn can_test_segments(what: &str) -> bool {
     let has_avx512 = Simd::best() != Simd::best().without_avx512();
     if !has_avx512 {
         // The harness would capture `eprintln!`, and hide it since the test passes.
-        let _ = writeln!(io::stderr(), "SKIPPED: {what}, which needs AVX-512 with VBMI2");
+        let _ = writeln!(io::stderr(), "SKIPPED: {what}, which needs AVX-512");
     }
     has_avx512
 }

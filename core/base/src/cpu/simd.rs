@@ -27,7 +27,7 @@ pub enum Simd {
     /// AVX2, FMA and F16C.
     #[cfg(target_arch = "x86_64")]
     Avx2(Avx2),
-    /// Those, and AVX-512 with VBMI2 for the few kernels that gain from it.
+    /// Those, and AVX-512 for the few kernels that gain from it.
     #[cfg(target_arch = "x86_64")]
     Avx512(Avx512),
 }
@@ -44,7 +44,6 @@ impl Simd {
             let has_avx512 = is_x86_feature_detected!("avx512f")
                 && is_x86_feature_detected!("avx512bw")
                 && is_x86_feature_detected!("avx512vl")
-                && is_x86_feature_detected!("avx512vbmi2")
                 && is_x86_feature_detected!("popcnt");
             return if has_avx512 { Self::Avx512(Avx512(Avx2(()))) } else { Self::Avx2(Avx2(())) };
         }
@@ -220,7 +219,7 @@ impl<I: Isa> Isa for Fused<I> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Avx2(());
 
-/// Proof that it also has AVX-512 F, BW, VL and VBMI2, and POPCNT.
+/// Proof that it also has AVX-512 F, BW and VL, and POPCNT.
 #[cfg(target_arch = "x86_64")]
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 // So that other crates cannot forge the proof.
@@ -232,7 +231,7 @@ impl Avx512 {
     /// Runs `kernel`, which is compiled for this set if it is inlined.
     #[inline(always)]
     pub fn enter<R>(self, kernel: impl FnOnce() -> R) -> R {
-        #[target_feature(enable = "avx512f,avx512bw,avx512vl,avx512vbmi2,popcnt")]
+        #[target_feature(enable = "avx512f,avx512bw,avx512vl,popcnt")]
         fn enabled<R>(kernel: impl FnOnce() -> R) -> R {
             kernel()
         }

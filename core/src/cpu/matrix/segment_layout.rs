@@ -56,7 +56,7 @@ impl SegmentLayout {
         unsafe { Self::find_with_features(avx512, strip) }
     }
 
-    #[target_feature(enable = "avx512f,avx512bw,avx512vl,avx512vbmi2,popcnt")]
+    #[target_feature(enable = "avx512f,avx512bw,avx512vl,popcnt")]
     fn find_with_features(avx512: Avx512, strip: &StripPattern<'_>) -> Result<Option<Self>> {
         let count = strip.height.div_ceil(ROWS);
         let (mut own_cost, mut sliced_cost, mut sampled) = (0, 0, 0);
@@ -148,7 +148,7 @@ fn places_of(starts: &[usize], first: usize) -> __m512i {
 }
 
 /// Visits each step of a slice, with the offsets of its entries packed to the front.
-#[target_feature(enable = "avx512f,avx512bw,avx512vl,avx512vbmi2,popcnt")]
+#[target_feature(enable = "avx512f,avx512bw,avx512vl,popcnt")]
 #[inline]
 fn for_each_step(
     strip: &StripPattern<'_>,
@@ -177,7 +177,7 @@ fn for_each_step(
         let rows =
             _mm512_mask_cmplt_epu32_mask(unfinished, offsets, _mm512_set1_epi32(COLUMNS as i32));
         next = _mm512_mask_add_epi32(next, rows, next, _mm512_set1_epi32(1));
-        let bytes = _mm512_cvtepi32_epi8(offsets);
-        visit(Segment { base, rows }, cast(_mm_mask_compress_epi8(bytes, rows, bytes)));
+        let packed = _mm512_mask_compress_epi32(offsets, rows, offsets);
+        visit(Segment { base, rows }, cast(_mm512_cvtepi32_epi8(packed)));
     }
 }

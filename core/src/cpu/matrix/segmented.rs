@@ -100,8 +100,8 @@ fn add_step<V: Stored<X>, X: Field>(
         |first: usize| *values[first..].first_chunk::<LANES>().expect("at most half are skipped");
     // SAFETY: `avx512` proves that the features are present.
     unsafe {
-        let offsets: __m128i = cast(*offsets);
-        let offsets = _mm_mask_expand_epi8(offsets, rows, offsets);
+        let offsets = _mm512_cvtepu8_epi32(cast(*offsets));
+        let offsets = _mm512_mask_expand_epi32(offsets, rows, offsets);
         if X::KIND.precision == Precision::F32 {
             let values: __m512 = match V::KIND.precision {
                 Precision::F32 => cast(*values),
@@ -109,14 +109,14 @@ fn add_step<V: Stored<X>, X: Field>(
                 _ => cast([V::load(avx512.0, eight(0)), V::load(avx512.0, eight(LANES))]),
             };
             let [low, high]: [__m512; 2] = cast(*segment);
-            let x = _mm512_permutex2var_ps(low, _mm512_cvtepu8_epi32(offsets), high);
+            let x = _mm512_permutex2var_ps(low, offsets, high);
             let values = _mm512_mask_expand_ps(values, rows, values);
             return cast(_mm512_mask3_fmadd_ps(values, x, cast(sums), rows));
         }
         let (segment, mut sums): ([__m512d; 4], [__m512d; 2]) = (cast(*segment), cast(sums));
-        let halves = [offsets, _mm_unpackhi_epi64(offsets, offsets)];
+        let halves = [_mm512_castsi512_si256(offsets), _mm512_extracti64x4_epi64::<1>(offsets)];
         for (half, first) in [(0, 0), (1, u32::from(rows as u8).count_ones() as usize)] {
-            let (rows, offsets) = ((rows >> (8 * half)) as u8, _mm512_cvtepu8_epi64(halves[half]));
+            let (rows, offsets) = ((rows >> (8 * half)) as u8, _mm512_cvtepu32_epi64(halves[half]));
             let x = _mm512_mask_blend_pd(
                 _mm512_test_epi64_mask(offsets, _mm512_set1_epi64(COLUMNS as i64 / 2)),
                 _mm512_permutex2var_pd(segment[0], offsets, segment[1]),
