@@ -63,14 +63,19 @@ fn each_structure_gets_its_format_in_every_precision() {
         (Family::Uneven, false, "CSR"),
     ];
     for (family, symmetric, format) in expectations {
-        products::gets_format(&CPUS[2], family, symmetric, format);
+        products::gets_format(&CPUS[2], (family, 1500), symmetric, format);
     }
 }
 
 #[test]
 fn lines_get_segments_with_avx512_and_slices_without() {
-    products::gets_format(&CPUS[2], Family::Lines, false, "slices with 16-bit columns");
+    products::gets_format(&CPUS[2], (Family::Lines, 1500), false, "slices with 16-bit columns");
     if can_test_segments("the segment kernel") {
-        products::gets_format(&CPUS[0], Family::Lines, false, "segments with 8-bit columns");
+        products::gets_format(
+            &CPUS[0],
+            (Family::Lines, 1500),
+            false,
+            "segments with 8-bit columns",
+        );
     }
 }

@@ -53,15 +53,17 @@ fn products_match_the_reference(machine: Machine) {
 }
 
 fn each_structure_gets_its_format(machine: Machine) {
+    // On a real GPU, a smaller matrix stays in CSR for the kernel of one block.
+    let rows = if machine == Machine::Emulated { 1500 } else { 6000 };
     let device = machine.device();
-    products::gets_format(&device, Family::Mesh, false, "slices with 16-bit columns");
-    products::gets_format(&device, Family::Wide, false, "slices with 32-bit columns");
-    products::gets_format(&device, Family::Uneven, false, "CSR in bins by row length");
+    products::gets_format(&device, (Family::Mesh, rows), false, "slices with 16-bit columns");
+    products::gets_format(&device, (Family::Wide, rows), false, "slices with 32-bit columns");
+    products::gets_format(&device, (Family::Uneven, rows), false, "CSR in bins by row length");
     for (size, missing) in [(2, 0), (3, 1), (4, 0), (5, 2)] {
         let format = format!("slices of {size}x{size} blocks with 16-bit columns");
         // A real GPU has too many threads for so few nodes.
         if machine == Machine::Emulated {
-            products::gets_format(&device, Family::Nodes { size, missing }, false, &format);
+            products::gets_format(&device, (Family::Nodes { size, missing }, rows), false, &format);
         }
     }
 }

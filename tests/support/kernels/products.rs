@@ -246,13 +246,18 @@ pub fn matches_reference(device: &Device, case: &Case) -> Result<(), TestCaseErr
     Ok(())
 }
 
-/// Asserts that a matrix of this family gets this format, in every precision, and multiplies right.
-pub fn gets_format(device: &Device, family: Family, symmetric: bool, format: &str) {
+/// Asserts that a matrix of this family and so many rows gets this format, in every precision, and multiplies right.
+pub fn gets_format(
+    device: &Device,
+    (family, rows): (Family, usize),
+    symmetric: bool,
+    format: &str,
+) {
     for (&precision, whole) in Precision::ALL.iter().flat_map(|one| [(one, false), (one, true)]) {
         let stored = ScalarKind { precision, complex: false };
         let case = Case {
             family,
-            rows: 1500,
+            rows,
             symmetric,
             stored,
             whole,
