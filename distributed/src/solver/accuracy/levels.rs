@@ -80,19 +80,22 @@ impl Levels {
             found.is_some()
         };
         halo.update(a.structure(), values)?;
-        let mut unmet = [ZERO];
+        let (mut unmet, mut waiting) = (ZERO, height..0);
         for row in 0..height {
             let need = needs(row);
             if need > values[row] && !climb(row, need, values) {
-                unmet = [need.max(unmet[0])];
+                (unmet, waiting) = (need.max(unmet), waiting.start.min(row)..row + 1);
             }
         }
-        // A walk may end in a corner, or where the way up leads through another rank's rows.
-        a.context().comm().all_reduce_in_place(&mut unmet, ReduceOp::Max)?;
-        match unmet {
-            [ZERO] => Ok(()),
-            [need] => self.spread((a, scales), halo, Couplings::Strong, need + STRONG),
+        // A walk may end on a low hill, or where the way up leads through another rank's rows.
+        let mut most = [unmet, values.iter().copied().fold(ZERO, Magnitude::max)];
+        a.context().comm().all_reduce_in_place(&mut most, ReduceOp::Max)?;
+        let level = whole(most[0] + OCTAVE - 1);
+        if most[0] == ZERO || level > most[1] {
+            return Ok(());
         }
+        let is_met = |values: &[Magnitude]| waiting.clone().all(|row| needs(row) <= values[row]);
+        self.flood((a, scales), halo, Couplings::Strong, [level; 2], &is_met)
     }
 
     /// Raises each row to the level that reaches it, but no higher than `enough`. The result does
@@ -104,10 +107,24 @@ impl Levels {
         couplings: Couplings,
         enough: Magnitude,
     ) -> Result<()> {
-        let (height, enough) = (scales.rows.len(), whole(enough));
+        // The highest level floods first, so that the rows which it reaches rise only once.
+        for least in [whole(enough), ZERO] {
+            self.flood((a, scales), halo, couplings, [least, whole(enough)], &|_| false)?;
+        }
+        Ok(())
+    }
+
+    /// Makes the rises of a spread that reach `least`, or only so many that each rank's want `is_met`. Collective.
+    fn flood<W: WideScalar>(
+        &mut self,
+        (a, scales): (&Matrix<W>, &Equilibration),
+        halo: &mut Halo,
+        couplings: Couplings,
+        [least, enough]: [Magnitude; 2],
+        is_met: &dyn Fn(&[Magnitude]) -> bool,
+    ) -> Result<()> {
         let (Self { values, is_due }, mut reader) = (self, a.row_reader());
-        // A rise to less than `least` is left for later.
-        let mut raise = |row: usize, least, values: &mut [Magnitude], is_due: &mut [bool]| {
+        let mut raise = |row: usize, wakes: bool, values: &mut [Magnitude], is_due: &mut [bool]| {
             if !std::mem::take(&mut is_due[row]) || values[row] >= enough {
                 return false;
             }
@@ -126,29 +143,42 @@ impl Levels {
             let has_risen = reached > start && !magnitude::is_zero(reached);
             if has_risen {
                 values[row] = reached;
+            }
+            if has_risen && wakes {
                 reader.for_each(row, |slot, _| is_due[slot] |= slot != row);
             }
             has_risen
         };
-        // The highest level floods first, so that the rows which it reaches rise only once.
-        for least in [enough, ZERO] {
-            // Rows are woken through the mirrored entry, so each round also tries them all once.
-            let mut has_risen = [true];
-            while std::mem::take(&mut has_risen[0]) {
-                halo.update(a.structure(), values)?;
-                is_due.fill(true);
-                for sweep in 0.. {
-                    let any = |any: bool, row| raise(row, least, values, is_due) | any;
-                    let is_rising = match sweep % 2 {
-                        0 => (0..height).fold(false, any),
-                        _ => (0..height).rev().fold(false, any),
-                    };
-                    if !is_rising {
-                        break;
-                    }
-                    has_risen = [true];
+        let height = scales.rows.len();
+        for round in 0.. {
+            halo.update(a.structure(), values)?;
+            let mut has_risen = false;
+            for sweep in 0.. {
+                // Rows are woken through the mirrored entry, so each round also tries them all once. At
+                // first so many rise that trying all again is quicker than waking them.
+                let wakes = round + sweep > 0;
+                if sweep == 0 || round + sweep == 1 {
+                    is_due.fill(true);
                 }
-                a.context().comm().all_reduce_in_place(&mut has_risen, ReduceOp::Max)?;
+                if round == 0 && is_met(values) {
+                    break;
+                }
+                let any = |any: bool, row| raise(row, wakes, values, is_due) | any;
+                let is_rising = match sweep % 2 {
+                    0 => (0..height).fold(false, any),
+                    _ => (0..height).rev().fold(false, any),
+                };
+                if !is_rising {
+                    break;
+                }
+                has_risen = true;
+            }
+            // A rank that had its own want met has yet to help the others.
+            let is_met = is_met(values);
+            let mut flags = [has_risen || (round == 0 && is_met), !is_met];
+            a.context().comm().all_reduce_in_place(&mut flags, ReduceOp::Max)?;
+            if flags != [true; 2] {
+                break;
             }
         }
         Ok(())
