@@ -244,12 +244,12 @@ rank_test!(an_update_recovers_from_failures, [1, 3], |comm| {
     assert!(iterations(&mut solver, &good) < 5);
 
     // The limit leaves no room for old values to show how slow they are.
-    let mut solver = Method::cg().precond(Precond::cholesky()).max_iters(5).build(&good).unwrap();
+    let mut solver = Method::cg().precond(Precond::cholesky()).max_iters(1).build(&good).unwrap();
     iterations(&mut solver, &good);
     let drifted = matrix(3.0);
     assert_eq!(solver.update(&drifted), Ok(Update::Kept));
     x.fill(0.0).unwrap();
-    assert_fails(solver.solve(&b, &mut x), ErrorKind::NotConverged, "after 5 iterations");
+    assert_fails(solver.solve(&b, &mut x), ErrorKind::NotConverged, "after 1 iteration");
     assert_eq!(solver.update(&drifted), Ok(Update::Refreshed));
 });
 

@@ -348,7 +348,10 @@ impl<W: WideScalar> Driver<W> {
                 let run = monitor.latest_run();
                 let gives_way = match policy.next() {
                     _ if iteration > gave_way_at => true,
-                    Some(_) => policy.is_overdue(run.len(), (run[0] / residual).log10()),
+                    Some(_) => {
+                        let ends = [residual, goal.stop.rtol.max(f64::EPSILON)];
+                        policy.is_overdue(run.len(), ends.map(|it| (run[0] / it).log10()))
+                    }
                     None => review(
                         problem,
                         Iteration {

@@ -33,6 +33,11 @@ const NEGLIGIBLE: f64 = 0.05;
 /// the update's price. The margin allows for the uneven convergence of Krylov methods.
 const OVERDUE: f64 = 1.5;
 
+/// It is interrupted sooner if its pace shows that it will be overdue. That takes the iterations of so many digits,
+/// and this share of the update's price.
+const TELLING_DIGITS: f64 = 5.0;
+const TELLING_SHARE: f64 = 0.25;
+
 /// The most updates between two attempts to keep a preconditioner. Their number grows up to this.
 const MOST_EAGER: usize = 16;
 
@@ -174,12 +179,15 @@ impl Policy {
         self.remedy().map(|(update, ..)| update)
     }
 
-    /// Whether a solve has gained so few `digits` that it should stop for the [next](Self::next)
+    /// Whether a solve has gained so few of the `wanted` digits that it should stop for the [next](Self::next)
     /// update.
-    pub fn is_overdue(&self, iterations: usize, digits: f64) -> bool {
+    pub fn is_overdue(&self, iterations: usize, [digits, wanted]: [f64; 2]) -> bool {
+        let (done, digits) = (iterations as f64, digits.max(0.0));
         self.remedy().is_some_and(|(_, price, pace)| {
-            let expected = pace.map_or(price, |pace| pace * (digits.max(0.0) + 1.0));
-            iterations as f64 > OVERDUE * expected + price
+            let Some(pace) = pace else { return done > (OVERDUE + 1.0) * price };
+            let is_telling = done >= TELLING_DIGITS * pace + TELLING_SHARE * price;
+            let is_hopeless = done * (wanted - digits) > OVERDUE * (pace * wanted + price) * digits;
+            done > OVERDUE * pace * (digits + 1.0) + price || (is_telling && is_hopeless)
         })
     }
 
@@ -207,5 +215,22 @@ impl fmt::Display for Policy {
             ),
             None => Ok(()),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn old_factors_are_given_up_once_their_pace_shows() {
+        let mut policy = Policy::default();
+        policy.observe(1, 12.0, false);
+        policy.age(Some(Prices { refresh: 16.0, rebuild: None }), true);
+        let end = |pace: f64| {
+            let digits = |done: usize| done as f64 / pace;
+            (1..).find(|&done| digits(done) >= 8.0 || policy.is_overdue(done, [digits(done), 8.0]))
+        };
+        assert_eq!([end(1.5), end(10.0)], [Some(12), Some(5)]);
     }
 }
