@@ -1,7 +1,9 @@
 //! Multigrid chooses its parts from the matrix, on the kinds of system that applications assemble.
 
 use biloba::comm::testing::rank_test;
-use biloba::{Assembly, Coarsening, Context, Matrix, Method, Partition, Precond, Reason, Vector};
+use biloba::{
+    Assembly, Coarsening, Context, Matrix, Method, Partition, Precond, Reason, Smoother, Vector,
+};
 
 use crate::amg::{held, irregular, solve, spring};
 use crate::layout::context;
@@ -95,8 +97,42 @@ rank_test!(anisotropy_off_the_mesh_lines, [3], |comm| {
         let taken = by_default(&a, &b, "coarsening semi, since");
         assert!(taken <= 35 && needs_over(taken, with(Coarsening::Smoothed), &a, &b), "{taken}");
     }
-    let even = triangles(&context(comm), 70, |_, v, u| dot(u, v));
-    assert!(by_default(&even, &irregular(even.row_partition()), "coarsening smoothed") <= 20);
+    for (stretch, most) in [(0.0, 20), (3.0, 25)] {
+        let along = [0.9, 0.4];
+        let mild = triangles(&context(comm), 70, |_, v, u| {
+            dot(u, v) + stretch * dot(along, u) * dot(along, v)
+        });
+        assert!(by_default(&mild, &irregular(mild.row_partition()), "coarsening smoothed") <= most);
+    }
+});
+
+rank_test!(an_odd_grid_takes_no_longer, [1], |comm| {
+    let [even, odd] = [24, 25].map(|side| {
+        let a = biloba::problems::poisson::<f64>(&context(comm), &[side; 3]).unwrap();
+        by_default(&a, &irregular(a.row_partition()), "coarsening smoothed")
+    });
+    assert!(odd <= even + 1, "{odd} iterations, and {even}");
+});
+
+// Five species turn into each other in a ring, quickly in a tenth of the domain.
+rank_test!(reactions_in_a_ring, [2], |comm| {
+    let (side, species) = (40, 5);
+    let partition = Partition::uniform(&context(comm), side * side * species).unwrap();
+    let mut rows = Assembly::new(&partition);
+    for row in partition.owned() {
+        let (node, kind) = (row / species, row % species);
+        let (x, y, rate) = (node % side, node / side, if node % side < 4 { 100.0 } else { 0.01 });
+        rows.add(row, row, 4.0 + rate);
+        rows.add(row, node * species + (kind + 1) % species, -rate);
+        for (at, stride) in [(x, species), (y, side * species)] {
+            let around = [(at > 0).then(|| row - stride), (at + 1 < side).then(|| row + stride)];
+            around.into_iter().flatten().for_each(|other| rows.add(row, other, -1.0));
+        }
+    }
+    let (a, b) = (rows.finish().unwrap(), irregular(&partition));
+    let taken = by_default(&a, &b, "smoother jacobi");
+    let chebyshev = Method::bicgstab().precond(Precond::amg().smoother(Smoother::Chebyshev));
+    assert!(taken <= 25 && needs_over(taken, chebyshev, &a, &b), "{taken}");
 });
 
 rank_test!(recirculating_flow, [3], |comm| {

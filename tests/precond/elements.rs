@@ -2,7 +2,7 @@
 
 use biloba::ErrorKind::InvalidInput;
 use biloba::comm::testing::rank_test;
-use biloba::{C64, Context, Matrix, Method, Partition, Precond};
+use biloba::{C64, Context, Matrix, Method, Partition, Precond, Vector};
 
 use crate::coupled::assembled;
 use crate::fields::{Basis, Entries, Line, discontinuous, matrix};
@@ -102,4 +102,19 @@ rank_test!(given_prolongations_make_geometric_multigrid, [1, 3], |comm| {
         assert!(taken <= 12 && is_geometric, "{taken}\n{view}");
     }
     assert_fails(give(plain, 32), InvalidInput, "1024 x 256, but needs 4096 rows");
+});
+
+rank_test!(a_given_space_leaves_dirichlet_rows_alone, [1, 3], |comm| {
+    let (context, is_fixed) = (context(comm), |row: u64| row % 32 == 0);
+    let free = matrix(&context, &Line { cells: 32, order: 1, basis: Basis::Nodal }.diffusion());
+    let entry = |i, j, value| if is_fixed(i) || is_fixed(j) { f64::from(i == j) } else { value };
+    let a = free.map(entry).unwrap().with_prolongation(&bilinear(&context, 32)).unwrap();
+    let rows = a.row_partition();
+    let b = Vector::from_fn(rows, |row| f64::from(!is_fixed(row))).unwrap();
+    let mut x = Vector::zeros(rows).unwrap();
+    let mut solver = Method::cg().precond(Precond::amg()).max_iters(2).build(&a).unwrap();
+    assert!(!solver.try_solve(&b, &mut x).unwrap().report.succeeded());
+    for (row, value) in rows.owned().zip(x.to_local_vec().unwrap()) {
+        assert_eq!(value == 0.0, is_fixed(row), "{value} in row {row}");
+    }
 });

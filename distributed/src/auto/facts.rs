@@ -8,7 +8,7 @@ use biloba_core::{Result, WideScalar, events, parallel, sparse};
 use super::forecast::CostModel;
 use super::piece::Piece;
 use super::survey::{Smooth, Survey};
-use super::tuning::{DOMINANT, FEW_CONSTRAINTS, WEAK};
+use super::tuning::{DOMINANT, FEW_CONSTRAINTS, SLIGHT, SLIGHT_COARSE, WEAK};
 use crate::Matrix;
 use crate::comm::ReduceOp;
 use crate::context::strategy::Methods;
@@ -74,7 +74,9 @@ impl Facts {
         let scales = own.as_ref().or(problem.scales.as_ref());
         let of_operator = problem.matrix.as_ref().and(problem.scales.as_ref().or(scales));
         let [hermitian, symmetric] = symmetries_under(problem, of_operator)?;
-        let is_slight = problem.source().map_or(Ok(false), CostModel::is_slight)?;
+        let is_coarse = problem.outer.is_some_and(|it| it.is_coarse);
+        let seconds = if is_coarse { SLIGHT_COARSE } else { SLIGHT };
+        let is_slight = problem.source().map_or(Ok(false), |a| CostModel::is_slight(a, seconds))?;
         let diagonal = problem.source().zip(scales).map(|(a, it)| Diagonal::of(a, it, hermitian));
         let diagonal = diagonal.transpose()?;
         let may_constrain = match diagonal {

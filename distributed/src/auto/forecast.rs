@@ -11,7 +11,7 @@ use super::tuning::{
     ILUT_ENTRY, ILUT_SET_UPS, KERNELS, LAUNCH, LEAST_FILL, LONG_ROW, MULTIGRID_CORE,
     MULTIGRID_ENTRY, MULTIGRID_ROW, MULTIGRID_START, NARROW_FLOPS, NOMINAL_CORES, NUMERIC_ENTRY,
     NUMERIC_ROW, RECURRENCE_PASSES, REFACTOR_BYTES, REFACTOR_FLOPS, REFRESH_SHARE, REPEATED, ROW,
-    SLIGHT, SWEEP_BYTE, SWEEP_VALUE, TRANSFER, VALUE,
+    SWEEP_BYTE, SWEEP_VALUE, TRANSFER, VALUE,
 };
 use crate::Matrix;
 use crate::comm::ReduceOp;
@@ -90,11 +90,12 @@ impl CostModel {
         Self { rows, entries, cores: 1.0, node_cores: 1.0, gpu_cores: None, limit_mb }
     }
 
-    /// Whether factors would take next to no time, even if they filled the band of each row. Collective.
-    pub fn is_slight<W: WideScalar>(a: &Matrix<W>) -> Result<bool> {
+    /// Whether factors would take next to no time, even if they filled the band of each row. That is at most
+    /// so many `seconds`. Collective.
+    pub fn is_slight<W: WideScalar>(a: &Matrix<W>, seconds: f64) -> Result<bool> {
         let (least, rows) = (Self::on_one_core(a).least_direct(), a.row_partition());
         let least = least.once + least.set_up;
-        if least > SLIGHT {
+        if least > seconds {
             return Ok(false);
         }
         let flops_of = |(local, row): (usize, u64)| {
@@ -104,7 +105,7 @@ impl CostModel {
         let mut flops = [rows.owned().enumerate().map(flops_of).sum::<u64>()];
         a.context().comm().all_reduce_in_place(&mut flops, ReduceOp::Sum)?;
         // A third is what a dense matrix takes of these.
-        Ok(least + FLOP * flops[0] as f64 / 3.0 <= SLIGHT)
+        Ok(least + FLOP * flops[0] as f64 / 3.0 <= seconds)
     }
 
     /// Seconds for one iteration, with a preconditioner that stores `values` entries.

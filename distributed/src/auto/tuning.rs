@@ -66,6 +66,10 @@ pub mod piece {
 /// Jacobi would take as long.
 pub const SLIGHT: f64 = 2.5e-3;
 
+/// The same for the solver of a coarse space. Reason: it has no other stage to fall back
+/// on, and one that fails it unseen slows the whole.
+pub const SLIGHT_COARSE: f64 = 10e-3;
+
 /// The relative residual and the iteration limit of the inner solver under `ir`. No evidence.
 pub const INNER_RTOL: f64 = 1e-3;
 pub const INNER_ITERATIONS: usize = 500;

@@ -138,6 +138,7 @@ fn purpose(vectors: Precision) -> Purpose {
         refined: false,
         linear: true,
         is_applied_often: false,
+        is_coarse: false,
         serves_many_solves: false,
         deadline: Deadline::default(),
         choosers: &CHOOSERS,

@@ -102,6 +102,8 @@ pub(crate) struct Purpose {
     pub linear: bool,
     /// Whether it is a part that another will apply far more often than a method would.
     pub is_applied_often: bool,
+    /// Whether it solves on a coarse space, and so is a small share of the whole.
+    pub is_coarse: bool,
     /// Whether the user has announced a sequence of solves.
     pub serves_many_solves: bool,
     /// When to give up building it.

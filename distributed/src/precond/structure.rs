@@ -135,7 +135,11 @@ pub(crate) fn cancellation_by_node<W: WideScalar>(a: &Matrix<W>, size: usize) ->
 /// The given block size, or else that of a vector field with a component along each axis, such as a
 /// displacement. Collective.
 pub(super) fn components<W: WideScalar>(a: &Matrix<W>) -> Result<usize> {
-    let size = block_size(a)?;
+    components_among(a, block_size(a)?)
+}
+
+/// The same, where the [`block_size`] is known. Collective.
+pub(super) fn components_among<W: WideScalar>(a: &Matrix<W>, size: usize) -> Result<usize> {
     let is_vector = size == 1
         || a.hints.block_size.is_some()
         || cancellation_by_node(a, size)?.iter().all(|&share| share < CANCELLED);

@@ -76,6 +76,7 @@ impl<W: WideScalar> Problem<W> {
             refined: self.outer.is_none() && has_room,
             linear: self.outer.is_some_and(|outer| outer.linear),
             is_applied_often: self.outer.is_some_and(|outer| outer.is_applied_often),
+            is_coarse: false,
             serves_many_solves: method.projected_guess.is_some_and(|count| count > 0)
                 || method.expected_solves.is_some_and(|count| count >= MANY_SOLVES),
             deadline: self.outer.map_or(deadline, |outer| outer.deadline),

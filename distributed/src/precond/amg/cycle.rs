@@ -9,9 +9,7 @@ use super::agglomeration::Gather;
 use super::coarsest::Inverse;
 use super::relaxation::{Relaxation, Vectors};
 use super::scaling::Scaling;
-use super::tuning::cycle::{
-    DEEPEST_OVERCORRECTED, OVERCORRECTION, PLAIN_OVERCORRECTION, REVISITED_SHRINKAGE,
-};
+use super::tuning::cycle::{DEEPEST_OVERCORRECTED, OVERCORRECTION, PLAIN_OVERCORRECTION};
 use crate::Context;
 use crate::matrix::Multiplier;
 
@@ -22,15 +20,17 @@ pub(super) struct Schedule {
     pub revisited: Option<[usize; 2]>,
     /// Whether corrections are enlarged.
     pub overcorrects: bool,
+    /// A level is visited twice only if the one above has so many times its entries.
+    pub shrinkage: u64,
 }
 
 impl Schedule {
-    pub const V_CYCLE: Self = Self { revisited: None, overcorrects: false };
+    pub const V_CYCLE: Self = Self { revisited: None, overcorrects: false, shrinkage: 1 };
 
     /// How often the level before goes on to `level`, given the entries of both.
     pub fn visits(self, level: usize, [before, entries]: [u64; 2]) -> usize {
         let is_listed = self.revisited.is_some_and(|[first, last]| (first..=last).contains(&level));
-        1 + usize::from(is_listed && REVISITED_SHRINKAGE * entries <= before)
+        1 + usize::from(is_listed && self.shrinkage * entries <= before)
     }
 
     /// The factor of the correction from `level`.

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use biloba_core::sparse::is_decoupled;
 use biloba_core::{Result, WideScalar};
 
 use super::agglomeration::Gather;
@@ -20,7 +21,12 @@ impl<W: WideScalar, C: Coarsener<W>> Coarsener<W> for Given<C> {
     fn coarsen(&mut self, fine: FineLevel<'_, W>) -> Result<Option<(Transfer<W>, Matrix<W>)>> {
         let Some(given) = self.prolongations.take() else { return self.rest.coarsen(fine) };
         self.prolongations = given.coarser();
-        let transfer = Transfer::new(given.finest().convert()?, None, Form::Sparse, false)?;
+        // Relaxation solves a row that couples to nothing, such as a Dirichlet row, and a correction would spoil it.
+        let rows = fine.a.own_rows()?.rows;
+        let kept =
+            |row, _, weight| if is_decoupled(row, rows.row(row)) { W::zero() } else { weight };
+        let interpolation = given.finest().convert()?.map_slots(kept)?;
+        let transfer = Transfer::new(interpolation, None, Form::Sparse, false)?;
         transfer
             .coarse_matrix(fine.a, Outline::AtMost(usize::MAX))
             .map(|coarse| Some((transfer, coarse)))

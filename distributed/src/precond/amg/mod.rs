@@ -32,7 +32,7 @@ use biloba_core::parallel::lock;
 use biloba_core::{Block, LinOp, Precision, Result, Sense, WideScalar, error};
 
 use self::agglomeration::RankOrder;
-use self::cycle::{Cycle, Schedule};
+use self::cycle::Cycle;
 use self::given::Given;
 use self::hierarchy::Hierarchy;
 use self::interpolation::Modes;
@@ -69,16 +69,18 @@ impl<W: WideScalar> Amg<W> {
         let context = a.context();
         config.settings.smoothing.smoother.iter().try_for_each(|it| it.expect_fit_for(context))?;
         let mut choices = Vec::new();
-        let node_size = structure::components(a)?;
+        let block_size = structure::block_size(a)?;
+        let node_size = structure::components_among(a, block_size)?;
         if node_size > 1 && a.hints.block_size.is_none() {
             choices.push(format!("the pattern shows nodes of {node_size} rows"));
         }
         let (smooth, survey) = smooth_errors(config, a, node_size, purpose, &mut choices)?;
         let ranks = RankOrder::of(a.structure())?;
-        let (has_modes, has_blocks) = (matches!(smooth, NearNullSpace::Modes(_)), node_size > 1);
+        let (has_modes, has_blocks) = (matches!(smooth, NearNullSpace::Modes(_)), block_size > 1);
         let traits = Traits {
             has_modes,
             has_blocks,
+            is_scaled: matches!(smooth, NearNullSpace::Balanced(_)),
             symmetric: purpose.symmetric,
             is_applied_often: purpose.is_applied_often,
             repays_smoothing: purpose.is_applied_often
@@ -100,7 +102,7 @@ impl<W: WideScalar> Amg<W> {
             (a.hints.prolongations.clone().filter(|_| suits), strategy.settings);
         if let Some(given) = &prolongations {
             choices.push(format!("up to {} levels come from the given prolongations", given.len()));
-            settings.schedule = Schedule::V_CYCLE;
+            settings.schedule = tuning::GIVEN;
         }
         let (hierarchy, transfers) = context.deferring(|| {
             let mut hierarchy = Hierarchy::new(a, settings, || None)?;

@@ -57,8 +57,14 @@ impl Strategy {
         traits: Traits,
     ) -> Self {
         use Coarsening::{PetrovGalerkin, Plain, Semi, Smoothed};
-        let Traits { has_modes, has_blocks, symmetric, is_applied_often, repays_smoothing } =
-            traits;
+        let Traits {
+            has_modes,
+            has_blocks,
+            is_scaled,
+            symmetric,
+            is_applied_often,
+            repays_smoothing,
+        } = traits;
         // A part hardly sets the iterations of what applies it, so the cheaper cycle serves for longer.
         let convective =
             if is_applied_often { survey.strongly_convective } else { survey.convective };
@@ -85,7 +91,12 @@ impl Strategy {
         let smooths_all =
             coarsening == Smoothed && (has_modes || repays_smoothing && survey.symmetric);
         let plain_levels = if smooths_all { 0 } else { recipe.plain_levels };
-        let smoother = smoothing.smoother.unwrap_or(recipe.smoother);
+        // Skew couplings turn eigenvalues off the real axis, where Chebyshev's steps amplify.
+        let is_skew = coarsening == Smoothed && survey.convective > 0.0 && !symmetric;
+        // Jacobi's steps divide by the sums of the rows, which mean nothing in mixed units.
+        let usual =
+            if is_skew && !has_modes && !is_scaled { Smoother::Jacobi } else { recipe.smoother };
+        let smoother = smoothing.smoother.unwrap_or(usual);
         let sweeps =
             if smoother == Smoother::GaussSeidel { GAUSS_SEIDEL_SWEEPS } else { recipe.sweeps };
         let sweeps = smoothing.sweeps.unwrap_or(sweeps);
@@ -127,6 +138,8 @@ impl Strategy {
 pub(super) struct Traits {
     pub has_modes: bool,
     pub has_blocks: bool,
+    /// Whether its smooth error had to be searched for.
+    pub is_scaled: bool,
     /// Whether the method needs a Hermitian preconditioner.
     pub symmetric: bool,
     /// Whether it is a part that another will apply far more often than a method would.

@@ -7,7 +7,7 @@ use biloba_core::{Result, WideScalar, events, parallel};
 use super::strength::DiagonalPhase;
 use super::tuning::survey::{
     ASYMMETRIC, BALANCED_RATIO, CONVECTIVE, ENTRIES, LEAST_ROWS, MOST_ROWS, REMOVED_PUSHES,
-    ROTATED_PULL, ROTATED_PUSHES, STRONGLY_CONVECTIVE, SURPLUS,
+    ROTATED_PULLS, ROTATED_PUSHES, STRONGLY_CONVECTIVE, SURPLUS,
 };
 use crate::Matrix;
 use crate::comm::ReduceOp;
@@ -21,7 +21,7 @@ pub(super) struct Survey {
     pub convective: f64,
     /// Those among them in which it does so by far.
     pub strongly_convective: f64,
-    /// Rows with a few strong pulls and some pushes, as anisotropy off the mesh lines makes them.
+    /// Rows with two strong pulls and some pushes, as anisotropy off the mesh lines makes them.
     pub rotated_anisotropy: f64,
     /// Rows, or their columns, that add up to less than zero.
     pub unbalanced: f64,
@@ -111,10 +111,11 @@ impl Survey {
 /// What is counted of a row, from its other entries and their mirror images.
 fn traits<W: WideScalar>(diagonal: W, pairs: impl Iterator<Item = (W, Option<W>)>) -> [bool; 9] {
     let (turn, size) = (DiagonalPhase::of(diagonal), diagonal.modulus());
-    let (mut peak, mut pushes, mut both) = (0.0f64, 0.0, 0.0);
+    let (mut peaks, mut pushes, mut both) = ([0.0f64; 2], 0.0, 0.0);
     let (mut sums, mut differences) = ([size; 2], [0.0; 2]);
     for (value, mirrored) in pairs {
-        peak = peak.max(turn.pull(value));
+        let pull = turn.pull(value);
+        peaks = [peaks[0].max(pull), peaks[1].max(pull.min(peaks[0]))];
         pushes += turn.along(value).max(0.0);
         sums[0] += turn.along(value);
         let Some(mirrored) = mirrored else { continue };
@@ -129,7 +130,7 @@ fn traits<W: WideScalar>(diagonal: W, pairs: impl Iterator<Item = (W, Option<W>)
         difference > ASYMMETRIC * both,
         difference > CONVECTIVE * both,
         difference > STRONGLY_CONVECTIVE * both,
-        pushes > ROTATED_PUSHES * size && peak > ROTATED_PULL * size,
+        pushes > ROTATED_PUSHES * size && peaks[0] + peaks[1] > ROTATED_PULLS * size,
         sum < -SURPLUS * size,
         sum < -SURPLUS * size - REMOVED_PUSHES * pushes,
         sums[0] < -SURPLUS * size,

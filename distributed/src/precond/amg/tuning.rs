@@ -28,10 +28,11 @@ pub(super) mod survey {
     pub const CONVECTIVE: f64 = 0.3;
     pub const STRONGLY_CONVECTIVE: f64 = 0.6;
 
-    /// Shares of the diagonal. The sum of a row's pushes and its strongest pull exceed them if it is
-    /// anisotropic off the mesh lines. Not measured.
+    /// Shares of the diagonal. The sum of a row's pushes and that of its two strongest pulls exceed them if it is
+    /// anisotropic off the mesh lines. The second is about 0.8 under a contrast of 100 or more, where `semi` begins to
+    /// pay, and 0.7 to 0.75 under one of 10.
     pub const ROTATED_PUSHES: f64 = 0.05;
-    pub const ROTATED_PULL: f64 = 0.35;
+    pub const ROTATED_PULLS: f64 = 0.75;
 
     /// A share of the diagonal. A row's sum below minus this is no rounding error, nor a smooth
     /// coefficient's. Not measured.
@@ -46,16 +47,17 @@ pub(super) mod survey {
     pub const BALANCED_RATIO: f64 = 10.0;
 }
 
-/// Shares of the surveyed rows that decide for a method. None is measured.
+/// Shares of the surveyed rows that decide for a method.
 pub(super) mod choice {
-    /// Convective rows, from which the coarsening is `petrov-galerkin`.
+    /// Convective rows, from which the coarsening is `petrov-galerkin`. Not measured.
     pub const CONVECTIVE: f64 = 0.3;
 
-    /// Rows that are anisotropic off the mesh lines, from which it is `semi`.
-    pub const ROTATED_ANISOTROPY: f64 = 0.35;
+    /// Rows that are anisotropic off the mesh lines, from which it is `semi`. Strong anisotropy has 0.6 or more.
+    /// Distorted meshes and elements of higher order have about 0.5, and `semi` doubles their time.
+    pub const ROTATED_ANISOTROPY: f64 = 0.55;
 
     /// Rows with negative sums, and those that no boundary explains. Above either, the smooth error is
-    /// searched for.
+    /// searched for. Not measured.
     pub const UNBALANCED: f64 = 0.15;
     pub const PLAINLY_UNBALANCED: f64 = 0.01;
 }
@@ -80,7 +82,11 @@ pub(super) const SMOOTHED: Recipe = Recipe {
     smoother: Smoother::Chebyshev,
     sweeps: 2,
     plain_levels: 1,
-    schedule: Schedule { revisited: Some([2, 3]), overcorrects: true },
+    schedule: Schedule {
+        revisited: Some([2, 3]),
+        overcorrects: true,
+        shrinkage: cycle::REVISITED_SHRINKAGE,
+    },
     grouping: Grouping { threshold: 0.08, clusters: None },
     weak: 0.1,
 };
@@ -111,7 +117,11 @@ pub(super) const PETROV_GALERKIN: Recipe = Recipe {
     smoother: Smoother::Jacobi,
     sweeps: 2,
     plain_levels: 0,
-    schedule: Schedule { revisited: Some([1, 2]), overcorrects: false },
+    schedule: Schedule {
+        revisited: Some([1, 2]),
+        overcorrects: false,
+        shrinkage: cycle::REVISITED_SHRINKAGE,
+    },
     grouping: Grouping { threshold: 0.25, clusters: None },
     weak: 0.3,
 };
@@ -128,6 +138,11 @@ pub(super) const PLAIN: Recipe = Recipe {
     },
     weak: 0.1,
 };
+
+/// For levels that the user gave. They converge so quickly that the aggregates below them would set the pace, unless
+/// a small level is visited twice. A grid in the plane shrinks by just under 4.
+pub(super) const GIVEN: Schedule =
+    Schedule { revisited: Some([3, 4]), overcorrects: false, shrinkage: 3 };
 
 /// When a coarser level is refused. These bound the hierarchy's memory, and none is measured.
 pub(super) mod growth {
@@ -162,6 +177,11 @@ pub(super) mod aggregation {
 
     /// Steps from a cluster's root to its farthest node, as in a box of 2 x 2 x 2.
     pub const CLUSTER_RADIUS: u8 = 3;
+
+    /// A share of the root's pulls. A node that is no neighbour of the root joins only if the cluster pulls it harder.
+    /// One coupling of a grid does so in the plane, and not in space. So a box that a boundary has cut short stays
+    /// so, and does not push all later ones out of line.
+    pub const DISTANT_PULL: f64 = 0.22;
 
     /// A share of a candidate's quality, which each of so many first places in a cluster's front costs.
     /// So near ties go to the earlier place, which is nearer to the root. Not measured.

@@ -83,7 +83,7 @@ impl<W: WideScalar> Nested<W> for Pmg<W> {
             (&coarse, precision),
             (a, &space.space),
             is_hermitian,
-            Purpose { is_applied_often: true, ..purpose },
+            Purpose { is_applied_often: true, is_coarse: true, ..purpose },
         )?;
         let own = config.part(1, if is_hermitian { Kind::BlockIc } else { Kind::BlockIlu });
         let smoother = match (own.kind, space.order) {

@@ -10,7 +10,7 @@ use std::ops::Range;
 use biloba_core::{Result, WideScalar};
 
 use super::super::tuning::aggregation::{
-    CLUSTER_RADIUS, DOMINANT_PULL, HANDICAP, HANDICAPPED_PLACES,
+    CLUSTER_RADIUS, DISTANT_PULL, DOMINANT_PULL, HANDICAP, HANDICAPPED_PLACES,
 };
 use super::{NONE, Strength, in_strips};
 
@@ -43,7 +43,8 @@ pub(super) fn clusters<W: WideScalar>(
             if places[root] == TAKEN {
                 continue;
             }
-            front.restart(strength.peak(first + root));
+            let pulls = strength.all(first + root).map(|(_, pull)| pull).sum();
+            front.restart(strength.peak(first + root), pulls);
             let (mut newest, mut depth, mut weight) = (root, 0, 1.0);
             for size in 1..=most_nodes {
                 (roots[newest], places[newest]) = ((first + root) as u64, TAKEN);
@@ -88,6 +89,8 @@ fn leads<W: WideScalar>(strength: &Strength<'_, W>, node: usize, strip: &Range<u
 struct Front {
     len: u8,
     scale: f64,
+    /// The least pull on a node that is no neighbour of the root.
+    distant_pull: f32,
     nodes: [u32; 256],
     /// The steps from the root.
     depths: [u8; 256],
@@ -105,6 +108,7 @@ impl Front {
         Self {
             len: 0,
             scale: 1.0,
+            distant_pull: 0.0,
             nodes: [0; 256],
             depths: [0; 256],
             pulls: [0.0; 256],
@@ -114,9 +118,10 @@ impl Front {
     }
 
     #[inline(always)]
-    fn restart(&mut self, peak: f64) {
+    fn restart(&mut self, peak: f64, pulls: f64) {
         self.pulls[..std::mem::take(&mut self.len).into()].fill(0.0);
         self.scale = peak.recip();
+        self.distant_pull = (DISTANT_PULL * pulls * self.scale) as f32;
     }
 
     /// `places` holds, for the nodes from `first` on and one more, [`TAKEN`] or else the place that
@@ -166,7 +171,8 @@ impl Front {
         }
         let best = std::hint::black_box(keys).iter().fold(0, |best, key| key.to_bits().max(best));
         let best = usize::from(!(best as u8));
-        let joins = best < self.len.into() && quality(best) > least_quality;
+        let is_near = (self.depths[best] <= 1) | (self.pulls[best] > self.distant_pull);
+        let joins = best < self.len.into() && (quality(best) > least_quality) & is_near;
         self.pulls[best] = 0.0;
         joins.then_some(best)
     }
