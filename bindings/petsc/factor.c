@@ -1,39 +1,88 @@
 /* -pc_factor_mat_solver_type biloba: complete factors, as a package of PETSc's. */
 #include "plugin.h"
 
-/* Factors in f32 are refined to about the residual that those in f64 leave. Inertia needs the latter. */
-static const char *const REFINED = "rtol = 1e-13\naccept_floor = true";
-static const char *const WIDE = "rtol = 1e-13\naccept_floor = true\nprecond.precision = 'f64'";
-
 /* A backward error that shows a sound solve. An eigensolver wants that even of a matrix that is nearly singular. */
 static const double STABLE = 1e3 * PETSC_MACHINE_EPSILON;
 
-/* The factors are those of a PC of biloba's, which follows the matrix. */
-static Solver *SolverOf(Mat factors) { return &((Shared *)((PC)factors->data)->data)->solver; }
+typedef struct {
+    /* A PC of biloba's, which follows the matrix. */
+    PC pc;
+    char settings[256];
+    /* The most that biloba's own factors may take, or 0 for its default. */
+    PetscInt megabytes;
+    /* The factors of PETSc's MUMPS, if they take more. */
+    Mat spread;
+} Package;
 
-static PetscErrorCode Factor(Mat factors, Mat a, const MatFactorInfo *info) {
-    PC pc = factors->data;
+static Solver *SolverOf(Mat factors) { return &((Shared *)((Package *)factors->data)->pc->data)->solver; }
+
+static Mat SpreadOf(Mat factors) { return ((Package *)factors->data)->spread; }
+
+/* On one node MUMPS has no more memory than biloba, unless the user has set a limit. */
+static PetscErrorCode CanSpread(Mat a, MatFactorType type, PetscBool is_asked, PetscBool *can) {
+    MPI_Comm comm = PetscObjectComm((PetscObject)a), node;
+    PetscMPIInt ranks, on_node;
+    PetscFunctionBegin;
+    PetscCall(MatGetFactorAvailable(a, MATSOLVERMUMPS, type, can));
+    if (!*can || is_asked) PetscFunctionReturn(PETSC_SUCCESS);
+    PetscCallMPI(MPI_Comm_split_type(comm, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &node));
+    PetscCallMPI(MPI_Comm_size(comm, &ranks));
+    PetscCallMPI(MPI_Comm_size(node, &on_node));
+    PetscCallMPI(MPI_Comm_free(&node));
+    *can = on_node < ranks;
+    PetscFunctionReturn(PETSC_SUCCESS);
+}
+
+static PetscErrorCode Spread(Mat factors, Mat a, const MatFactorInfo *info) {
+    Package *package = factors->data;
+    PetscBool is_lu = factors->factortype == MAT_FACTOR_LU;
+    PetscFunctionBegin;
+    if (!package->spread) {
+        PetscCall(SolverReset(SolverOf(factors)));
+        PetscCall(MatGetFactor(a, MATSOLVERMUMPS, factors->factortype, &package->spread));
+        PetscCall(MatSetOptionsPrefix(package->spread, ((PetscObject)factors)->prefix));
+        PetscCall(is_lu ? MatLUFactorSymbolic(package->spread, a, NULL, NULL, info) : MatCholeskyFactorSymbolic(package->spread, a, NULL, info));
+    }
+    PetscCall((is_lu ? MatLUFactorNumeric : MatCholeskyFactorNumeric)(package->spread, a, info));
+    PetscCall(MatFactorGetError(package->spread, &factors->factorerrortype));
+    PetscFunctionReturn(PETSC_SUCCESS);
+}
+
+static PetscErrorCode Gather(Mat factors, Mat a) {
+    Package *package = factors->data;
     Solver *solver = SolverOf(factors);
     PetscBool is_known, is_definite;
+    char limit[NAME_LENGTH] = "";
     PetscFunctionBegin;
-    (void)info;
     PetscCall(MatIsSPDKnown(a, &is_known, &is_definite));
     is_definite = is_known && is_definite;
     const char *type = factors->factortype == MAT_FACTOR_LU ? "lu" : is_definite ? "cholesky" : "ldlt";
-    char *own = ((Shared *)pc->data)->type;
+    char *own = ((Shared *)package->pc->data)->type;
     if (strcmp(own, type)) PetscCall(SolverReset(solver));
     PetscCall(PetscStrncpy(own, type, NAME_LENGTH));
-    solver->settings = strcmp(type, "ldlt") ? REFINED : WIDE;
-    PetscCall(PCSetOperators(pc, a, a));
-    PetscCall(SolverUpdate(pc, a, a->erroriffailure, solver));
+    if (package->megabytes) PetscCall(PetscSNPrintf(limit, sizeof limit, "precond.memory_limit_mb = %" PetscInt_FMT "\n", package->megabytes));
+    /* Factors in f32 are refined to about the residual that those in f64 leave. Inertia needs the latter. */
+    PetscCall(PetscSNPrintf(package->settings, sizeof package->settings, "rtol = 1e-13\naccept_floor = true\n%s%s", limit,
+                            strcmp(type, "ldlt") ? "" : "precond.precision = 'f64'"));
+    PetscCall(PCSetOperators(package->pc, a, a));
+    PetscCall(SolverUpdate(package->pc, a, a->erroriffailure, solver));
     factors->factorerrortype = solver->handle ? MAT_FACTOR_NOERROR : MAT_FACTOR_NUMERIC_ZEROPIVOT;
+    PetscFunctionReturn(PETSC_SUCCESS);
+}
+
+static PetscErrorCode Factor(Mat factors, Mat a, const MatFactorInfo *info) {
+    PetscFunctionBegin;
+    if (!SpreadOf(factors)) PetscCall(Gather(factors, a));
+    if (SolverOf(factors)->has_overflowed) PetscCall(Spread(factors, a, info));
     factors->assembled = PETSC_TRUE;
     PetscFunctionReturn(PETSC_SUCCESS);
 }
 
 static PetscErrorCode AnalyseLU(Mat factors, Mat a, IS rows, IS columns, const MatFactorInfo *info) {
     (void)a, (void)rows, (void)columns, (void)info;
-    return SolverReset(SolverOf(factors));
+    PetscFunctionBegin;
+    PetscCall(MatDestroy(&((Package *)factors->data)->spread));
+    PetscFunctionReturn(SolverReset(SolverOf(factors)));
 }
 
 static PetscErrorCode AnalyseCholesky(Mat factors, Mat a, IS order, const MatFactorInfo *info) { return AnalyseLU(factors, a, order, order, info); }
@@ -49,6 +98,7 @@ static PetscErrorCode SolveAs(Mat factors, PetscBool is_transposed, Vec b, Vec x
     biloba_report report = {.backward_error = 1};
     int status = BILOBA_NUMERICAL;
     PetscFunctionBegin;
+    if (SpreadOf(factors)) PetscFunctionReturn((is_transposed ? MatSolveTranspose : MatSolve)(SpreadOf(factors), b, x));
     PetscCall(VecSet(x, 0));
     if (SolverOf(factors)->handle) PetscCall(SolverSolve(SolverOf(factors), is_transposed, b, x, &status, &report));
     if (HasFailed(factors, status, &report)) PetscCall(VecSet(x, (PetscReal)INFINITY));
@@ -59,6 +109,7 @@ static PetscErrorCode SolveColumnsAs(Mat factors, PetscBool is_transposed, Mat b
     biloba_report report = {.backward_error = 1};
     int status = BILOBA_NUMERICAL;
     PetscFunctionBegin;
+    if (SpreadOf(factors)) PetscFunctionReturn((is_transposed ? MatMatSolveTranspose : MatMatSolve)(SpreadOf(factors), b, x));
     PetscCall(MatZeroEntries(x));
     if (SolverOf(factors)->handle) PetscCall(SolverSolveColumns(SolverOf(factors), is_transposed, b, x, &status, &report));
     if (HasFailed(factors, status, &report)) PetscCall(MatScale(x, (PetscReal)INFINITY));
@@ -76,6 +127,7 @@ static PetscErrorCode SolveColumnsTranspose(Mat factors, Mat b, Mat x) { return 
 static PetscErrorCode GetInertia(Mat factors, PetscInt *negative, PetscInt *zero, PetscInt *positive) {
     int64_t counts[3];
     PetscFunctionBegin;
+    if (SpreadOf(factors)) PetscFunctionReturn(MatGetInertia(SpreadOf(factors), negative, zero, positive));
     BilobaCall(factors, biloba_solver_inertia(SolverOf(factors)->handle, &counts));
     if (positive) *positive = (PetscInt)counts[0];
     if (negative) *negative = (PetscInt)counts[1];
@@ -90,7 +142,9 @@ static PetscErrorCode GetInfo(Mat factors, MatInfoType type, MatInfo *info) {
     return PETSC_SUCCESS;
 }
 
-static PetscErrorCode View(Mat factors, PetscViewer viewer) { return ViewText(viewer, biloba_solver_view(SolverOf(factors)->handle)); }
+static PetscErrorCode View(Mat factors, PetscViewer viewer) {
+    return ViewText(viewer, SpreadOf(factors) ? "by PETSc's MUMPS, since the factors are too large to gather" : biloba_solver_view(SolverOf(factors)->handle));
+}
 
 static PetscErrorCode GetPackage(Mat factors, MatSolverType *type) {
     (void)factors;
@@ -99,8 +153,11 @@ static PetscErrorCode GetPackage(Mat factors, MatSolverType *type) {
 }
 
 static PetscErrorCode Destroy(Mat factors) {
+    Package *package = factors->data;
     PetscFunctionBegin;
-    PetscCall(PCDestroy((PC *)&factors->data));
+    PetscCall(MatDestroy(&package->spread));
+    PetscCall(PCDestroy(&package->pc));
+    PetscCall(PetscFree(factors->data));
     PetscCall(PetscObjectComposeFunction((PetscObject)factors, "MatFactorGetSolverType_C", NULL));
     PetscFunctionReturn(PETSC_SUCCESS);
 }
@@ -108,13 +165,17 @@ static PetscErrorCode Destroy(Mat factors) {
 static PetscErrorCode Create(Mat a, MatFactorType type, Mat *made) {
     MPI_Comm comm = PetscObjectComm((PetscObject)a);
     Mat factors;
-    PC pc;
+    Package *package;
     PetscFunctionBegin;
-    PetscCall(PCCreate(comm, &pc));
-    PetscCall(PCSetType(pc, BILOBA));
-    Shared *shared = pc->data;
+    PetscCall(PetscNew(&package));
+    PetscCall(PCCreate(comm, &package->pc));
+    PetscCall(PCSetType(package->pc, BILOBA));
+    Shared *shared = package->pc->data;
+    shared->solver.settings = package->settings;
     shared->solver.update = BILOBA_UPDATE_REFRESH;
     PetscCall(PetscOptionsGetInt(((PetscObject)a)->options, NULL, "-mat_biloba_threads", &shared->threads, NULL));
+    PetscCall(PetscOptionsGetInt(((PetscObject)a)->options, NULL, "-mat_biloba_gathered_mb", &package->megabytes, NULL));
+    PetscCall(CanSpread(a, type, package->megabytes != 0, &shared->solver.may_overflow));
     PetscCall(MatCreate(comm, &factors));
     PetscCall(MatSetSizes(factors, a->rmap->n, a->cmap->n, a->rmap->N, a->cmap->N));
     PetscCall(PetscStrallocpy(BILOBA, &((PetscObject)factors)->type_name));
@@ -122,7 +183,7 @@ static PetscErrorCode Create(Mat a, MatFactorType type, Mat *made) {
     PetscCall(PetscFree(factors->solvertype));
     PetscCall(PetscStrallocpy(BILOBA, &factors->solvertype));
     PetscCall(PetscObjectComposeFunction((PetscObject)factors, "MatFactorGetSolverType_C", GetPackage));
-    factors->data = pc;
+    factors->data = package;
     factors->factortype = type;
     factors->ops->lufactorsymbolic = AnalyseLU;
     factors->ops->choleskyfactorsymbolic = AnalyseCholesky;

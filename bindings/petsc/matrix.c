@@ -19,37 +19,72 @@ PetscErrorCode HasEntries(Mat a, PetscBool *has_entries) {
     PetscFunctionReturn(PETSC_SUCCESS);
 }
 
+/* The arrays of a sequential AIJ matrix, until they are restored. */
+static PetscErrorCode GetArrays(Mat rows, biloba_csr *csr) {
+    const PetscInt *offsets, *columns;
+    const PetscScalar *values;
+    PetscBool has_rows;
+    PetscInt height;
+    PetscFunctionBegin;
+    PetscCall(MatGetRowIJ(rows, 0, PETSC_FALSE, PETSC_FALSE, &height, &offsets, &columns, &has_rows));
+    PetscCall(MatSeqAIJGetArrayRead(rows, &values));
+    *csr = (biloba_csr){SCALAR, sizeof(PetscInt), 0, height, offsets[height], offsets, columns, values};
+    PetscFunctionReturn(PETSC_SUCCESS);
+}
+
+static PetscErrorCode RestoreArrays(Mat rows, const biloba_csr *csr) {
+    const PetscInt *offsets = csr->offsets, *columns = csr->columns;
+    const PetscScalar *values = csr->values;
+    PetscInt height = (PetscInt)csr->rows;
+    PetscBool has_rows;
+    PetscFunctionBegin;
+    PetscCall(MatSeqAIJRestoreArrayRead(rows, &values));
+    PetscCall(MatRestoreRowIJ(rows, 0, PETSC_FALSE, PETSC_FALSE, &height, &offsets, &columns, &has_rows));
+    PetscFunctionReturn(PETSC_SUCCESS);
+}
+
 /* Sets `status` to what `take` makes of this rank's rows. */
 PetscErrorCode WithCsr(Mat a, PetscBool as_doubles, TakeCsr *take, void *data, int *status) {
     Mat aij = a, rows;
-    PetscBool is_aij, is_parallel, has_rows;
-    const PetscInt *offsets, *columns;
-    const PetscScalar *values;
+    PetscBool is_aij, is_parallel;
+    biloba_csr arrays;
     double *doubles = NULL;
-    PetscInt height;
     PetscFunctionBegin;
     PetscCall(PetscObjectBaseTypeCompareAny((PetscObject)a, &is_aij, MATSEQAIJ, MATMPIAIJ, ""));
     if (!is_aij) PetscCall(MatConvert(a, MATAIJ, MAT_INITIAL_MATRIX, &aij));
     PetscCall(PetscObjectBaseTypeCompare((PetscObject)aij, MATMPIAIJ, &is_parallel));
     rows = aij;
     if (is_parallel) PetscCall(MatMPIAIJGetLocalMat(aij, MAT_INITIAL_MATRIX, &rows));
-    PetscCall(MatGetRowIJ(rows, 0, PETSC_FALSE, PETSC_FALSE, &height, &offsets, &columns, &has_rows));
-    PetscCall(MatSeqAIJGetArrayRead(rows, &values));
+    PetscCall(GetArrays(rows, &arrays));
 
-    biloba_csr csr = {SCALAR, sizeof(PetscInt), 0, height, offsets[height], offsets, columns, values};
+    biloba_csr csr = arrays;
     if (as_doubles && csr.scalar != BILOBA_F64) {
         PetscCall(PetscMalloc1(csr.entries, &doubles));
-        for (PetscInt at = 0; at < csr.entries; at++) doubles[at] = PetscRealPart(values[at]);
+        for (PetscInt at = 0; at < csr.entries; at++) doubles[at] = PetscRealPart(((const PetscScalar *)arrays.values)[at]);
         csr.scalar = BILOBA_F64;
         csr.values = doubles;
     }
     *status = take(data, &csr);
 
     PetscCall(PetscFree(doubles));
-    PetscCall(MatSeqAIJRestoreArrayRead(rows, &values));
-    PetscCall(MatRestoreRowIJ(rows, 0, PETSC_FALSE, PETSC_FALSE, &height, &offsets, &columns, &has_rows));
+    PetscCall(RestoreArrays(rows, &arrays));
     if (is_parallel) PetscCall(MatDestroy(&rows));
     if (!is_aij) PetscCall(MatDestroy(&aij));
+    PetscFunctionReturn(PETSC_SUCCESS);
+}
+
+/* New values straight from the two blocks of an MPIAIJ matrix, which merging would hold twice more. */
+static PetscErrorCode TakeBlocks(Mat a, biloba_matrix *matrix, int *status) {
+    PetscBool is_split;
+    biloba_csr arrays[2];
+    Mat blocks[2];
+    PetscFunctionBegin;
+    PetscCall(PetscObjectBaseTypeCompare((PetscObject)a, MATMPIAIJ, &is_split));
+    if (!is_split) PetscFunctionReturn(PETSC_SUCCESS);
+    PetscCall(MatMPIAIJGetSeqAIJ(a, &blocks[0], &blocks[1], NULL));
+    for (int at = 0; at < 2; at++) PetscCall(GetArrays(blocks[at], &arrays[at]));
+    *status = biloba_matrix_set_split_values(matrix, &arrays[0], &arrays[1]);
+    for (int at = 0; at < 2; at++) PetscCall(RestoreArrays(blocks[at], &arrays[at]));
     PetscFunctionReturn(PETSC_SUCCESS);
 }
 
@@ -128,7 +163,9 @@ PetscErrorCode CopyUpdate(PC pc, Mat a, Copy *copy, Change *change) {
     PetscCall(HasEntries(a, &has_entries));
     if (has_entries) {
         if (copy->shell) PetscCall(CopyReset(copy));
-        PetscCall(WithCsr(a, PETSC_FALSE, TakeEntries, &(Target){shared->context, &copy->matrix, change}, &status));
+        status = BILOBA_INVALID_INPUT;
+        if (*change == NEW_VALUES) PetscCall(TakeBlocks(a, copy->matrix, &status));
+        if (status == BILOBA_INVALID_INPUT) PetscCall(WithCsr(a, PETSC_FALSE, TakeEntries, &(Target){shared->context, &copy->matrix, change}, &status));
         BilobaCall(a, status);
         if (*change == NEW_PATTERN && a == pc->pmat) PetscCall(SetHints(pc, a, copy->matrix));
     } else if (*change == NEW_PATTERN) PetscCall(CopyShell(shared->context, a, copy));

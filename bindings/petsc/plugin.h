@@ -73,6 +73,8 @@ typedef struct {
     /* Whether the preconditioner was kept for values that it has not seen. */
     PetscBool is_behind;
     PetscBool is_unfinished;
+    /* Whether passing the memory limit is no error, and whether the last set-up did. */
+    PetscBool may_overflow, has_overflowed;
 } Solver;
 
 #define NEW_SOLVER {.method = "auto", .settings = "", .update = BILOBA_UPDATE_AUTO}

@@ -50,7 +50,8 @@ PetscErrorCode SolverUpdate(PC pc, Mat a, PetscBool is_strict, Solver *solver) {
     }
     if (status != BILOBA_OK) biloba_solver_destroy(&solver->handle);
     PetscCall(TakeFailure(solver));
-    PetscCall(NoteSetUp(pc, status, is_strict));
+    solver->has_overflowed = status == BILOBA_LIMIT && solver->may_overflow;
+    if (!solver->has_overflowed) PetscCall(NoteSetUp(pc, status, is_strict));
     solver->is_unfinished = PETSC_FALSE;
     PetscFunctionReturn(PETSC_SUCCESS);
 }

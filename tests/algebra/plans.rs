@@ -307,6 +307,32 @@ rank_test!(an_applications_arrays_make_a_matrix, [1, 3], |comm| {
     assert_fails(make(&[0, 1, 3], &[0, 0, 1], Some(&upper)), InvalidInput, "other entries");
 });
 
+rank_test!(new_values_come_in_two_blocks, [1, 3], |comm| {
+    let a = biloba::problems::poisson::<f64>(&context(comm), &[5, 4]).unwrap();
+    let (rows, ghosts) = (a.row_partition(), a.ghost_columns());
+    let value = |row: u64, column: u64| (100 * row + column) as f64;
+    let mut blocks = [(); 2].map(|()| (vec![0usize], Vec::new(), Vec::new()));
+    for (local, row) in rows.owned().enumerate() {
+        for (column, _) in a.row(local) {
+            let ghost = ghosts.iter().position(|&it| it == column);
+            let (_, columns, values) = &mut blocks[usize::from(ghost.is_some())];
+            columns.extend(ghost.or(rows.to_local(column)));
+            values.push(value(row, column));
+        }
+        blocks.iter_mut().for_each(|(offsets, columns, _)| offsets.push(columns.len()));
+    }
+    let renewed = |blocks: &[(Vec<usize>, Vec<usize>, Vec<f64>); 2]| {
+        let [own, halo] = blocks.each_ref().map(|it| Csr::new(&it.0, &it.1, &it.2));
+        a.with_split_csr(own, halo)
+    };
+    let found = renewed(&blocks).unwrap();
+    for (local, row) in rows.owned().enumerate() {
+        assert!(found.row(local).eq(a.row(local).map(|(column, _)| (column, value(row, column)))));
+    }
+    blocks[usize::from(comm.size() > 1)].1[0] += usize::from(comm.rank() == 0);
+    assert_fails(renewed(&blocks), InvalidInput, "other entries");
+});
+
 rank_test!(an_applications_slices_are_solved_in_place, [1, 3], |comm| {
     let context = context(comm);
     let a = biloba::problems::poisson::<f64>(&context, &[9, 7])

@@ -204,6 +204,11 @@ int biloba_matrix_create(const biloba_context *context, const biloba_csr *csr, b
 // updated. Collective.
 int biloba_matrix_set_values(biloba_matrix *matrix, const biloba_csr *csr);
 
+// As biloba_matrix_set_values, from two blocks as PETSc and hypre keep them, with no copy on the way. The columns
+// of `own` count among this rank's rows. Those of `halo` count among the other columns in which it has entries, in
+// ascending order. Both have all its rows, each by ascending column. Collective.
+int biloba_matrix_set_split_values(biloba_matrix *matrix, const biloba_csr *own, const biloba_csr *halo);
+
 // Says that each run of `size` rows holds the unknowns of one mesh node. Collective.
 int biloba_matrix_set_block_size(biloba_matrix *matrix, int size);
 

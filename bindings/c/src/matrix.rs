@@ -119,6 +119,27 @@ pub unsafe extern "C" fn biloba_matrix_set_values(
     })
 }
 
+/// As biloba_matrix_set_values, from two blocks as PETSc and hypre keep them, with no copy on the way. The columns
+/// of `own` count among this rank's rows. Those of `halo` count among the other columns in which it has entries, in
+/// ascending order. Both have all its rows, each by ascending column. Collective.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn biloba_matrix_set_split_values(
+    matrix: Option<&mut biloba_matrix>,
+    own: Option<&biloba_csr>,
+    halo: Option<&biloba_csr>,
+) -> c_int {
+    change!(matrix, |a: T, scalar, comm| {
+        // SAFETY: the caller's promise.
+        let [own, halo] = [own, halo].map(|csr| {
+            given(csr, "the CSR").and_then(|csr| {
+                expect_scalar(scalar, csr.scalar).and_then(|()| unsafe { csr.borrow() })
+            })
+        });
+        let (own, halo) = comm.agree(own.and_then(|own| Ok((own, halo?))))?;
+        a.with_split_csr(own, halo)
+    })
+}
+
 /// Says that each run of `size` rows holds the unknowns of one mesh node. Collective.
 #[unsafe(no_mangle)]
 pub extern "C" fn biloba_matrix_set_block_size(

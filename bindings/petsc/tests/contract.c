@@ -156,6 +156,38 @@ static PetscErrorCode TestInertia(void) {
     PetscFunctionReturn(PETSC_SUCCESS);
 }
 
+/* Factors past a limit go to MUMPS, and follow new values there. */
+static PetscErrorCode TestSpreading(void) {
+    const char *options = "-ksp_type preonly -pc_type lu -pc_factor_mat_solver_type biloba";
+    PetscReal error;
+    Ending ending;
+    Mat a = NULL;
+    KSP ksp;
+    Vec x;
+    PetscFunctionBeginUser;
+    PetscCall(PetscOptionsSetValue(NULL, "-mat_biloba_gathered_mb", "1"));
+    PetscCall(Grid(100, 1, 0, &a));
+#if defined(PETSC_HAVE_MUMPS)
+    PetscCall(MatCreateVecs(a, &x, NULL));
+    PetscCall(Create(options, a, a, &ksp));
+    for (int wind = 1; wind < 3; wind++) {
+        PetscCall(Grid(100, wind, 0, &a));
+        PetscCall(Solve(ksp, x, &ending));
+        PetscCall(Miss(ksp, PETSC_TRUE, &error));
+        EXPECT(ending.residual < 1e-12 && error < 1e-9 && strstr(view, "PETSc's MUMPS"));
+    }
+    PetscCall(TestColumns(options, a));
+    PetscCall(KSPDestroy(&ksp));
+    PetscCall(VecDestroy(&x));
+#else
+    (void)error, (void)ending, (void)ksp, (void)x;
+    PetscCall(ExpectError(options, a, "memory_limit_mb"));
+#endif
+    PetscCall(PetscOptionsClearValue(NULL, "-mat_biloba_gathered_mb"));
+    PetscCall(MatDestroy(&a));
+    PetscFunctionReturn(PETSC_SUCCESS);
+}
+
 static PetscErrorCode TestFields(Mat a) {
     PetscInt first, end;
     Ending ending;
@@ -241,6 +273,7 @@ int main(int argc, char **argv) {
     PetscCall(TestOperators(a));
     PetscCall(TestEndings(a));
     PetscCall(TestInertia());
+    PetscCall(TestSpreading());
     PetscCall(TestFields(a));
     PetscCall(TestHierarchy("-ksp_type biloba -pc_biloba_type amg", PETSC_TRUE));
     PetscCall(TestHierarchy("-ksp_type biloba -pc_biloba_type amg -pc_biloba_coarsen_dm 0", PETSC_FALSE));

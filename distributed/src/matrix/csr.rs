@@ -44,6 +44,15 @@ macro_rules! indices {
                 match self { $(Self::$variant(all) => all[at] as i128),+ }
             }
 
+            /// Whether those in `span`, minus `base`, are the `others`.
+            #[inline]
+            fn equal(self, span: std::ops::Range<usize>, base: u8, others: &[u32]) -> bool {
+                let plain = |index: u64| index.wrapping_sub(base.into());
+                match self {
+                    $(Self::$variant(all) => all[span].iter().map(|&it| plain(it as u64)).eq(others.iter().map(|&it| it.into()))),+
+                }
+            }
+
             /// Appends the indices in `span`, minus `first`, and returns whether they strictly
             /// ascend.
             #[inline]
@@ -137,6 +146,20 @@ impl<'a, T: Scalar> Csr<'a, T> {
         Ok(())
     }
 
+    /// A copy of the values, if each row has the columns that `expected` gives.
+    fn values_on<'p>(
+        self,
+        height: usize,
+        mut expected: impl FnMut(usize) -> &'p [u32],
+    ) -> Result<Vec<T>> {
+        self.check(height)?;
+        let place = |row| (self.offsets.get(row) - i128::from(self.base)) as usize;
+        let is_same = (0..height)
+            .all(|row| self.columns.equal(place(row)..place(row + 1), self.base, expected(row)));
+        ensure!(is_same, InvalidInput, "the arrays have other entries than the matrix");
+        memory::collect(self.values.iter().copied())
+    }
+
     /// The rows as [`Matrix::from_slots`] takes them, and their ghost columns.
     fn to_slots(self, rows: &Partition, columns: &Partition) -> Result<(sparse::Csr<T>, Vec<u64>)> {
         self.check(rows.local_len())?;
@@ -214,5 +237,23 @@ impl<T: Scalar> Matrix<T> {
         let slots = csr.to_slots(self.row_partition(), self.column_partition());
         let (slots, ghosts) = self.context().comm().agree(slots)?;
         self.with_slots(slots, &ghosts)
+    }
+
+    /// As [`with_csr`](Self::with_csr), from two blocks as PETSc and hypre keep them, with no copy on the way. The columns of
+    /// `own` count among this rank's, and those of `halo` among its [ghost columns](Self::ghost_columns). Both have
+    /// all its rows, each by ascending column. Collective.
+    pub fn with_split_csr(&self, own: Csr<'_, T>, halo: Csr<'_, T>) -> Result<Self> {
+        let (structure, height) = (self.structure(), self.row_partition().local_len());
+        let mut listed = structure.halo_rows.iter().enumerate().peekable();
+        let of_halo = |row: usize| {
+            listed
+                .next_if(|it| *it.1 as usize == row)
+                .map_or(&[][..], |it| structure.halo.row(it.0))
+        };
+        let values = own
+            .values_on(height, |row| structure.local.row(row))
+            .and_then(|own| Ok((own, halo.values_on(height, of_halo)?)));
+        let (own, halo) = self.context().comm().agree(values)?;
+        Ok(Self { hints: self.hints.clone(), ..Self::from_parts(structure.clone(), own, halo) })
     }
 }
