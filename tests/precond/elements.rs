@@ -105,7 +105,7 @@ rank_test!(given_prolongations_make_geometric_multigrid, [1, 3], |comm| {
 });
 
 rank_test!(a_given_space_leaves_dirichlet_rows_alone, [1, 3], |comm| {
-    let (context, is_fixed) = (context(comm), |row: u64| row % 32 == 0);
+    let (context, is_fixed) = (context(comm), |row: u64| row.is_multiple_of(32));
     let free = matrix(&context, &Line { cells: 32, order: 1, basis: Basis::Nodal }.diffusion());
     let entry = |i, j, value| if is_fixed(i) || is_fixed(j) { f64::from(i == j) } else { value };
     let a = free.map(entry).unwrap().with_prolongation(&bilinear(&context, 32)).unwrap();

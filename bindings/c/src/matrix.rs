@@ -129,11 +129,11 @@ pub unsafe extern "C" fn biloba_matrix_set_split_values(
     halo: Option<&biloba_csr>,
 ) -> c_int {
     change!(matrix, |a: T, scalar, comm| {
-        // SAFETY: the caller's promise.
         let [own, halo] = [own, halo].map(|csr| {
-            given(csr, "the CSR").and_then(|csr| {
-                expect_scalar(scalar, csr.scalar).and_then(|()| unsafe { csr.borrow() })
-            })
+            let csr = given(csr, "the CSR")?;
+            expect_scalar(scalar, csr.scalar)?;
+            // SAFETY: the caller's promise.
+            unsafe { csr.borrow() }
         });
         let (own, halo) = comm.agree(own.and_then(|own| Ok((own, halo?))))?;
         a.with_split_csr(own, halo)
