@@ -1,5 +1,5 @@
 /* Hands biloba the interpolations between a DM and those that it was refined from. */
-#include <petscdmda.h>
+#include <petsc/private/dmdaimpl.h>
 
 #include "plugin.h"
 
@@ -16,6 +16,23 @@ static int TakeProlongation(void *data, const biloba_csr *csr) {
     return biloba_matrix_add_prolongation(level->matrix, csr, level->columns);
 }
 
+/* Whether PETSc can coarsen a DMDA and interpolate from the result. It would otherwise fail, perhaps on only some ranks. */
+static PetscBool CanCoarsen(DM dm) {
+    const DM_DA *grid = dm->data;
+    const PetscInt points[] = {grid->M, grid->N, grid->P}, ratios[] = {grid->coarsen_x, grid->coarsen_y, grid->coarsen_z};
+    const PetscInt ranks[] = {grid->m, grid->n, grid->p}, *const owned[] = {grid->lx, grid->ly, grid->lz};
+    const DMBoundaryType ends[] = {grid->bx, grid->by, grid->bz};
+    const PetscBool is_of_cells = grid->interptype == DMDA_Q0;
+    if (grid->s < 1 || (is_of_cells && dm->dim == 1)) return PETSC_FALSE;
+    for (PetscInt axis = 0; axis < dm->dim; axis++) {
+        PetscInt cells = points[axis] - !(is_of_cells || ends[axis] == DM_BOUNDARY_PERIODIC);
+        if (cells % ratios[axis] || (is_of_cells && ratios[axis] != 2)) return PETSC_FALSE;
+        for (PetscInt rank = 0; rank < ranks[axis]; rank++)
+            if (owned[axis][rank] < ratios[axis] * (grid->s + 1)) return PETSC_FALSE;
+    }
+    return PETSC_TRUE;
+}
+
 /* As PCMG counts its levels. The coarser grids are not kept, so a DM's hooks have nothing to fill. */
 PetscErrorCode SetHierarchy(DM dm, Mat a, biloba_matrix *matrix) {
     PetscInt refined, coarsened, rows;
@@ -30,12 +47,15 @@ PetscErrorCode SetHierarchy(DM dm, Mat a, biloba_matrix *matrix) {
     for (PetscInt left = refined - coarsened; left > 0 && rows > FEW_ROWS; left--) {
         Level level = {matrix, 0};
         Mat interpolation;
+        Vec scale = NULL;
         int status;
         PetscCall(DMGetCoarseDM(fine, &coarse));
         if (coarse) PetscCall(PetscObjectReference((PetscObject)coarse));
-        else if (is_grid) PetscCall(DMCoarsen(fine, MPI_COMM_NULL, &coarse));
+        else if (is_grid && CanCoarsen(fine)) PetscCall(DMCoarsen(fine, MPI_COMM_NULL, &coarse));
         else break;
-        PetscCall(DMCreateInterpolation(coarse, fine, &interpolation, NULL));
+        /* The DM of a variational inequality sets the scale even if that is not asked for. */
+        PetscCall(DMCreateInterpolation(coarse, fine, &interpolation, &scale));
+        PetscCall(VecDestroy(&scale));
         PetscCall(MatGetLocalSize(interpolation, NULL, &level.columns));
         PetscCall(MatGetSize(interpolation, NULL, &rows));
         PetscCall(WithCsr(interpolation, PETSC_TRUE, TakeProlongation, &level, &status));

@@ -1,5 +1,6 @@
 /* What PETSc's own solvers do besides a plain solve, and the structure that they read. */
 #include <petscdmda.h>
+#include <petscsnes.h>
 
 #include "support.h"
 
@@ -213,8 +214,10 @@ static PetscErrorCode TestFields(Mat a) {
 }
 
 /* A grid of 33 by 33 points, refined once, has the former as its next level. */
-static PetscErrorCode TestHierarchy(const char *options, PetscBool is_geometric) {
+static PetscErrorCode TestHierarchy(const char *options, DMDAInterpolationType type, PetscBool is_geometric) {
     DMDALocalInfo own;
+    PetscInt first, end;
+    IS inactive;
     DM coarse, grid;
     Ending ending;
     KSP ksp;
@@ -225,6 +228,7 @@ static PetscErrorCode TestHierarchy(const char *options, PetscBool is_geometric)
     PetscCall(DMDACreate2d(PETSC_COMM_WORLD, DM_BOUNDARY_NONE, DM_BOUNDARY_NONE, DMDA_STENCIL_STAR, 33, 33, PETSC_DECIDE, PETSC_DECIDE, 1, 1, NULL, NULL, &coarse));
     PetscCall(DMSetUp(coarse));
     PetscCall(DMRefine(coarse, PETSC_COMM_WORLD, &grid));
+    PetscCall(DMDASetInterpolationType(grid, type));
     PetscCall(DMCreateMatrix(grid, &a));
     PetscCall(DMDAGetLocalInfo(grid, &own));
     for (PetscInt j = own.ys; j < own.ys + own.ym; j++)
@@ -244,6 +248,17 @@ static PetscErrorCode TestHierarchy(const char *options, PetscBool is_geometric)
     PetscCall(PCSetDM(pc, grid));
     PetscCall(Solve(ksp, x, &ending));
     EXPECT(SOLVED(ending) && ending.iterations < 20 && (strstr(view, "1089 rows") != NULL) == is_geometric);
+
+    /* The same under bounds, of which none is active. */
+    PetscCall(MatGetOwnershipRange(a, &first, &end));
+    PetscCall(ISCreateStride(PETSC_COMM_WORLD, end - first, first, 1, &inactive));
+    PetscCall(DMSetVI(grid, inactive));
+    PetscCall(KSPReset(ksp));
+    PetscCall(KSPSetOperators(ksp, a, a));
+    PetscCall(Solve(ksp, x, &ending));
+    EXPECT(SOLVED(ending) && (strstr(view, "1089 rows") != NULL) == is_geometric);
+    PetscCall(DMDestroyVI(grid));
+    PetscCall(ISDestroy(&inactive));
     PetscCall(KSPDestroy(&ksp));
     PetscCall(VecDestroy(&x));
     PetscCall(MatDestroy(&a));
@@ -275,8 +290,10 @@ int main(int argc, char **argv) {
     PetscCall(TestInertia());
     PetscCall(TestSpreading());
     PetscCall(TestFields(a));
-    PetscCall(TestHierarchy("-ksp_type biloba -pc_biloba_type amg", PETSC_TRUE));
-    PetscCall(TestHierarchy("-ksp_type biloba -pc_biloba_type amg -pc_biloba_coarsen_dm 0", PETSC_FALSE));
+    PetscCall(TestHierarchy("-ksp_type biloba -pc_biloba_type amg", DMDA_Q1, PETSC_TRUE));
+    /* An odd number of cells has no coarser grid. */
+    PetscCall(TestHierarchy("-ksp_type biloba -pc_biloba_type amg", DMDA_Q0, PETSC_FALSE));
+    PetscCall(TestHierarchy("-ksp_type biloba -pc_biloba_type amg -pc_biloba_coarsen_dm 0", DMDA_Q1, PETSC_FALSE));
     PetscCall(MatDestroy(&a));
     PetscCall(PetscFinalize());
     return 0;
