@@ -20,5 +20,5 @@ for factor in 1, 3:
 with pytest.raises(ValueError, match="rows are needed"):
     solver.solve(b[own] if comm.rank else b[own][1:])
 with pytest.raises(biloba.NotConverged):
-    biloba.solve(a[own], b[own], comm=comm, threads=1, max_iters=1)
+    biloba.solve(a[own], b[own], comm=comm, threads=1, precond="jacobi", max_iters=1)
 assert np.allclose(biloba.solve(2 * sp.eye(3), np.ones(3), comm=MPI.COMM_SELF), 0.5)
