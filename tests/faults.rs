@@ -206,6 +206,8 @@ fn sweep(comm: &Communicator, group: usize, chosen: impl Fn(usize) -> StepBy<Ran
     for Case { name, may_choose, run } in
         cases(&context, &shared).into_iter().skip(group).step_by(GROUPS)
     {
+        // What a first run keeps, such as a pattern's format, later ones do not allocate.
+        run().unwrap();
         for (fault, victim) in [(Fault::Allocation, 0), (Fault::Allocation, 2), (Fault::Kernel, 1)]
         {
             faults::arm(fault, None);
