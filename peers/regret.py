@@ -73,8 +73,10 @@ def regret(biloba: Path, system: Path, best: str, rounds: int) -> float:
     runs = [[run(line, method, 3 * LONGEST) for method in methods] for _ in range(rounds)]
     (own, choice), (other, _) = map(statistics.median_low, zip(*runs))
     said = f"auto {choice:12} {duration(own):>8}   {best:20} {duration(other):>8}"
-    print(f"{system.stem:36} {own / other:5.2f}   {said}", flush=True)
-    return own / other
+    # The saved times may be of another build, whose best method now fails.
+    ratio = own / other if math.isfinite(other) else 1.0
+    print(f"{system.stem:36} {ratio:5.2f}   {said}", flush=True)
+    return ratio
 
 
 def main() -> None:
